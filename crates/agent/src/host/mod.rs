@@ -1,0 +1,55 @@
+//! The machine that the agent runs on.
+
+mod sysfs;
+
+use std::path::PathBuf;
+
+pub use sysfs::SysfsError;
+
+#[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "Host")]
+pub struct HostOptions {
+    /// Where the host's sys, proc and var/lib/kubelet are found [default: /]
+    #[arg(long, env = "PLIMSOLL_HOST_ROOT", value_name = "DIR")]
+    pub host_root: Option<PathBuf>,
+    /// The host's /sys [default: under the host root]
+    #[arg(long, env = "PLIMSOLL_SYS_ROOT", value_name = "DIR")]
+    pub sys_root: Option<PathBuf>,
+    /// The host's /proc [default: under the host root]
+    #[arg(long, env = "PLIMSOLL_PROC_ROOT", value_name = "DIR")]
+    pub proc_root: Option<PathBuf>,
+    /// The kubelet's --root-dir [default: var/lib/kubelet under the host root]
+    #[arg(long, env = "PLIMSOLL_KUBELET_ROOT", value_name = "DIR")]
+    pub kubelet_root: Option<PathBuf>,
+    /// The kubelet's pod resources socket [default: pod-resources/kubelet.sock in its folder]
+    #[arg(long, env = "PLIMSOLL_POD_RESOURCES_SOCKET", value_name = "FILE")]
+    pub pod_resources_socket: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Host {
+    pub sys: PathBuf,
+    pub proc: PathBuf,
+    pub kubelet_root: PathBuf,
+    pub pod_resources_socket: PathBuf,
+    /// How a user of this command names another socket.
+    pub socket_flag: &'static str,
+}
+
+impl HostOptions {
+    pub fn resolve(&self) -> Host {
+        let root = self.host_root.clone().unwrap_or_else(|| "/".into());
+        let or_under_root = |given: &Option<PathBuf>, path| given.clone().unwrap_or_else(|| root.join(path));
+        let kubelet_root = or_under_root(&self.kubelet_root, "var/lib/kubelet");
+        Host {
+            sys: or_under_root(&self.sys_root, "sys"),
+            proc: or_under_root(&self.proc_root, "proc"),
+            pod_resources_socket: self
+                .pod_resources_socket
+                .clone()
+                .unwrap_or_else(|| kubelet_root.join("pod-resources/kubelet.sock")),
+            socket_flag: "--kubelet-root or --pod-resources-socket",
+            kubelet_root,
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! Notices when the kubelet writes a checkpoint or makes a new socket. The contents are never read.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use futures::StreamExt;
+use inotify::{EventStream, Inotify, WatchMask};
+use plimsoll_kube::Complaint;
+
+use crate::Host;
+
+const DEVICE_PLUGINS: &str = "device-plugins";
+const CHECKPOINTS: [&str; 3] = ["cpu_manager_state", "memory_manager_state", "kubelet_internal_checkpoint"];
+const LOOK_FOR_MISSING_FOLDERS: Duration = Duration::from_secs(2);
+
+pub(crate) struct StateFiles {
+    events: EventStream<Vec<u8>>,
+    /// Folders rather than files, which the kubelet replaces by renaming. With each, whether it is being watched.
+    folders: Vec<(PathBuf, bool)>,
+    names: Vec<OsString>,
+    complaint: Complaint,
+}
+
+impl StateFiles {
+    pub(crate) fn watch(host: &Host) -> std::io::Result<Self> {
+        let socket = &host.pod_resources_socket;
+        let folders = [host.kubelet_root.clone(), host.kubelet_root.join(DEVICE_PLUGINS)]
+            .into_iter()
+            .chain(socket.parent().map(Into::into));
+        let names = CHECKPOINTS
+            .into_iter()
+            .chain([DEVICE_PLUGINS])
+            .map(OsString::from)
+            .chain(socket.file_name().map(Into::into));
+        let mut files = Self {
+            events: Inotify::init()?.into_event_stream(vec![0; 4096])?,
+            folders: folders.map(|folder| (folder, false)).collect(),
+            names: names.collect(),
+            complaint: Complaint::default(),
+        };
+        files.renew_watches();
+        Ok(files)
+    }
+
+    pub(crate) async fn changed(&mut self) {
+        loop {
+            let some_are_missing = self.folders.iter().any(|(_, watched)| !watched);
+            let matters = tokio::select! {
+                event = self.events.next() => match event {
+                    // An event with no name says that a folder has gone, or that events were lost.
+                    Some(Ok(event)) => event.name.is_none_or(|name| self.names.contains(&name)),
+                    _ => {
+                        tokio::time::sleep(LOOK_FOR_MISSING_FOLDERS).await;
+                        true
+                    }
+                },
+                () = tokio::time::sleep(LOOK_FOR_MISSING_FOLDERS), if some_are_missing => false,
+            };
+            if self.renew_watches() || matters {
+                return;
+            }
+        }
+    }
+
+    /// Returns whether a folder has appeared.
+    fn renew_watches(&mut self) -> bool {
+        let mask =
+            WatchMask::CREATE | WatchMask::MODIFY | WatchMask::MOVED_TO | WatchMask::DELETE | WatchMask::MOVE_SELF;
+        let mut appeared = false;
+        for (folder, watched) in &mut self.folders {
+            let result = self.events.watches().add(&folder, mask);
+            appeared |= result.is_ok() && !*watched;
+            *watched = result.is_ok();
+            if let Some(error) = result.err().filter(|error| error.kind() != std::io::ErrorKind::NotFound) {
+                self.complaint.raise(format_args!(
+                    "cannot watch the kubelet's files: {error}; changes will show later than they could"
+                ));
+            }
+        }
+        appeared
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use futures::FutureExt;
+
+    use super::*;
+
+    async fn notices(files: &mut StateFiles, change: impl FnOnce() -> std::io::Result<()>) {
+        // The runtime learns that events are waiting only when it gets to run.
+        while tokio::task::yield_now().then(|()| async { files.changed().now_or_never() }).await.is_some() {}
+        change().unwrap();
+        tokio::time::timeout(Duration::from_secs(60), files.changed()).await.unwrap();
+    }
+
+    #[tokio::test]
+    async fn folders_are_watched_once_they_appear() {
+        let root = tempfile::tempdir().unwrap();
+        let kubelet_root = root.path().join("kubelet");
+        let (plugins, pod_resources_socket) =
+            (kubelet_root.join(DEVICE_PLUGINS), kubelet_root.join("pod-resources/kubelet.sock"));
+        let host =
+            Host { sys: PathBuf::new(), proc: PathBuf::new(), kubelet_root, pod_resources_socket, socket_flag: "" };
+        let mut files = StateFiles::watch(&host).unwrap();
+        notices(&mut files, || fs::create_dir(&host.kubelet_root)).await;
+        for _ in 0..2 {
+            notices(&mut files, || fs::create_dir(&plugins)).await;
+            notices(&mut files, || fs::write(plugins.join(CHECKPOINTS[2]), "{}")).await;
+            notices(&mut files, || fs::remove_dir_all(&plugins)).await;
+        }
+    }
+}

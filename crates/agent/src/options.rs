@@ -1,0 +1,115 @@
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use plimsoll_core::topology::{ExclusiveRule, FingerprintSettings, Informer, Method, Settings};
+use plimsoll_kube::{ClusterOptions, Listener, parse_duration, parse_name};
+
+use crate::{ConfigUri, HostOptions};
+
+#[derive(Clone, Debug, clap::Args)]
+pub struct Options {
+    /// The name of this node [default: $NODE_NAME]
+    #[arg(long, env = "PLIMSOLL_NODE_NAME", value_name = "NAME", value_parser = parse_name)]
+    pub node_name: Option<String>,
+    /// Serve /healthz, /readyz and /metrics here
+    #[arg(long, env = "PLIMSOLL_LISTEN", value_name = "ADDR", value_parser = Listener::parse_address)]
+    pub listen: Option<SocketAddr>,
+    /// Resources to leave out of every zone
+    #[arg(long, env = "PLIMSOLL_EXCLUDE_RESOURCES", value_name = "NAME,...", value_delimiter = ',')]
+    pub exclude_resources: Vec<String>,
+    /// How often to look again when nothing has signalled a change
+    #[arg(long, env = "PLIMSOLL_RESCAN_INTERVAL", value_name = "DURATION", default_value = "60s")]
+    #[arg(value_parser = |text: &str| parse_duration(text, Duration::from_millis(100)))]
+    pub rescan_interval: Duration,
+    /// A taint to lift from the node once its zones are published
+    #[arg(long, env = "PLIMSOLL_REMOVE_TAINT", value_name = "KEY")]
+    pub remove_taint: Option<String>,
+    /// Where the kubelet's settings are read: file:///PATH or https://HOST:PORT/configz [default: the kubelet at
+    /// $NODE_ADDRESS, else config.yaml in its folder]
+    #[arg(long, env = "PLIMSOLL_KUBELET_CONFIG_URI", value_name = "URI", help_heading = "Kubelet")]
+    pub kubelet_config_uri: Option<ConfigUri>,
+    /// The token for the kubelet [default: the credentials for the API server]
+    #[arg(long, env = "PLIMSOLL_KUBELET_TOKEN_FILE", value_name = "FILE", help_heading = "Kubelet")]
+    pub kubelet_token_file: Option<PathBuf>,
+    /// Certificates to trust for the kubelet, beside the cluster's [default: pki/kubelet.crt in its folder]
+    #[arg(long, env = "PLIMSOLL_KUBELET_CA_FILE", value_name = "FILE", help_heading = "Kubelet")]
+    pub kubelet_ca_file: Option<PathBuf>,
+    /// Send the token to the kubelet without verifying its certificate
+    #[arg(long, env = "PLIMSOLL_KUBELET_INSECURE_TLS", help_heading = "Kubelet")]
+    pub kubelet_insecure_tls: bool,
+    #[command(flatten)]
+    pub fingerprint: FingerprintOptions,
+    #[command(flatten)]
+    pub host: HostOptions,
+    #[command(flatten)]
+    pub cluster: ClusterOptions,
+}
+
+/// What has to match the settings and the version of the NodeResourceTopologyMatch scheduler plugin.
+#[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "Scheduler")]
+pub struct FingerprintOptions {
+    /// Which pods the fingerprint covers
+    #[arg(long, env = "PLIMSOLL_FINGERPRINT", value_enum, value_name = "METHOD", default_value = "all")]
+    fingerprint: FingerprintMethod,
+    /// The scheduler's cache.informerMode
+    #[arg(
+        long,
+        env = "PLIMSOLL_SCHEDULER_INFORMER",
+        value_enum,
+        ignore_case = true,
+        value_name = "MODE",
+        default_value = "dedicated"
+    )]
+    scheduler_informer: InformerMode,
+    /// Which pods the scheduler takes to hold exclusive resources
+    #[arg(long, env = "PLIMSOLL_SCHEDULER_EXCLUSIVE_RULE", value_enum, value_name = "RULE", default_value = "broad")]
+    scheduler_exclusive_rule: Exclusive,
+    /// Publish the zone of each pinned container, for the scheduler's preemption
+    #[arg(long, env = "PLIMSOLL_NUMA_PLACEMENT")]
+    numa_placement: bool,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum FingerprintMethod {
+    All,
+    WithExclusiveResources,
+    Off,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum InformerMode {
+    /// Running and finished pods count
+    Dedicated,
+    /// Only running pods count
+    Shared,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum Exclusive {
+    /// Up to scheduler-plugins 0.34: any container, and any extended resource
+    Broad,
+    /// After that: no plain init container, and only extended resources that a zone lists
+    Narrow,
+}
+
+impl FingerprintOptions {
+    pub fn settings(&self) -> Settings {
+        let method = match self.fingerprint {
+            FingerprintMethod::All => Some(Method::All),
+            FingerprintMethod::WithExclusiveResources => Some(Method::WithExclusiveResources),
+            FingerprintMethod::Off => None,
+        };
+        let informer = match self.scheduler_informer {
+            InformerMode::Dedicated => Informer::Dedicated,
+            InformerMode::Shared => Informer::Shared,
+        };
+        let exclusive_rule = match self.scheduler_exclusive_rule {
+            Exclusive::Broad => ExclusiveRule::Broad,
+            Exclusive::Narrow => ExclusiveRule::Narrow,
+        };
+        let fingerprint = method.map(|method| FingerprintSettings { method, informer, exclusive_rule });
+        Settings { fingerprint, placement: self.numa_placement, ..Settings::default() }
+    }
+}

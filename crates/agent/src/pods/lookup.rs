@@ -1,0 +1,82 @@
+//! Pods under a role that may only get them: each is read when the kubelet's list shows that it has changed.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::{Api, Client};
+use plimsoll_core::topology::{Holdings, Phase, PodFacts, PodHoldings, PodKey};
+use plimsoll_kube::{ApiError, Backoff, Doing};
+use tokio::time::Instant;
+
+use super::{Known, facts};
+
+/// For a pod whose next change the kubelet's list will not show.
+const RECHECK_SOON: Backoff = Backoff::new(Duration::from_secs(2), RECHECK_RARELY);
+const RECHECK_RARELY: Duration = Duration::from_secs(60);
+
+#[derive(Default)]
+pub(super) struct Lookup {
+    readings: BTreeMap<PodKey, Reading>,
+    forbidden: bool,
+}
+
+struct Reading {
+    facts: Option<PodFacts>,
+    listed_as: Option<PodHoldings>,
+    recheck_at: Option<Instant>,
+    backoff: Backoff,
+}
+
+impl Lookup {
+    pub(super) async fn refresh(
+        &mut self,
+        client: &Client,
+        listed: &BTreeMap<PodKey, PodHoldings>,
+    ) -> Result<Option<Known>, ApiError> {
+        if self.forbidden {
+            return Ok(None);
+        }
+        for key in listed.keys().chain(self.readings.keys()).cloned().collect::<BTreeSet<_>>() {
+            let listed_as = listed.get(&key);
+            let unchanged = self.readings.get(&key).filter(|reading| reading.listed_as.as_ref() == listed_as);
+            if unchanged.is_some_and(|reading| reading.recheck_at.is_none_or(|at| Instant::now() < at)) {
+                continue;
+            }
+            let backoff = unchanged.map_or(RECHECK_SOON, |reading| reading.backoff);
+            match Api::<Pod>::namespaced(client.clone(), &key.namespace).get_opt(&key.name).doing("get a pod").await {
+                Ok(None) if listed_as.is_none() => drop(self.readings.remove(&key)),
+                Ok(pod) => drop(self.readings.insert(key, Reading::new(pod.as_ref(), listed_as, backoff))),
+                Err(error) if error.is_forbidden() => {
+                    tracing::warn!("{error}. Until then, every pod that the kubelet lists counts as running");
+                    *self = Self { forbidden: true, ..Self::default() };
+                    return Ok(None);
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(Some(
+            self.readings.iter().filter_map(|(key, reading)| Some((key.clone(), reading.facts.clone()?))).collect(),
+        ))
+    }
+
+    pub(super) fn recheck_at(&self) -> Option<Instant> {
+        self.readings.values().filter_map(|reading| reading.recheck_at).min()
+    }
+}
+
+impl Reading {
+    fn new(pod: Option<&Pod>, listed_as: Option<&PodHoldings>, mut backoff: Backoff) -> Self {
+        let facts = pod.map(|pod| facts::read(pod).1);
+        let restarts = pod.and_then(|pod| pod.spec.as_ref()?.restart_policy.as_deref()) == Some("Always");
+        let pause = match (facts.as_ref().map(|facts| facts.phase), listed_as) {
+            (Some(Phase::Finished), Some(_)) => None,
+            // Up to 1.33 the list does not change when a pod finishes.
+            (Some(Phase::Running), Some(held)) => {
+                (!restarts && held.total() != Holdings::default()).then_some(RECHECK_RARELY)
+            }
+            _ => Some(backoff.next_delay()),
+        };
+        Self { facts, listed_as: listed_as.cloned(), recheck_at: pause.map(|pause| Instant::now() + pause), backoff }
+    }
+}

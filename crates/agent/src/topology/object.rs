@@ -1,0 +1,72 @@
+//! Between the core's zones and the NodeResourceTopology on the wire.
+
+use std::collections::BTreeMap;
+
+use kube::api::ObjectMeta;
+use plimsoll_api::WireQuantity;
+use plimsoll_api::topology::{self as wire, Attribute, Cost, NodeResourceTopology, TopologyContent};
+use plimsoll_core::Quantity;
+use plimsoll_core::topology::{Topology, Zone, ZoneResource, attribute};
+
+const ZONE_PREFIX: &str = "node-";
+const ZONE_TYPE: &str = "Node";
+
+pub fn to_object(node: &str, topology: &Topology) -> NodeResourceTopology {
+    NodeResourceTopology {
+        metadata: ObjectMeta { name: Some(node.into()), ..ObjectMeta::default() },
+        content: content(topology, &[]),
+    }
+}
+
+/// Keeps those `stored` attributes that are someone else's.
+pub(super) fn content(topology: &Topology, stored: &[Attribute]) -> TopologyContent {
+    let is_foreign = |name: &str| !attribute::is_ours(name) && topology.attributes.iter().all(|(ours, _)| ours != name);
+    let foreign = stored.iter().filter(|attribute| is_foreign(&attribute.name)).cloned();
+    TopologyContent {
+        topology_policies: topology.legacy_policy.iter().cloned().collect(),
+        attributes: attributes(&topology.attributes).chain(foreign).collect(),
+        zones: topology.zones.iter().map(|(&id, zone)| write_zone(id, zone)).collect(),
+    }
+}
+
+pub(super) fn zone_name(id: u32) -> String {
+    format!("{ZONE_PREFIX}{id}")
+}
+
+fn write_zone(id: u32, zone: &Zone) -> wire::Zone {
+    let amount = |units: u64| WireQuantity::new(Quantity::from_units(units));
+    let resources = zone.resources.iter().map(|(name, resource)| wire::ZoneResource {
+        name: name.clone(),
+        capacity: amount(resource.capacity),
+        allocatable: amount(resource.allocatable),
+        available: amount(resource.available),
+    });
+    wire::Zone {
+        name: zone_name(id),
+        r#type: ZONE_TYPE.into(),
+        parent: None,
+        costs: zone.costs.iter().map(|(&other, &cost)| Cost { name: zone_name(other), value: cost.into() }).collect(),
+        attributes: attributes(&zone.attributes).collect(),
+        resources: resources.collect(),
+    }
+}
+
+fn attributes(pairs: &[(String, String)]) -> impl Iterator<Item = Attribute> {
+    pairs.iter().cloned().map(|(name, value)| Attribute { name, value })
+}
+
+/// The NUMA zones of an object that any exporter wrote, for display. Amounts are rounded down, and to zero at least.
+pub fn read_zones(content: &TopologyContent) -> BTreeMap<u32, Zone> {
+    let id = |name: &str| name.strip_prefix(ZONE_PREFIX)?.parse::<u32>().ok();
+    let units = |amount: &WireQuantity| amount.as_str().parse::<Quantity>().unwrap_or_default().approximate() as u64;
+    let read = |zone: &wire::Zone| {
+        let resources = zone.resources.iter().map(|resource| {
+            let [capacity, allocatable, available] =
+                [&resource.capacity, &resource.allocatable, &resource.available].map(units);
+            (resource.name.clone(), ZoneResource { capacity, allocatable, available })
+        });
+        let costs = zone.costs.iter().filter_map(|cost| Some((id(&cost.name)?, cost.value.try_into().ok()?)));
+        Some((id(&zone.name)?, Zone { costs: costs.collect(), resources: resources.collect(), attributes: Vec::new() }))
+    };
+    content.zones.iter().filter(|zone| zone.r#type == ZONE_TYPE).filter_map(read).collect()
+}

@@ -1,0 +1,82 @@
+//! Whose deletion takes the NodeResourceTopology with it.
+
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::{Namespace, Node};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube::api::PartialObjectMeta;
+use kube::{Api, Client, Resource};
+use plimsoll_kube::{Complaint, Doing};
+use tokio::time::Instant;
+
+use super::ScanError;
+
+const RETRY_AFTER: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Debug)]
+pub enum Owner {
+    Node,
+    /// As NFD has it: uninstalling removes every object.
+    Namespace(String),
+    Nobody,
+}
+
+pub(super) struct OwnerLookup {
+    owner: Owner,
+    found: Option<OwnerReference>,
+    retry_at: Instant,
+    complaint: Complaint,
+}
+
+impl OwnerLookup {
+    pub(super) fn new(owner: Owner) -> Self {
+        Self { owner, found: None, retry_at: Instant::now(), complaint: Complaint::default() }
+    }
+
+    /// An owner that cannot be read does not hold up publishing. It is read `afresh` for a new object, since the
+    /// old one may have gone with its owner.
+    pub(super) async fn reference(
+        &mut self,
+        client: &Client,
+        node: &str,
+        afresh: bool,
+    ) -> Result<Option<OwnerReference>, ScanError> {
+        if !afresh && (self.found.is_some() || Instant::now() < self.retry_at) {
+            return Ok(self.found.clone());
+        }
+        let action = "read the owner for the NodeResourceTopology";
+        let read = match &self.owner {
+            Owner::Node => Api::<PartialObjectMeta<Node>>::all(client.clone())
+                .get(node)
+                .doing(action)
+                .await
+                .map(|node| node.owner_ref(&())),
+            Owner::Namespace(name) => {
+                Api::<Namespace>::all(client.clone()).get(name).doing(action).await.map(|found| found.owner_ref(&()))
+            }
+            Owner::Nobody => Ok(None),
+        };
+        match read {
+            Err(error) if error.is_not_found() && self.found.is_some() && matches!(self.owner, Owner::Node) => {
+                return Err(ScanError::NodeGone);
+            }
+            Err(error) => {
+                self.complaint.raise(format_args!("publishing without an owner for now: {error}"));
+                (self.found, self.retry_at) = (None, Instant::now() + RETRY_AFTER);
+            }
+            Ok(reference) => self.found = reference,
+        }
+        Ok(self.found.clone())
+    }
+}
+
+/// Adds `ours` to the `stored` references, in place of one to an earlier object of the same name.
+pub(super) fn including(stored: &[OwnerReference], ours: Option<OwnerReference>) -> Vec<OwnerReference> {
+    let Some(ours) = ours.filter(|ours| stored.iter().all(|stored| stored.uid != ours.uid)) else {
+        return stored.to_vec();
+    };
+    let mut references: Vec<_> =
+        stored.iter().filter(|stored| (&stored.kind, &stored.name) != (&ours.kind, &ours.name)).cloned().collect();
+    references.push(ours);
+    references
+}

@@ -1,0 +1,38 @@
+//! The Kubernetes objects and gRPC services that Plimsoll speaks. No decisions are made here.
+//!
+//! This crate is a part of the `plimsoll` binary and has no stable API of its own.
+
+pub mod overcommit;
+mod quantity;
+pub mod report;
+pub mod topology;
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::CustomResourceExt;
+pub use quantity::WireQuantity;
+
+/// The kubelet's pod resources service.
+pub mod podresources {
+    include!("generated/podresources.rs");
+}
+
+/// gRPC's health service.
+pub mod health {
+    include!("generated/health.rs");
+}
+
+/// Every CustomResourceDefinition that Plimsoll needs.
+pub fn crds() -> Result<Vec<CustomResourceDefinition>, serde_json::Error> {
+    let derived = [overcommit::NodeOvercommitConfig::crd(), report::CustomNodeResource::crd()];
+    Ok([topology::crd()?].into_iter().chain(derived.map(with_optional_spec)).collect())
+}
+
+/// The derive demands a spec, and Katalyst's objects may have none.
+fn with_optional_spec(mut crd: CustomResourceDefinition) -> CustomResourceDefinition {
+    for schema in
+        crd.spec.versions.iter_mut().filter_map(|version| version.schema.as_mut()?.open_api_v3_schema.as_mut())
+    {
+        schema.required = None;
+    }
+    crd
+}

@@ -1,0 +1,42 @@
+//! The webhook's backstop: a ValidatingAdmissionPolicy that refuses what the webhook would have corrected.
+
+use plimsoll_api::overcommit::keys;
+use plimsoll_core::overcommit::{Field, Resource};
+use serde_json::{Value, json};
+
+use super::cel::{self, Variables, amount, annotation, units};
+
+/// The `variables` and `validations` of the policy, which matches over-full nodes only.
+pub(super) fn variables_and_validations() -> (Value, Value) {
+    let mut variables = Variables::new();
+    let falls = Resource::ALL.map(|resource| {
+        let [before, after] = ["oldObject", "object"].map(|object| amount(object, Field::Allocatable, resource));
+        let is_overfull = format!("'{}' in {}.split(',')", resource.name(), annotation("old", keys::OVERFULL));
+        format!("({is_overfull} && quantity({after}).isLessThan(quantity({before})))")
+    });
+    let falls = variables.define("falls_below_its_pods", falls.join(" || "));
+
+    let shrank = Resource::ALL.map(|resource| {
+        let (terms, incoming) = (variables.terms("old", resource), variables.terms("new", resource));
+        let basis = variables.define(format!("{}_basis", resource.name()), units(resource, &terms.basis()));
+        // If the webhook has seen the write, the kubelet's own figure is in the terms and no longer in the status.
+        let reported = amount("object", Field::Capacity, resource);
+        let noted = format!("{} ? {} : '0'", incoming.is_complete(), incoming.physical(Field::Capacity));
+        let (capacity, tolerance) = (units(resource, "v"), cel::tolerance(resource, &basis));
+        format!("[{reported}, {noted}].exists(v, {capacity} > 0 && {capacity} + {tolerance} < {basis})")
+    });
+    let shrank = variables.define("lost_hardware", shrank.join(" || "));
+
+    // Nodes that could never become Ready again could not run the controller, whose webhook would end this.
+    let is_ready =
+        |object| format!("{object}.status.?conditions.orValue([]).exists(c, c.type == 'Ready' && c.status == 'True')");
+    let recovers = variables.define("becomes_ready", format!("!{} && {}", is_ready("oldObject"), is_ready("object")));
+
+    let validation = json!({
+        "expression": format!("!{falls} || {shrank} || {recovers}"),
+        "message": "this would put the node's allocatable below what its pods request, and Plimsoll's webhook is not \
+                    there to correct it; start the Plimsoll controller, or to accept the risk run \
+                    `kubectl delete validatingadmissionpolicybinding overcommit.plimsoll.dev`",
+    });
+    (variables.into_json(), json!([validation]))
+}

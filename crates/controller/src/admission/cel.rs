@@ -1,0 +1,109 @@
+//! Pieces of CEL that the policy, the backstop and the webhook's registration share.
+//!
+//! Only Plimsoll's own constants are put into these expressions, never a user's text.
+
+use plimsoll_api::overcommit::keys;
+use plimsoll_core::overcommit::{Field, MEMORY_TOLERANCE_DIVISOR, Resource};
+use serde_json::{Value, json};
+
+use crate::context::FIELD_MANAGER;
+use crate::overcommit::annotations::TERMS_FIELDS;
+
+/// A policy's variables, each of which may use the earlier ones.
+pub(super) struct Variables(Vec<Value>);
+
+impl Variables {
+    /// Starts with `old` and `new`, the annotations before and in the write.
+    pub(super) fn new() -> Self {
+        let mut variables = Self(Vec::new());
+        variables.define("old", "oldObject.metadata.?annotations.orValue({})");
+        variables.define("new", "object.metadata.?annotations.orValue({})");
+        variables
+    }
+
+    /// Returns the expression that reads the variable.
+    pub(super) fn define(&mut self, name: impl AsRef<str>, expression: impl AsRef<str>) -> String {
+        self.0.push(json!({ "name": name.as_ref(), "expression": expression.as_ref() }));
+        format!("variables.{}", name.as_ref())
+    }
+
+    /// Defines the terms in the annotations `old` or `new`.
+    pub(super) fn terms(&mut self, annotations: &str, resource: Resource) -> TermsList {
+        let text = annotation(annotations, &keys::terms(resource.name()));
+        let values = format!("{text}.split(',').map(pair, pair.substring(pair.indexOf('=') + 1))");
+        TermsList(self.define(format!("{annotations}_{}_terms", resource.name()), values))
+    }
+
+    pub(super) fn into_json(self) -> Value {
+        Value::Array(self.0)
+    }
+}
+
+pub(super) struct TermsList(String);
+
+impl TermsList {
+    pub(super) fn is_complete(&self) -> String {
+        format!("size({}) == {}", self.0, TERMS_FIELDS.len())
+    }
+
+    pub(super) fn advertised(&self, field: Field) -> String {
+        self.at(field as usize)
+    }
+
+    pub(super) fn physical(&self, field: Field) -> String {
+        self.at(2 + field as usize)
+    }
+
+    pub(super) fn basis(&self) -> String {
+        self.at(4)
+    }
+
+    pub(super) fn ratio(&self) -> String {
+        self.at(5)
+    }
+
+    pub(super) fn pinned(&self) -> String {
+        self.at(6)
+    }
+
+    fn at(&self, index: usize) -> String {
+        format!("{}[{index}]", self.0)
+    }
+}
+
+/// An annotation of `old` or `new`, or `'0'`.
+pub(super) fn annotation(annotations: &str, key: &str) -> String {
+    format!("string(variables.{annotations}[?'{key}'].orValue('0'))")
+}
+
+/// An amount in the status of `object` or `oldObject`, or `'0'`.
+pub(super) fn amount(object: &str, field: Field, resource: Resource) -> String {
+    format!("string({object}.status.?{}.?{}.orValue('0'))", field.name(), resource.name())
+}
+
+/// A quantity in millicores or bytes. CEL cannot multiply quantities, and a double holds these exactly.
+pub(super) fn units(resource: Resource, quantity: &str) -> String {
+    let scale = if resource == Resource::Cpu { " * 1000.0" } else { "" };
+    format!("int(quantity({quantity}).asApproximateFloat(){scale} + 0.5)")
+}
+
+/// By how many units a capacity may differ from `basis` and still be the same hardware.
+pub(super) fn tolerance(resource: Resource, basis: &str) -> String {
+    if resource == Resource::Memory { format!("{basis} / {MEMORY_TOLERANCE_DIVISOR}") } else { "0".into() }
+}
+
+/// Whether someone other than the controller writes to a node that has the annotation `key`.
+pub(super) fn foreign_write_to_node_with(key: &str) -> String {
+    format!(
+        "has(oldObject.metadata.annotations) && '{key}' in oldObject.metadata.annotations \
+         && !(has(request.options.fieldManager) && request.options.fieldManager == '{FIELD_MANAGER}')"
+    )
+}
+
+pub(super) fn is_ours_to_admit() -> String {
+    foreign_write_to_node_with(&keys::terms(Resource::Cpu.name()))
+}
+
+pub(super) fn is_probe() -> String {
+    format!("request.dryRun && has(object.metadata.annotations) && '{}' in object.metadata.annotations", keys::PROBE)
+}

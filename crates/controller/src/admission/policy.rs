@@ -1,0 +1,158 @@
+//! The admission step in CEL. It mirrors `Terms::admit` and [`super::review`]; one table of cases tests them all.
+
+use plimsoll_api::overcommit::{katalyst, keys};
+use plimsoll_core::overcommit::{Field, Resource};
+use serde_json::{Value, json};
+
+use super::cel::{self, TermsList, Variables, amount, annotation, units};
+use super::review::{CARRIED_OVER, pointer};
+use super::{HEARTBEAT_PERIOD, Mode, PROBE_ANSWER};
+use crate::overcommit::annotations::TERMS_FIELDS;
+
+/// The `variables` and `mutations` of the MutatingAdmissionPolicy.
+pub(super) fn variables_and_mutations() -> (Value, Value) {
+    let mut variables = Variables::new();
+    let applies = variables.define("applies", cel::is_ours_to_admit());
+    let is_quiet = is_quiet_heartbeat(&mut variables);
+    let amounts: Vec<_> =
+        Resource::ALL.into_iter().flat_map(|resource| hold_to_terms(&mut variables, resource)).collect();
+
+    let when = |condition: &str, patch: String| format!("({condition} ? [{patch}] : [])");
+    let mut steps = Vec::new();
+    for (parent, child) in [("metadata", "annotations"), ("status", "allocatable"), ("status", "capacity")] {
+        steps.push(when(&format!("!has(object.{parent}.{child})"), add(&format!("/{parent}/{child}"), "{}")));
+    }
+    for key in CARRIED_OVER {
+        steps.push(when(&format!("'{key}' in variables.old"), add(&pointer(key), &annotation("old", key))));
+    }
+    steps.push(format!("[{}]", amounts.join(",\n")));
+
+    let is_asked = format!("{} == '{}'", annotation("new", keys::PROBE), Mode::Policy.reason());
+    let heartbeat = when(&format!("{applies} && {is_quiet}"), add("/status/conditions", "oldObject.status.conditions"));
+    let probe =
+        when(&format!("{} && {is_asked}", cel::is_probe()), add(&pointer(keys::PROBE), &format!("'{PROBE_ANSWER}'")));
+    // The heartbeat is a mutation of its own, so that an odd condition cannot keep the amounts from being held.
+    let mutations = [heartbeat, format!("{applies} ? {} + {probe} : {probe}", steps.join(" +\n"))];
+    let mutations =
+        mutations.map(|expression| json!({ "patchType": "JSONPatch", "jsonPatch": { "expression": expression } }));
+    (variables.into_json(), json!(mutations))
+}
+
+fn add(path: &str, value: &str) -> String {
+    format!("JSONPatch{{op: 'add', path: '{path}', value: {value}}}")
+}
+
+/// The patches for one resource.
+fn hold_to_terms(variables: &mut Variables, resource: Resource) -> Vec<String> {
+    let (name, terms, incoming_terms) =
+        (resource.name(), variables.terms("old", resource), variables.terms("new", resource));
+    let physical = Field::ALL.map(|field| physical(variables, resource, field, &terms, &incoming_terms));
+    let capacity = &physical[Field::Capacity as usize];
+    let basis = variables.define(format!("{name}_basis"), units(resource, &terms.basis()));
+    let change = variables.define(format!("{name}_change"), format!("{} - {basis}", units(resource, capacity)));
+    let tolerance = cel::tolerance(resource, &basis);
+    let shrank = variables.define(format!("{name}_shrank"), format!("{change} + {tolerance} < 0"));
+    let resized = variables.define(format!("{name}_resized"), format!("{shrank} || {change} > {tolerance}"));
+    let billionths = variables.define(format!("{name}_ratio"), format!("int(double({}) * 1e9 + 0.5)", terms.ratio()));
+
+    let mut patches = Vec::new();
+    let advertised = Field::ALL.map(|field| {
+        let (prefix, physical, standing) =
+            (format!("{name}_{}", field.name()), &physical[field as usize], terms.advertised(field));
+        let amplified = amplified(variables, &prefix, resource, physical, &billionths, &terms);
+        let offer = variables.define(format!("{prefix}_offer"), format!("{resized} ? {amplified} : {physical}"));
+        let choice =
+            format!("{shrank} || quantity({offer}).isGreaterThan(quantity({standing})) ? {offer} : {standing}");
+        let advertised = variables.define(format!("{prefix}_advertised"), choice);
+        patches.push(add(&format!("/status/{}/{name}", field.name()), &advertised));
+        patches.push(add(&pointer(&katalyst::overcommit(field.name(), name)), &advertised));
+        patches.push(add(&pointer(&katalyst::original(field.name(), name)), physical));
+        advertised
+    });
+    let rest = [format!("({resized} ? {capacity} : {})", terms.basis()), terms.ratio(), terms.pinned()];
+    let values = advertised.iter().chain(&physical).chain(&rest);
+    let pairs: Vec<_> = TERMS_FIELDS.iter().zip(values).map(|(field, value)| format!("'{field}=' + {value}")).collect();
+    patches.push(add(&pointer(&keys::terms(name)), &pairs.join(" + ',' + ")));
+    patches
+}
+
+/// The physical amount after this write: the first candidate that is no echo of an advertised amount.
+fn physical(
+    variables: &mut Variables,
+    resource: Resource,
+    field: Field,
+    terms: &TermsList,
+    incoming: &TermsList,
+) -> String {
+    let (name, prefix) = (resource.name(), format!("{}_{}", resource.name(), field.name()));
+    let changed = |key: &str| format!("{} != {}", annotation("new", key), annotation("old", key));
+    let original = katalyst::original(field.name(), name);
+    let noted = format!(
+        "{} && {} ? {} : ({} ? {} : '0')",
+        changed(&keys::terms(name)),
+        incoming.is_complete(),
+        incoming.physical(field),
+        changed(&original),
+        annotation("new", &original),
+    );
+    let labelled = annotation("new", &katalyst::overcommit(field.name(), name));
+    let echoes = format!("[{}, {}, {labelled}]", amount("oldObject", field, resource), terms.advertised(field));
+    let news = variables.define(
+        format!("{prefix}_news"),
+        format!(
+            "[{}, {noted}].filter(v, v != '0' && isQuantity(v) && quantity(v).isGreaterThan(quantity('0')) \
+             && !{echoes}.exists(e, isQuantity(e) && quantity(e).compareTo(quantity(v)) == 0))",
+            amount("object", field, resource),
+        ),
+    );
+    let recorded = terms.physical(field);
+    let differs = format!("size({news}) > 0 && quantity({news}[0]).compareTo(quantity({recorded})) != 0");
+    variables.define(format!("{prefix}_physical"), format!("{differs} ? {news}[0] : {recorded}"))
+}
+
+/// `(physical − pinned) × ratio + pinned`, multiplied in parts that each fit in 64 bits.
+fn amplified(
+    variables: &mut Variables,
+    prefix: &str,
+    resource: Resource,
+    physical: &str,
+    billionths: &str,
+    terms: &TermsList,
+) -> String {
+    let all = variables.define(format!("{prefix}_units"), units(resource, physical));
+    let pinned = units(resource, &terms.pinned());
+    let shared = variables.define(format!("{prefix}_shared"), format!("{all} > {pinned} ? {all} - {pinned} : 0"));
+    let (billion, suffix) = (1_000_000_000, if resource == Resource::Cpu { "m" } else { "" });
+    let (whole, fraction) = (format!("({billionths} / {billion})"), format!("({billionths} % {billion})"));
+    let product = format!(
+        "{shared} * {whole} + {shared} / {billion} * {fraction} + {shared} % {billion} * {fraction} / {billion}"
+    );
+    format!("string({product} + {all} - {shared}) + '{suffix}'")
+}
+
+/// Whether the kubelet writes only because the amounts are not its own, and has been heard from lately.
+fn is_quiet_heartbeat(variables: &mut Variables) -> String {
+    let differs = |resource| {
+        format!(
+            "{} != {}",
+            amount("object", Field::Allocatable, resource),
+            amount("oldObject", Field::Allocatable, resource)
+        )
+    };
+    let same =
+        ["type", "status", "reason", "message"].map(|field| format!("old.?{field} == new.?{field}")).join(" && ");
+    let age = "timestamp(new.lastHeartbeatTime) - timestamp(old.lastHeartbeatTime)";
+    let is_recent = format!(
+        "old.?lastHeartbeatTime == new.?lastHeartbeatTime || ({age} > duration('0s') && {age} < duration('{}s'))",
+        HEARTBEAT_PERIOD.as_secs()
+    );
+    variables.define(
+        "is_quiet_heartbeat",
+        format!(
+            "({}) && has(object.status.conditions) && has(oldObject.status.conditions) \
+             && size(object.status.conditions) == size(oldObject.status.conditions) \
+             && object.status.conditions.all(new, oldObject.status.conditions.exists(old, {same} && ({is_recent})))",
+            Resource::ALL.map(differs).join(" || "),
+        ),
+    )
+}

@@ -1,0 +1,202 @@
+//! Keeps the admission step registered, proves that it answers, and only then removes the other one.
+
+use std::collections::HashMap;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use futures::stream::{self, Stream, StreamExt};
+use k8s_openapi::api::core::v1::Node;
+use kube::api::{DeleteParams, PartialObjectMeta, Patch, PatchParams};
+use kube::{Api, ResourceExt};
+use plimsoll_api::overcommit::{katalyst, keys};
+use plimsoll_kube::{ApiError, Backoff, Change, Complaint, Doing, named, watch};
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::mode::{Mode, Support};
+use super::objects::{self, Kind, NAME, WEBHOOK};
+use super::{Enforcement, KATALYST_WARNING, PROBE_ANSWER};
+use crate::context::{Context, FIELD_MANAGER};
+
+/// How long every API server of a cluster may take to act on a registration.
+const PROPAGATION: Duration = Duration::from_secs(5);
+const BETWEEN_TESTS: Duration = Duration::from_secs(1);
+
+pub(crate) async fn register(context: &Context) {
+    let keep_registered = async {
+        let mut supports = context.admission.support.subscribe();
+        loop {
+            let support = *supports.borrow_and_update();
+            tokio::select! {
+                _ = supports.changed() => {}
+                Some(()) = async { Registrar::new(context, support?).run().await; Some(()) } => {}
+            }
+        }
+    };
+    tokio::join!(keep_registered, look_out_for_katalyst(context));
+}
+
+struct Registrar<'a> {
+    context: &'a Context,
+    support: Support,
+    /// The resourceVersion of each object as this controller left it.
+    applied: HashMap<Kind, Option<String>>,
+    other_mode_is_gone: bool,
+}
+
+impl<'a> Registrar<'a> {
+    fn new(context: &'a Context, support: Support) -> Self {
+        Self { context, support, applied: HashMap::new(), other_mode_is_gone: false }
+    }
+
+    async fn run(mut self) {
+        let admission = &self.context.admission;
+        let (mut bundles, mut requests) = (admission.ca_bundle.subscribe(), admission.test_request.subscribe());
+        if self.support.mode == Mode::Webhook {
+            let _ = timeout(PROPAGATION, bundles.wait_for(Option::is_some)).await;
+        }
+        let (mut backoff, mut complaint) = (Backoff::default(), Complaint::default());
+        let mut edits = None;
+        loop {
+            let bundle = bundles.borrow_and_update().clone();
+            if let Err(problem) = self.converge(bundle.as_deref()).await {
+                complaint.raise(format_args!("overcommit is not enforced, so no node grows: {problem}"));
+                self.context.set_enforcement(Enforcement::Broken(problem));
+                self.applied.clear();
+                sleep(backoff.next_delay()).await;
+                continue;
+            }
+            complaint.settle("overcommit is enforced again");
+            backoff.reset();
+            if admission.enforcement().works() {
+                requests.mark_unchanged();
+            }
+            let (edits, rest) = (edits.get_or_insert_with(|| self.watch_objects()), Instant::now() + BETWEEN_TESTS);
+            loop {
+                tokio::select! {
+                    _ = bundles.changed() => break self.applied.clear(),
+                    _ = requests.changed() => break if admission.enforcement().works() { tokio::time::sleep_until(rest).await },
+                    Some((kind, version)) = edits.next() => if self.applied.get(&kind) != Some(&version) {
+                        break self.applied.clear();
+                    },
+                }
+            }
+        }
+    }
+
+    async fn converge(&mut self, ca_bundle: Option<&str>) -> Result<(), String> {
+        if self.applied.is_empty() {
+            for (kind, object) in objects::wanted(self.context, self.support, ca_bundle)? {
+                let version = self.apply(kind, object).await.map_err(|error| error.to_string())?;
+                self.applied.insert(kind, version);
+            }
+        }
+        if self.test().await? && !self.context.admission.enforcement().works() {
+            tracing::info!("the {} answers", self.support.mode);
+            self.context.set_enforcement(Enforcement::Working(self.support.mode));
+        }
+        if !self.other_mode_is_gone {
+            match self.remove_unwanted().await {
+                Ok(()) => self.other_mode_is_gone = true,
+                Err(error) => tracing::warn!("{error}"),
+            }
+        }
+        Ok(())
+    }
+
+    async fn apply(&self, kind: Kind, object: Value) -> Result<Option<String>, ApiError> {
+        let (api, params) = (kind.api(&self.context.client), PatchParams::apply(FIELD_MANAGER).force());
+        let applied =
+            api.patch(NAME, &params, &Patch::Apply(object)).doing(format!("register the {} {NAME}", kind.name)).await?;
+        Ok(applied.resource_version())
+    }
+
+    /// Sends a dry run through the admission step. Returns `false` if no node depends on that yet.
+    async fn test(&self) -> Result<bool, String> {
+        let (mode, give_up) = (self.support.mode, Instant::now() + PROPAGATION);
+        let nodes = Api::<PartialObjectMeta<Node>>::all(self.context.client.clone());
+        let params = PatchParams { dry_run: true, field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() };
+        let probe = Patch::Merge(json!({ "metadata": { "annotations": { keys::PROBE: mode.reason() } } }));
+        let mut backoff = Backoff::default();
+        loop {
+            let Some(node) = self.node_to_probe() else { return Ok(false) };
+            let problem = match nodes.patch_status(&node, &params, &probe).doing("test the admission step").await {
+                Ok(node) if node.annotations().get(keys::PROBE).is_some_and(|answer| answer == PROBE_ANSWER) => {
+                    return Ok(true);
+                }
+                Ok(_) if mode == Mode::Policy => {
+                    "the API server does not run the admission policy; turn on its feature gate \
+                                                  MutatingAdmissionPolicy, or use --enforce webhook"
+                        .into()
+                }
+                Ok(_) => "the API server cannot reach the webhook; check --webhook-service or --webhook-url, and any \
+                          firewall in between"
+                    .into(),
+                Err(error) => error.to_string(),
+            };
+            if Instant::now() >= give_up {
+                return Err(problem);
+            }
+            sleep(backoff.next_delay().min(BETWEEN_TESTS)).await;
+        }
+    }
+
+    fn node_to_probe(&self) -> Option<String> {
+        let (cache, asking) = (self.context.cache(), self.context.admission.test_request.borrow().clone());
+        let marked = || cache.nodes.values().find(|node| node.state.marks.is_some()).map(|node| node.name.clone());
+        asking.filter(|node| cache.nodes.contains_key(node)).or_else(marked)
+    }
+
+    async fn remove_unwanted(&self) -> Result<(), ApiError> {
+        let mut waited = false;
+        for kind in Kind::all(self.support).filter(|kind| !self.applied.contains_key(kind)) {
+            let (api, action) = (kind.api(&self.context.client), format!("remove the unused {} {NAME}", kind.name));
+            if api.get_opt(NAME).doing(&action).await?.is_none() {
+                continue;
+            }
+            if !std::mem::replace(&mut waited, true) && self.node_to_probe().is_some() {
+                sleep(PROPAGATION).await;
+            }
+            api.delete(NAME, &DeleteParams::default()).doing(&action).await?;
+            tracing::info!("removed the unused {} {NAME}", kind.name);
+        }
+        Ok(())
+    }
+
+    /// The resourceVersion of each registered object whenever it changes; `None` if it is gone.
+    fn watch_objects(&self) -> impl Stream<Item = (Kind, Option<String>)> + Unpin + use<> {
+        stream::select_all(
+            self.applied.keys().map(|&kind| versions(self.context, kind, NAME).map(move |version| (kind, version))),
+        )
+    }
+}
+
+fn versions(context: &Context, kind: Kind, name: &str) -> impl Stream<Item = Option<String>> + Unpin + use<> {
+    let mut complaint = Complaint::default();
+    watch(kind.api(&context.client), named(name), kind.name, |object| object.resource_version()).filter_map(
+        move |change| {
+            std::future::ready(match change {
+                Change::Listed(mut found) => Some(found.pop().flatten()),
+                Change::Applied(version) => Some(version),
+                Change::Deleted(_) => Some(None),
+                Change::Lost(error) => {
+                    complaint.raise(error);
+                    None
+                }
+            })
+        },
+    )
+}
+
+async fn look_out_for_katalyst(context: &Context) {
+    let mut versions = versions(context, WEBHOOK, katalyst::WEBHOOK_CONFIGURATION);
+    while let Some(version) = versions.next().await {
+        let registered = version.is_some();
+        if context.admission.katalyst_is_registered.swap(registered, Ordering::Relaxed) != registered {
+            if registered {
+                tracing::warn!("{KATALYST_WARNING}");
+            }
+            context.update(|cache, dirty| dirty.configs.extend(cache.configs.keys().cloned()));
+        }
+    }
+}

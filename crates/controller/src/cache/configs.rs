@@ -1,0 +1,49 @@
+use k8s_openapi::api::core::v1::ObjectReference;
+use kube::{Resource, ResourceExt};
+use plimsoll_api::overcommit::{NodeOvercommitConfig, NodeOvercommitConfigSpec, NodeOvercommitConfigStatus};
+use plimsoll_core::Timestamp;
+use plimsoll_core::overcommit::{Config, Ratio, Setting};
+use serde::Deserialize;
+
+/// A NodeOvercommitConfig as any CRD lets it be stored: the spec may be missing.
+#[derive(Clone, Debug, Deserialize, kube::Resource)]
+#[resource(inherit = NodeOvercommitConfig)]
+pub(super) struct StoredConfig {
+    metadata: kube::api::ObjectMeta,
+    #[serde(default)]
+    spec: NodeOvercommitConfigSpec,
+    /// Left undecoded, so that one broken status cannot stop the whole watch.
+    #[serde(default)]
+    status: serde_json::Value,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct ConfigEntry {
+    pub(crate) config: Config,
+    pub(crate) reference: ObjectReference,
+    pub(crate) generation: Option<i64>,
+    pub(crate) status: NodeOvercommitConfigStatus,
+}
+
+impl ConfigEntry {
+    pub(super) fn new(stored: StoredConfig, max_ratio: Ratio) -> Self {
+        let (spec, pool) = (&stored.spec, &stored.spec.node_overcommit_selector_val);
+        let config = Config {
+            name: stored.name_any(),
+            created: Timestamp(stored.creation_timestamp().map_or(0, |time| time.0.as_millisecond())),
+            pool: pool.clone(),
+            setting: Setting::validate(
+                pool,
+                &spec.resource_overcommit_ratio,
+                spec.enable_dynamic_overcommit,
+                max_ratio,
+            ),
+        };
+        Self {
+            config,
+            reference: stored.object_ref(&()),
+            generation: stored.metadata.generation,
+            status: serde_json::from_value(stored.status).unwrap_or_default(),
+        }
+    }
+}

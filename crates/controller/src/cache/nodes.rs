@@ -1,0 +1,71 @@
+use k8s_openapi::api::core::v1::{Node, ObjectReference, Taint};
+use kube::ResourceExt;
+use plimsoll_api::overcommit::{katalyst, keys};
+use plimsoll_core::overcommit::{NodeState, PerResource, Resource};
+
+use crate::overcommit::annotations::{self, Annotations};
+use crate::overcommit::status_size;
+
+#[derive(Clone, Debug)]
+pub(crate) struct NodeEntry {
+    pub(crate) name: String,
+    pub(crate) uid: Option<String>,
+    pub(crate) version: Option<String>,
+    pub(crate) state: NodeState,
+    /// Only those that Plimsoll writes.
+    pub(crate) annotations: Annotations,
+    /// All of them, since a patch replaces the whole list.
+    pub(crate) taints: Vec<Taint>,
+    /// The controller has written over this version, and the watch has yet to bring the result.
+    pub(crate) superseded: bool,
+}
+
+impl NodeEntry {
+    pub(super) fn new(mut node: Node) -> Self {
+        let mut annotations = node.metadata.annotations.take().unwrap_or_default();
+        annotations.retain(|key, _| annotations::is_ours(key));
+        let taints = node.spec.take().and_then(|spec| spec.taints).unwrap_or_default();
+        let state = NodeState {
+            pool: node.labels().get(katalyst::POOL_LABEL).cloned().unwrap_or_default(),
+            status: PerResource::from_fn(|resource| status_size(node.status.as_ref(), resource)),
+            marks: annotations::read_marks(&annotations),
+            katalyst: PerResource::from_fn(|resource| annotations::read_katalyst(&annotations, resource)),
+            tainted: taints.iter().any(|taint| taint.key == keys::HELD_UP_TAINT),
+        };
+        Self {
+            name: node.name_any(),
+            uid: node.uid(),
+            version: node.resource_version(),
+            state,
+            annotations,
+            taints,
+            superseded: false,
+        }
+    }
+
+    /// Keeps marks that someone removed from an amplified node, whose status would otherwise pass for physical.
+    pub(super) fn inherit_from(&mut self, earlier: &Self) {
+        if let (None, Some(marks), true) = (&self.state.marks, &earlier.state.marks, self.uid == earlier.uid) {
+            let still_amplified = |r: Resource| {
+                self.state.status[r] == marks.terms[r].advertised
+                    && marks.terms[r].advertised != marks.terms[r].physical
+            };
+            self.state.marks = Resource::ALL.into_iter().any(still_amplified).then(|| marks.clone());
+        }
+    }
+
+    pub(super) fn says_the_same_as(&self, later: &Self) -> bool {
+        !self.superseded
+            && (&self.uid, &self.state, &self.annotations) == (&later.uid, &later.state, &later.annotations)
+    }
+
+    pub(crate) fn reference(&self) -> ObjectReference {
+        ObjectReference {
+            api_version: Some("v1".into()),
+            kind: Some("Node".into()),
+            name: Some(self.name.clone()),
+            uid: self.uid.clone(),
+            ..ObjectReference::default()
+        }
+    }
+}

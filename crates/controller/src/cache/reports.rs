@@ -1,0 +1,92 @@
+use std::time::Duration;
+
+use k8s_openapi::jiff;
+use kube::ResourceExt;
+use plimsoll_api::overcommit::{katalyst, keys};
+use plimsoll_api::report::{CustomNodeResource, Property};
+use plimsoll_core::Timestamp;
+use plimsoll_core::overcommit::{Amounts, PerResource, Report};
+use serde::Deserialize;
+
+/// A CustomNodeResource without its status, which is large and may hold anything.
+#[derive(Clone, Debug, Deserialize, kube::Resource)]
+#[resource(inherit = CustomNodeResource)]
+pub(super) struct StoredReport {
+    metadata: kube::api::ObjectMeta,
+    #[serde(default)]
+    spec: serde_json::Value,
+}
+
+impl StoredReport {
+    pub(super) fn read(&self, max_age: Duration, now: Timestamp) -> Report {
+        let annotation = |key: &str| self.annotations().get(key).map(String::as_str);
+        let properties = Vec::<Property>::deserialize(&self.spec["nodeResourceProperties"]).unwrap_or_default();
+        let property =
+            |name| properties.iter().find(|property| property.property_name == name)?.property_quantity.as_ref();
+        // A date that cannot be read, or that a wrong clock put far ahead, must not keep an estimate alive.
+        let expiry = |date: &str| {
+            let made = date.parse::<jiff::Timestamp>().ok().map(|date| Timestamp(date.as_millisecond()));
+            made.filter(|&made| made <= now + max_age).map_or(Timestamp(0), |made| made + max_age)
+        };
+        Report {
+            // As in Katalyst, an estimate that is unusable or below 1 counts as 1.
+            estimates: PerResource::from_fn(|r| {
+                annotation(&katalyst::ratio(r.name())).map(|text| text.parse().unwrap_or_default())
+            }),
+            expires: annotation(keys::REPORTED_AT).map(expiry),
+            pinned_cpus: match annotation(katalyst::CPU_MANAGER) {
+                Some("static") => annotation(katalyst::GUARANTEED_CPUS).and_then(|count| count.parse().ok()),
+                other => other.map(|_| 0),
+            },
+            static_memory: annotation(katalyst::MEMORY_MANAGER).map(|policy| policy == "Static"),
+            machine: Amounts::from_fn(|r| {
+                property(r.name()).and_then(|amount| amount.as_str().parse().ok()).unwrap_or_default()
+            }),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn read(annotations: Value, spec: Value) -> Report {
+        let stored: StoredReport =
+            serde_json::from_value(json!({ "metadata": { "annotations": annotations }, "spec": spec })).unwrap();
+        stored.read(Duration::from_secs(300), Timestamp(60_000))
+    }
+
+    #[test]
+    fn a_date_that_cannot_be_trusted_counts_as_expired() {
+        for (date, want) in [("1970-01-01T00:00:30Z", 330_000), ("yesterday", 0), ("2999-01-01T00:00:00Z", 0)] {
+            assert_eq!(read(json!({ keys::REPORTED_AT: date }), json!({})).expires, Some(Timestamp(want)), "{date}");
+        }
+    }
+
+    #[test]
+    fn an_unusable_estimate_counts_as_one() {
+        for (text, want) in [("1.74", "1.74"), ("0.50", "1"), ("NaN", "1"), ("1e300", "1"), ("", "1")] {
+            let report = read(json!({ katalyst::ratio("cpu"): text }), json!({}));
+            assert_eq!((report.estimates.cpu.unwrap().to_string().as_str(), report.estimates.memory), (want, None));
+        }
+    }
+
+    #[test]
+    fn cpus_are_pinned_only_under_the_static_policy() {
+        for (policy, count, want) in
+            [("static", "4", Some(4)), ("none", "4", Some(0)), ("static", "-4", None), ("static", "2.5", None)]
+        {
+            let report = read(json!({ katalyst::CPU_MANAGER: policy, katalyst::GUARANTEED_CPUS: count }), json!({}));
+            assert_eq!(report.pinned_cpus, want, "{policy} {count}");
+        }
+    }
+
+    #[test]
+    fn reads_the_size_of_the_machine() {
+        let properties = json!([{ "propertyName": "cpu", "propertyQuantity": 64 }, { "propertyName": "memory", "propertyQuantity": "8Gi" }]);
+        let machine = read(json!({}), json!({ "nodeResourceProperties": properties })).machine;
+        assert_eq!((machine.cpu.to_string(), machine.memory.to_string()), ("64".into(), "8Gi".into()));
+    }
+}

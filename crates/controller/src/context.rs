@@ -1,0 +1,85 @@
+use std::sync::{Mutex, MutexGuard};
+
+use kube::Client;
+use plimsoll_kube::{Connection, Events, Health, Pacer, WorkQueue, lock};
+use tokio::sync::watch;
+
+use crate::Options;
+use crate::admission::{Admission, Enforcement};
+use crate::cache::{Cache, Dirty};
+use crate::metrics::Metrics;
+
+/// The name under which the controller writes. The admission step lets those writes pass untouched.
+pub(crate) const FIELD_MANAGER: &str = "plimsoll-controller";
+
+/// What the parts of one replica share.
+pub(crate) struct Context {
+    pub(crate) options: Options,
+    pub(crate) client: Client,
+    pub(crate) namespace: String,
+    pub(crate) health: Health,
+    pub(crate) metrics: Metrics,
+    pub(crate) pacer: Pacer,
+    pub(crate) events: Events,
+    pub(crate) admission: Admission,
+    pub(crate) node_queue: WorkQueue,
+    pub(crate) config_queue: WorkQueue,
+    pub(crate) orphan_queue: WorkQueue,
+    cache: Mutex<Cache>,
+    cache_is_complete: watch::Sender<bool>,
+}
+
+impl Context {
+    pub(crate) fn new(options: Options, Connection { client, config }: Connection, health: Health) -> Self {
+        Self {
+            namespace: options.namespace.clone().unwrap_or(config.default_namespace),
+            metrics: Metrics::new(&health),
+            pacer: Pacer::new(options.kube_api_qps),
+            events: Events::new(client.clone(), FIELD_MANAGER),
+            admission: Admission::default(),
+            node_queue: WorkQueue::default(),
+            config_queue: WorkQueue::default(),
+            orphan_queue: WorkQueue::default(),
+            cache: Mutex::default(),
+            cache_is_complete: watch::Sender::new(false),
+            options,
+            client,
+            health,
+        }
+    }
+
+    pub(crate) fn cache(&self) -> MutexGuard<'_, Cache> {
+        lock(&self.cache)
+    }
+
+    /// Changes the cache, and queues what that affects.
+    pub(crate) fn update(&self, change: impl FnOnce(&mut Cache, &mut Dirty)) {
+        let mut dirty = Dirty::default();
+        change(&mut self.cache(), &mut dirty);
+        dirty.nodes.iter().for_each(|name| self.node_queue.add(name));
+        dirty.configs.iter().for_each(|name| self.config_queue.add_after(name, crate::overcommit::STATUS_DELAY));
+        dirty.orphans.iter().for_each(|name| self.orphan_queue.add_after(name, crate::topology::GRACE));
+    }
+
+    pub(crate) fn set_cache_is_complete(&self, complete: bool) {
+        self.cache_is_complete.send_if_modified(|state| std::mem::replace(state, complete) != complete);
+    }
+
+    pub(crate) async fn until_cache_is_complete(&self) {
+        let _ = self.cache_is_complete.subscribe().wait_for(|&complete| complete).await;
+    }
+
+    pub(crate) fn set_enforcement(&self, enforcement: Enforcement) {
+        self.metrics.admission_working.set(enforcement.works().into());
+        if self.admission.set_enforcement(enforcement) {
+            self.update(|cache, dirty| cache.touch_all(dirty));
+        }
+    }
+
+    /// Forgets what an earlier term concluded: another leader may have acted since.
+    pub(crate) fn begin_term(&self) {
+        self.metrics.leader.set(1);
+        self.set_enforcement(Enforcement::Untested);
+        self.update(|cache, dirty| cache.touch_all(dirty));
+    }
+}

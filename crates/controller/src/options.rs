@@ -1,0 +1,82 @@
+use std::net::SocketAddr;
+use std::num::NonZeroU32;
+use std::time::Duration;
+
+use http::Uri;
+use plimsoll_core::overcommit::Ratio;
+use plimsoll_kube::{ClusterOptions, Listener, parse_name};
+
+#[derive(Clone, Debug, clap::Args)]
+pub struct Options {
+    /// The namespace for the Lease, the webhook's Secret and its Service [default: the pod's or the context's]
+    #[arg(long, env = "PLIMSOLL_NAMESPACE", value_parser = parse_name)]
+    pub namespace: Option<String>,
+    /// Serve /healthz, /readyz and /metrics here
+    #[arg(long, env = "PLIMSOLL_LISTEN", value_name = "ADDR", value_parser = Listener::parse_address)]
+    pub listen: Option<SocketAddr>,
+    /// Decide and log everything, and write nothing
+    #[arg(long, env = "PLIMSOLL_DRY_RUN")]
+    pub dry_run: bool,
+    /// The highest ratio that a config may ask for
+    #[arg(long, env = "PLIMSOLL_MAX_RATIO", value_name = "RATIO", default_value = "10")]
+    pub max_ratio: Ratio,
+    /// How old a node's estimate may get before the node falls back to a ratio of 1
+    #[arg(long, env = "PLIMSOLL_ESTIMATE_MAX_AGE", value_name = "DURATION", default_value = "5m", value_parser = at_least::<1>)]
+    pub estimate_max_age: Duration,
+    /// How long a dead leader is waited for
+    #[arg(long, env = "PLIMSOLL_LEASE_DURATION", value_name = "DURATION", default_value = "15s", value_parser = at_least::<1>)]
+    pub lease_duration: Duration,
+    /// The most writes a second to Nodes, configs and Events
+    #[arg(long, env = "PLIMSOLL_KUBE_API_QPS", value_name = "N", default_value = "50")]
+    pub kube_api_qps: NonZeroU32,
+    #[command(flatten)]
+    pub admission: AdmissionOptions,
+    #[command(flatten)]
+    pub cluster: ClusterOptions,
+}
+
+#[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "Admission")]
+pub struct AdmissionOptions {
+    /// What keeps the kubelet's reports from undoing the amounts
+    #[arg(long, env = "PLIMSOLL_ENFORCE", value_enum, default_value = "auto")]
+    pub enforce: Enforce,
+    /// Serve the webhook here [default: 0.0.0.0:9443, if the webhook is used]
+    #[arg(long, env = "PLIMSOLL_WEBHOOK_LISTEN", value_name = "ADDR", value_parser = Listener::parse_address)]
+    pub webhook_listen: Option<SocketAddr>,
+    /// The base URL at which the API server reaches the webhook, when that is not through a Service
+    #[arg(long, env = "PLIMSOLL_WEBHOOK_URL", value_name = "URL", value_parser = base_url)]
+    pub webhook_url: Option<Uri>,
+    /// The Service whose port 443 leads to the webhook
+    #[arg(long, env = "PLIMSOLL_WEBHOOK_SERVICE", value_name = "NAME", default_value = "plimsoll-controller", value_parser = parse_name)]
+    pub webhook_service: String,
+    /// While the webhook is away, refuse a status that would put a node below its pods
+    #[arg(long, env = "PLIMSOLL_BACKSTOP", value_name = "BOOL", default_value_t = true, action = clap::ArgAction::Set)]
+    pub backstop: bool,
+    /// How long the webhook's certificate authority is valid; it is replaced after two thirds of that
+    #[arg(long, env = "PLIMSOLL_CERTIFICATE_LIFETIME", value_name = "DURATION", default_value = "365d", value_parser = at_least::<30>)]
+    pub certificate_lifetime: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Enforce {
+    /// A policy where the API server serves them, else the webhook
+    Auto,
+    /// A MutatingAdmissionPolicy, which works with every controller down
+    Policy,
+    /// A webhook that every replica serves
+    Webhook,
+}
+
+fn at_least<const SECONDS: u64>(text: &str) -> Result<Duration, String> {
+    plimsoll_kube::parse_duration(text, Duration::from_secs(SECONDS))
+}
+
+fn base_url(text: &str) -> Result<Uri, &'static str> {
+    let is_plain_https =
+        |url: &Uri| url.scheme_str() == Some("https") && url.query().is_none() && !text.contains(['@', '#']);
+    text.parse()
+        .ok()
+        .filter(is_plain_https)
+        .ok_or("write an https URL with no user or query, such as https://10.0.0.5:9443")
+}

@@ -1,0 +1,168 @@
+//! The marks on a Node, as annotations. This is a stored format.
+//!
+//! Plimsoll's own annotations are the truth. Katalyst's repeat it for Katalyst's scheduler plugin, and are read
+//! only to take a node over, since a Katalyst that is still running overwrites them.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use plimsoll_api::overcommit::{katalyst, keys};
+use plimsoll_core::overcommit::{
+    Decision, Field, KatalystMarks, Marks, PerResource, Ratio, Record, Resource, Size, Terms,
+};
+use serde::{Deserialize, Serialize};
+
+pub(crate) type Annotations = BTreeMap<String, String>;
+
+const VERSION: u32 = 1;
+
+/// The fields of the terms, in the order on which the admission policy relies: CEL can split a string, but it
+/// cannot read JSON.
+pub(crate) const TERMS_FIELDS: [&str; 7] =
+    ["allocatable", "capacity", "physicalAllocatable", "physicalCapacity", "basis", "ratio", "pinned"];
+
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    version: u32,
+    #[serde(flatten)]
+    content: T,
+}
+
+static OUR_KEYS: LazyLock<Vec<String>> = LazyLock::new(|| {
+    let mut all = vec![keys::RECORD.to_owned(), keys::OVERFULL.to_owned()];
+    for resource in Resource::ALL.map(Resource::name) {
+        all.extend([keys::terms(resource), katalyst::ratio(resource), katalyst::realtime_ratio(resource)]);
+        for field in Field::ALL.map(Field::name) {
+            all.extend([katalyst::original(field, resource), katalyst::overcommit(field, resource)]);
+        }
+    }
+    all
+});
+
+pub(crate) fn is_ours(key: &str) -> bool {
+    OUR_KEYS.iter().any(|ours| ours == key)
+}
+
+/// The format of a node's marks, if a later release wrote them.
+pub(crate) fn newer_version(annotations: &Annotations) -> Option<u32> {
+    let record: Versioned<()> = serde_json::from_str(annotations.get(keys::RECORD)?).ok()?;
+    (record.version > VERSION).then_some(record.version)
+}
+
+pub(crate) fn read_marks(annotations: &Annotations) -> Option<Marks> {
+    let record = annotations.get(keys::RECORD).and_then(|text| serde_json::from_str::<Versioned<Record>>(text).ok());
+    let overfull = annotations.get(keys::OVERFULL).map_or("", String::as_str);
+    Some(Marks {
+        terms: PerResource::try_from_fn(|resource| read_terms(annotations, resource))?,
+        overfull: PerResource::from_fn(|resource| overfull.split(',').any(|name| name == resource.name())),
+        record: record.map(|record| record.content),
+    })
+}
+
+pub(crate) fn read_terms(annotations: &Annotations, resource: Resource) -> Option<Terms> {
+    let mut pairs = annotations.get(&keys::terms(resource.name()))?.split(',');
+    let [allocatable, capacity, physical_allocatable, physical_capacity, basis, ratio, pinned] =
+        TERMS_FIELDS.map(|name| pairs.next()?.strip_prefix(name)?.strip_prefix('='));
+    let quantity = |text: Option<&str>| text?.parse().ok();
+    Some(Terms {
+        advertised: Size { allocatable: quantity(allocatable)?, capacity: quantity(capacity)? },
+        physical: Size { allocatable: quantity(physical_allocatable)?, capacity: quantity(physical_capacity)? },
+        basis: quantity(basis)?,
+        ratio: ratio?.parse().ok()?,
+        pinned: quantity(pinned)?,
+    })
+}
+
+pub(crate) fn read_katalyst(annotations: &Annotations, resource: Resource) -> KatalystMarks {
+    let size = |key: fn(&str, &str) -> String| {
+        let amount = |field: Field| annotations.get(&key(field.name(), resource.name()))?.parse().ok();
+        Size::from_fn(|field| amount(field).unwrap_or_default())
+    };
+    let ratio = |key: fn(&str) -> String| annotations.get(&key(resource.name()));
+    KatalystMarks {
+        original: size(katalyst::original),
+        overcommit: size(katalyst::overcommit),
+        set_ratio: ratio(katalyst::ratio).and_then(|text| text.parse().ok()),
+        realtime_ratio: ratio(katalyst::realtime_ratio).map(|text| text.parse().unwrap_or(Ratio::ONE)),
+    }
+}
+
+/// The annotations that follow from the terms alone, which the admission step keeps current too.
+pub(crate) fn write_terms(resource: Resource, terms: &Terms) -> Annotations {
+    let Terms { advertised, physical, basis, ratio, pinned } = terms;
+    let values: [&dyn std::fmt::Display; 7] = [
+        &advertised.allocatable,
+        &advertised.capacity,
+        &physical.allocatable,
+        &physical.capacity,
+        basis,
+        ratio,
+        pinned,
+    ];
+    let pairs: Vec<_> = TERMS_FIELDS.iter().zip(values).map(|(name, value)| format!("{name}={value}")).collect();
+    let mut annotations = Annotations::from([(keys::terms(resource.name()), pairs.join(","))]);
+    for field in Field::ALL {
+        annotations.insert(katalyst::original(field.name(), resource.name()), physical[field].to_string());
+        annotations.insert(katalyst::overcommit(field.name(), resource.name()), advertised[field].to_string());
+    }
+    annotations
+}
+
+pub(super) fn write(decision: &Decision) -> Annotations {
+    let mut annotations = Annotations::new();
+    let Some(marks) = &decision.marks else { return annotations };
+    for resource in Resource::ALL {
+        let (name, why) = (resource.name(), &decision.why[resource]);
+        annotations.extend(write_terms(resource, &marks.terms[resource]));
+        annotations.insert(katalyst::ratio(name), why.ceiling.to_string());
+        annotations.extend(why.realtime_ratio().map(|ratio| (katalyst::realtime_ratio(name), ratio.to_string())));
+    }
+    let overfull: Vec<_> =
+        Resource::ALL.into_iter().filter(|&resource| marks.overfull[resource]).map(Resource::name).collect();
+    if !overfull.is_empty() {
+        annotations.insert(keys::OVERFULL.into(), overfull.join(","));
+    }
+    let record = serde_json::json!(Versioned { version: VERSION, content: &marks.record });
+    annotations.insert(keys::RECORD.into(), record.to_string());
+    annotations
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// As the first release wrote them. Every later one must read these whole.
+    fn version_1() -> Annotations {
+        serde_json::from_str(include_str!("marks-v1.json")).unwrap()
+    }
+
+    #[test]
+    fn marks_of_the_first_format_are_read_whole() {
+        let stored = version_1();
+        let marks = read_marks(&stored).unwrap();
+        assert_eq!(marks.overfull, PerResource { cpu: true, memory: false });
+        for resource in Resource::ALL {
+            assert!(write_terms(resource, &marks.terms[resource]).iter().all(|(key, value)| stored[key] == *value));
+        }
+        let written = serde_json::json!(Versioned { version: 1, content: marks.record });
+        assert_eq!(written, serde_json::from_str::<serde_json::Value>(&stored[keys::RECORD]).unwrap());
+        assert_eq!(newer_version(&stored), None);
+    }
+
+    #[test]
+    fn marks_of_a_later_format_are_recognised() {
+        let stored = Annotations::from([(keys::RECORD.into(), r#"{"version":2,"grant":[]}"#.into())]);
+        assert_eq!(newer_version(&stored), Some(2));
+    }
+
+    #[test]
+    fn damaged_terms_are_no_marks() {
+        for text in
+            ["", "allocatable=60", "60,64,30,32,32,2,0", &version_1()[&keys::terms("cpu")].replace("ratio=", "ratio=x")]
+        {
+            let mut stored = version_1();
+            stored.insert(keys::terms("cpu"), text.into());
+            assert_eq!(read_marks(&stored), None, "{text}");
+        }
+    }
+}

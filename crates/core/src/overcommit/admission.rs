@@ -1,0 +1,128 @@
+//! What happens to one write of a Node's status. The controller's admission policy says the same in CEL.
+
+use std::cmp::Ordering;
+
+use super::{Ratio, Resource, Size};
+use crate::Quantity;
+
+/// Memory that moves by no more than one part in this many is the same hardware under another kernel or firmware.
+pub const MEMORY_TOLERANCE_DIVISOR: u8 = 20;
+
+/// What one resource of a node is held to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Terms {
+    pub advertised: Size,
+    /// What the kubelet last reported.
+    pub physical: Size,
+    /// The physical capacity for which `advertised` was worked out.
+    pub basis: Quantity,
+    pub ratio: Ratio,
+    pub pinned: Quantity,
+}
+
+/// One resource in a write to a Node's status.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct StatusWrite {
+    pub stored: Size,
+    pub incoming: Size,
+    /// What the incoming object's own annotations call advertised. A stale copy of the Node repeats these.
+    pub labelled_advertised: Size,
+    /// What an earlier admission step, Plimsoll's or Katalyst's, took out of this write and noted as physical.
+    pub noted_physical: Size,
+}
+
+impl Terms {
+    /// The terms after `write`, whose amounts are then replaced by the advertised ones.
+    ///
+    /// Only lost hardware lowers those. Any other fall is left to the controller, which can see the pods.
+    pub fn admit(&self, resource: Resource, write: &StatusWrite) -> Self {
+        let physical = self.physical_after(write);
+        let resize = resize(resource, self.basis, physical.capacity);
+        let advertised = Size::from_fn(|field| {
+            let amplified = self.ratio.amplify(resource, physical[field], self.pinned);
+            match resize {
+                Ordering::Less => amplified,
+                Ordering::Equal => physical[field].max(self.advertised[field]),
+                Ordering::Greater => amplified.max(self.advertised[field]),
+            }
+        });
+        Self { advertised, physical, basis: if resize.is_eq() { self.basis } else { physical.capacity }, ..*self }
+    }
+
+    /// Who writes proves nothing: the kubelet leaves out what it believes unchanged, and others send back what they
+    /// read. So an amount is physical only if it is none that was advertised.
+    fn physical_after(&self, write: &StatusWrite) -> Size {
+        Size::from_fn(|field| {
+            let echoes = [write.stored[field], self.advertised[field], write.labelled_advertised[field]];
+            [write.incoming[field], write.noted_physical[field]]
+                .into_iter()
+                .find(|amount| *amount > Quantity::ZERO && !echoes.contains(amount))
+                .filter(|amount| *amount != self.physical[field])
+                .unwrap_or(self.physical[field])
+        })
+    }
+}
+
+/// Whether the hardware has shrunk, stayed or grown between two readings of its capacity.
+pub(super) fn resize(resource: Resource, before: Quantity, after: Quantity) -> Ordering {
+    let change = before.max(after) - before.min(after);
+    if resource == Resource::Memory && change.times(MEMORY_TOLERANCE_DIVISOR.into()) <= before {
+        return Ordering::Equal;
+    }
+    after.cmp(&before)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::amounts::size;
+    use super::*;
+    use crate::quantity::q;
+
+    fn doubled(physical: &str, advertised: &str, pinned: &str) -> Terms {
+        let (physical, advertised) = (size(physical), size(advertised));
+        Terms { advertised, physical, basis: physical.capacity, ratio: "2".parse().unwrap(), pinned: q(pinned) }
+    }
+
+    #[test]
+    fn only_an_amount_that_was_never_advertised_is_physical() {
+        let terms = doubled("30/32", "60/64", "0");
+        for (case, incoming, labelled, noted, want) in [
+            ("heartbeat", "30/32", "60/64", "0/0", "30/32"),
+            ("another client patches a condition", "60/64", "60/64", "0/0", "30/32"),
+            ("a stale copy is written back", "90/96", "90/96", "0/0", "30/32"),
+            ("the kubelet omits the capacity", "29/64", "60/64", "0/0", "29/32"),
+            ("the kubelet cannot read the machine", "0/0", "60/64", "0/0", "30/32"),
+            ("an earlier step saw a resize", "28/32", "28/32", "14/16", "14/16"),
+            ("Katalyst's webhook mistook the advertised amount", "60/64", "60/64", "60/64", "30/32"),
+        ] {
+            let write = StatusWrite {
+                stored: size("60/64"),
+                incoming: size(incoming),
+                labelled_advertised: size(labelled),
+                noted_physical: size(noted),
+            };
+            assert_eq!(terms.admit(Resource::Cpu, &write).physical, size(want), "{case}");
+        }
+    }
+
+    #[test]
+    fn only_lost_hardware_lowers_the_amounts() {
+        let cpu = (Resource::Cpu, doubled("30/32", "56/60", "4"));
+        let memory = (Resource::Memory, doubled("90Gi/100Gi", "180Gi/200Gi", "0"));
+        for (case, (resource, terms), reports, want) in [
+            ("more is reserved", cpu, &["26/32"][..], "56/60"),
+            ("half the CPUs are gone", cpu, &["14/16"], "24/28"),
+            ("and then more is reserved", cpu, &["14/16", "12/16"], "24/28"),
+            ("more CPUs", cpu, &["46/48"], "88/92"),
+            ("and back again", cpu, &["46/48", "30/32"], "56/60"),
+            ("a new kernel keeps more memory", memory, &["85Gi/95Gi"], "180Gi/200Gi"),
+            ("small losses add up", memory, &["85Gi/95Gi", "84Gi/94Gi"], "168Gi/188Gi"),
+        ] {
+            let terms = reports.iter().fold(terms, |terms, report| {
+                let write = StatusWrite { stored: terms.advertised, incoming: size(report), ..StatusWrite::default() };
+                terms.admit(resource, &write)
+            });
+            assert_eq!(terms.advertised, size(want), "{case}");
+        }
+    }
+}

@@ -1,0 +1,145 @@
+use std::iter::Sum;
+use std::ops::{Add, Index, IndexMut};
+
+use serde::{Deserialize, Serialize};
+
+use crate::Quantity;
+
+/// A resource that can be overcommitted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Resource {
+    Cpu,
+    Memory,
+}
+
+impl Resource {
+    pub const ALL: [Self; 2] = [Self::Cpu, Self::Memory];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Cpu => "cpu",
+            Self::Memory => "memory",
+        }
+    }
+
+    /// The step in which the scheduler and the kubelet count: a millicore or a byte.
+    pub(super) fn unit(self) -> Quantity {
+        match self {
+            Self::Cpu => Quantity::from_millis(1),
+            Self::Memory => Quantity::from_units(1),
+        }
+    }
+
+    pub(super) fn round_up(self, amount: Quantity) -> Quantity {
+        self.unit().times(amount.steps_of(self.unit())).written_like(amount)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PerResource<T> {
+    pub cpu: T,
+    pub memory: T,
+}
+
+impl<T> PerResource<T> {
+    pub fn from_fn(mut value: impl FnMut(Resource) -> T) -> Self {
+        Self { cpu: value(Resource::Cpu), memory: value(Resource::Memory) }
+    }
+
+    pub fn try_from_fn(mut value: impl FnMut(Resource) -> Option<T>) -> Option<Self> {
+        Some(Self { cpu: value(Resource::Cpu)?, memory: value(Resource::Memory)? })
+    }
+
+    pub fn any(&self, test: impl Fn(&T) -> bool) -> bool {
+        test(&self.cpu) || test(&self.memory)
+    }
+}
+
+impl<T> Index<Resource> for PerResource<T> {
+    type Output = T;
+
+    fn index(&self, resource: Resource) -> &T {
+        match resource {
+            Resource::Cpu => &self.cpu,
+            Resource::Memory => &self.memory,
+        }
+    }
+}
+
+impl<T> IndexMut<Resource> for PerResource<T> {
+    fn index_mut(&mut self, resource: Resource) -> &mut T {
+        match resource {
+            Resource::Cpu => &mut self.cpu,
+            Resource::Memory => &mut self.memory,
+        }
+    }
+}
+
+pub type Amounts = PerResource<Quantity>;
+
+impl Add for Amounts {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self::from_fn(|resource| self[resource] + other[resource])
+    }
+}
+
+impl Sum for Amounts {
+    fn sum<I: Iterator<Item = Self>>(terms: I) -> Self {
+        terms.fold(Self::default(), Add::add)
+    }
+}
+
+/// One of the two places in a Node's status that state an amount.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Field {
+    Allocatable,
+    Capacity,
+}
+
+impl Field {
+    pub const ALL: [Self; 2] = [Self::Allocatable, Self::Capacity];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Allocatable => "allocatable",
+            Self::Capacity => "capacity",
+        }
+    }
+}
+
+/// What a node has of one resource. Zero stands for an amount that is not stated.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Size {
+    pub allocatable: Quantity,
+    pub capacity: Quantity,
+}
+
+impl Size {
+    pub fn from_fn(mut amount: impl FnMut(Field) -> Quantity) -> Self {
+        Self { allocatable: amount(Field::Allocatable), capacity: amount(Field::Capacity) }
+    }
+
+    pub fn is_stated(&self) -> bool {
+        self.allocatable > Quantity::ZERO && self.capacity > Quantity::ZERO
+    }
+}
+
+impl Index<Field> for Size {
+    type Output = Quantity;
+
+    fn index(&self, field: Field) -> &Quantity {
+        match field {
+            Field::Allocatable => &self.allocatable,
+            Field::Capacity => &self.capacity,
+        }
+    }
+}
+
+/// Reads `"30/32"` as allocatable and capacity.
+#[cfg(test)]
+pub(super) fn size(text: &str) -> Size {
+    let (allocatable, capacity) = text.split_once('/').unwrap();
+    Size { allocatable: allocatable.parse().unwrap(), capacity: capacity.parse().unwrap() }
+}

@@ -1,0 +1,18 @@
+//! What each NUMA zone has and has left, in the terms of the NodeResourceTopologyMatch scheduler plugin.
+
+mod fingerprint;
+mod holdings;
+mod machine;
+mod placement;
+mod pods;
+mod policy;
+mod snapshot;
+mod zones;
+
+pub use fingerprint::fingerprint;
+pub use holdings::{Device, Holdings, MemoryBlock, PodHoldings};
+pub use machine::{Machine, NumaNode};
+pub use pods::{ContainerFacts, ExclusiveRule, FingerprintSettings, Informer, Method, Phase, PodFacts, PodKey};
+pub use policy::{ManagerPolicy, Warning};
+pub use snapshot::{Observation, Settings, Topology, attribute};
+pub use zones::{Zone, ZoneResource};

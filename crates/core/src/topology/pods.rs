@@ -1,0 +1,104 @@
+//! Which pods the scheduler hashes. The fingerprint is of use only if the agent hashes the same ones.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct PodKey {
+    pub namespace: String,
+    pub name: String,
+}
+
+impl PodKey {
+    pub fn new(namespace: impl Into<String>, name: impl Into<String>) -> Self {
+        Self { namespace: namespace.into(), name: name.into() }
+    }
+}
+
+impl fmt::Display for PodKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    Pending,
+    Running,
+    /// Succeeded or Failed.
+    Finished,
+}
+
+/// A pod as the API server has it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct PodFacts {
+    pub phase: Phase,
+    pub containers: Vec<ContainerFacts>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ContainerFacts {
+    pub name: String,
+    /// An init container that is no sidecar.
+    pub runs_to_completion: bool,
+    /// It is in a Guaranteed pod and requests whole CPUs, memory or huge pages.
+    pub may_be_pinned: bool,
+    pub extended_resources: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct FingerprintSettings {
+    pub method: Method,
+    pub informer: Informer,
+    pub exclusive_rule: ExclusiveRule,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Method {
+    #[default]
+    All,
+    WithExclusiveResources,
+}
+
+/// The scheduler's `cache.informerMode`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Informer {
+    /// Pods in any phase but Pending.
+    #[default]
+    Dedicated,
+    /// Running pods.
+    Shared,
+}
+
+/// What the scheduler calls exclusive, which differs between its versions.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum ExclusiveRule {
+    /// Any container, and any extended resource.
+    #[default]
+    Broad,
+    /// Sidecars and app containers, and extended resources that a zone lists.
+    Narrow,
+}
+
+impl ContainerFacts {
+    pub(super) fn is_exclusive(&self, rule: ExclusiveRule, zoned_resources: &BTreeSet<&String>) -> bool {
+        match rule {
+            ExclusiveRule::Broad => self.may_be_pinned || !self.extended_resources.is_empty(),
+            ExclusiveRule::Narrow => {
+                let has_zoned_device = self.extended_resources.iter().any(|name| zoned_resources.contains(name));
+                !self.runs_to_completion && (self.may_be_pinned || has_zoned_device)
+            }
+        }
+    }
+}
+
+impl Informer {
+    /// A live pod counts only once the kubelet lists it: until then the zones do not show what it takes.
+    pub(super) fn sees(self, pod: &PodFacts, listed_by_kubelet: bool) -> bool {
+        match pod.phase {
+            Phase::Pending => false,
+            Phase::Running => listed_by_kubelet,
+            Phase::Finished => self == Self::Dedicated,
+        }
+    }
+}

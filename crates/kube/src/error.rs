@@ -1,0 +1,114 @@
+//! Failed requests, put in words that name the cause and the remedy.
+
+use std::error::Error;
+use std::fmt;
+use std::time::{Duration, Instant};
+
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
+const REPEAT_COMPLAINT_AFTER: Duration = Duration::from_secs(300);
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("cannot {action}: {explanation}")]
+pub struct ApiError {
+    action: String,
+    explanation: String,
+    code: Option<u16>,
+    kind_is_missing: bool,
+}
+
+impl ApiError {
+    pub(crate) fn new(action: impl fmt::Display, error: &kube::Error) -> Self {
+        let kube::Error::Api(status) = error else {
+            return Self::unanswered(action, &causes(error));
+        };
+        // The API server names the object that it cannot find, unless it does not know the whole kind.
+        let kind_is_missing =
+            status.code == 404 && status.details.as_ref().is_none_or(|details| details.name.is_empty());
+        let explanation = match status.code {
+            _ if kind_is_missing => {
+                "the cluster does not know this kind; install the CRDs with `plimsoll crds | kubectl apply -f -`".into()
+            }
+            401 => "the API server refuses the credentials; check the kubeconfig or the service account's token".into(),
+            403 => format!("{}; grant it the roles in docs/permissions.md", status.message),
+            404 if status.message.starts_with("namespaces ") => {
+                format!("{}; create it, or pass another with --namespace", status.message)
+            }
+            _ => status.message.clone(),
+        };
+        Self { action: action.to_string(), explanation, code: Some(status.code), kind_is_missing }
+    }
+
+    pub(crate) fn unanswered(action: impl fmt::Display, cause: &str) -> Self {
+        let explanation = format!("{cause}; check that the API server is up and that its address is right");
+        Self { action: action.to_string(), explanation, code: None, kind_is_missing: false }
+    }
+
+    pub fn is_forbidden(&self) -> bool {
+        self.code == Some(403)
+    }
+
+    /// The object is not there, though its kind is.
+    pub fn is_not_found(&self) -> bool {
+        self.code == Some(404) && !self.kind_is_missing
+    }
+
+    pub fn is_kind_missing(&self) -> bool {
+        self.kind_is_missing
+    }
+
+    /// Someone else wrote first.
+    pub fn is_conflict(&self) -> bool {
+        self.code == Some(409)
+    }
+
+    pub(crate) fn is_expired(&self) -> bool {
+        self.code == Some(410)
+    }
+}
+
+/// Gives a request a deadline, and says in its error what it was for.
+pub trait Doing<T>: Future<Output = kube::Result<T>> + Send + Sized {
+    fn doing(self, action: impl fmt::Display + Send) -> impl Future<Output = Result<T, ApiError>> + Send {
+        async move {
+            match tokio::time::timeout(REQUEST_TIMEOUT, self).await {
+                Ok(result) => result.map_err(|error| ApiError::new(action, &error)),
+                Err(_) => Err(ApiError::unanswered(action, &format!("no reply within {REQUEST_TIMEOUT:?}"))),
+            }
+        }
+    }
+}
+
+impl<T, F: Future<Output = kube::Result<T>> + Send> Doing<T> for F {}
+
+/// An error and its sources on one line, less those that an outer message already quotes.
+pub fn causes(error: &dyn Error) -> String {
+    let mut text = error.to_string();
+    for source in std::iter::successors(error.source(), |&error| error.source()).map(ToString::to_string) {
+        if !text.contains(&source) {
+            text = format!("{text}: {source}");
+        }
+    }
+    text
+}
+
+/// Logs a lasting fault when it starts and now and then, rather than at every retry.
+#[derive(Debug, Default)]
+pub struct Complaint {
+    last: Option<(String, Instant)>,
+}
+
+impl Complaint {
+    pub fn raise(&mut self, problem: impl fmt::Display) {
+        let problem = problem.to_string();
+        if !self.last.as_ref().is_some_and(|(last, at)| *last == problem && at.elapsed() < REPEAT_COMPLAINT_AFTER) {
+            tracing::warn!("{problem}");
+            self.last = Some((problem, Instant::now()));
+        }
+    }
+
+    pub fn settle(&mut self, recovery: impl fmt::Display) {
+        if self.last.take().is_some() {
+            tracing::info!("{recovery}");
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! Leader election on a Lease.
+//!
+//! Clocks of different machines are never compared. A rival waits until the Lease has stood unchanged for its whole
+//! duration on the rival's own clock, and the leader stops a third of that earlier on its own.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::task::Poll;
+use std::time::Duration;
+
+use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use k8s_openapi::jiff;
+use kube::api::{ObjectMeta, Patch, PatchParams, PostParams};
+use kube::{Api, Client};
+use serde_json::json;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+use crate::{ApiError, Complaint, Doing};
+
+pub struct Election {
+    api: Api<Lease>,
+    name: String,
+    candidate: Candidate,
+    /// The Lease as this replica last wrote it.
+    held: Option<Lease>,
+    complaint: Complaint,
+}
+
+struct Candidate {
+    identity: String,
+    duration: Duration,
+    /// The Lease's spec, and since when it has been so.
+    seen: Option<(LeaseSpec, Instant)>,
+}
+
+impl Candidate {
+    fn may_take(&mut self, lease: &LeaseSpec, now: Instant) -> bool {
+        self.seen.take_if(|(seen, _)| seen != lease);
+        let (_, since) = self.seen.get_or_insert_with(|| (lease.clone(), now));
+        let promised = lease.lease_duration_seconds.and_then(|seconds| u64::try_from(seconds).ok());
+        now >= *since + promised.map_or(self.duration, Duration::from_secs) || !self.sees_a_rival()
+    }
+
+    fn sees_a_rival(&self) -> bool {
+        let holder = self.seen.as_ref().and_then(|(lease, _)| lease.holder_identity.as_ref());
+        holder.is_some_and(|holder| !holder.is_empty() && *holder != self.identity)
+    }
+
+    /// Counted from before the write was sent, since a rival may have seen it at any moment after that.
+    fn deadline(&self, sent: Instant) -> Instant {
+        sent + self.duration * 2 / 3
+    }
+
+    fn claim(&self, earlier: &LeaseSpec) -> LeaseSpec {
+        let now = Some(MicroTime(jiff::Timestamp::now()));
+        let renewal = earlier.holder_identity.as_ref() == Some(&self.identity);
+        LeaseSpec {
+            holder_identity: Some(self.identity.clone()),
+            lease_duration_seconds: Some(self.duration.as_secs_f64().ceil() as i32),
+            acquire_time: if renewal { earlier.acquire_time.clone() } else { now.clone() },
+            renew_time: now,
+            lease_transitions: Some(earlier.lease_transitions.map_or(0, |n| n.saturating_add((!renewal).into()))),
+            ..LeaseSpec::default()
+        }
+    }
+}
+
+impl Election {
+    pub fn new(client: Client, namespace: &str, name: &str, duration: Duration) -> Self {
+        let host = std::env::var("HOSTNAME").unwrap_or_else(|_| name.into());
+        let candidate = Candidate { identity: format!("{host}_{:016x}", fastrand::u64(..)), duration, seen: None };
+        let api = Api::namespaced(client, namespace);
+        Self { api, name: name.into(), candidate, held: None, complaint: Complaint::default() }
+    }
+
+    /// Waits for leadership, then runs `work` until the leadership or the work ends.
+    ///
+    /// The deadline is checked before each poll of `work`, so a process that was frozen past it does nothing more.
+    /// That holds only for what `work` does itself: it must spawn no task.
+    pub async fn lead(&mut self, work: impl Future<Output = ()>) {
+        let retry = self.candidate.duration / 8;
+        let first_deadline = loop {
+            match self.claim().await {
+                Some(deadline) => break deadline,
+                None => sleep(retry).await,
+            }
+        };
+        tracing::info!("leading as {}", self.candidate.identity);
+        let (extend, deadline) = tokio::sync::watch::channel(first_deadline);
+        let renew = async {
+            loop {
+                let until = *deadline.borrow();
+                let renewal = async {
+                    sleep(retry).await;
+                    self.claim().await
+                };
+                match timeout_at(until, renewal).await {
+                    Ok(Some(later)) => drop(extend.send_replace(later)),
+                    Ok(None) if !self.candidate.sees_a_rival() => {}
+                    Ok(None) | Err(_) => break,
+                }
+            }
+        };
+        let mut work = pin!(work);
+        let guarded =
+            poll_fn(|cx| if Instant::now() < *deadline.borrow() { work.as_mut().poll(cx) } else { Poll::Ready(()) });
+        tokio::select! {
+            () = renew => {}
+            () = guarded => {}
+        }
+        tracing::warn!("stepping down: the Lease could not be renewed");
+    }
+
+    /// Frees the Lease if it is this replica's, so that another need not wait for it to expire.
+    pub async fn resign(self) {
+        let release = async {
+            let mut lease = self.api.get(&self.name).await?;
+            if lease.spec.take().and_then(|spec| spec.holder_identity).as_ref() == Some(&self.candidate.identity) {
+                let version = lease.metadata.resource_version;
+                let patch = json!({ "metadata": { "resourceVersion": version }, "spec": { "holderIdentity": "" } });
+                self.api.patch(&self.name, &PatchParams::default(), &Patch::Merge(patch)).await?;
+            }
+            Ok(())
+        };
+        if let Ok(Err(error)) = timeout(Duration::from_secs(2), release.doing("give up the Lease")).await {
+            tracing::debug!("{error}");
+        }
+    }
+
+    /// Until when this replica may act as the leader, if it got or kept the Lease.
+    async fn claim(&mut self) -> Option<Instant> {
+        match self.try_claim().await {
+            Err(error) if !error.is_conflict() => self.complaint.raise(error),
+            result => {
+                self.complaint.settle("the Lease can be reached again");
+                return result.ok().flatten();
+            }
+        }
+        None
+    }
+
+    async fn try_claim(&mut self) -> Result<Option<Instant>, ApiError> {
+        let stored = match self.held.take() {
+            Some(lease) => Some(lease),
+            None => self.api.get_opt(&self.name).doing("read the leader's Lease").await?,
+        };
+        let earlier = stored.as_ref().and_then(|lease| lease.spec.clone()).unwrap_or_default();
+        let sent = Instant::now();
+        if !self.candidate.may_take(&earlier, sent) {
+            return Ok(None);
+        }
+        let (spec, params) = (Some(self.candidate.claim(&earlier)), PostParams::default());
+        self.held = Some(match stored {
+            // The copy carries its resourceVersion, so of two candidates only one succeeds.
+            Some(lease) => {
+                self.api.replace(&self.name, &params, &Lease { spec, ..lease }).doing("take the Lease").await?
+            }
+            None => {
+                let metadata = ObjectMeta { name: Some(self.name.clone()), ..ObjectMeta::default() };
+                self.api.create(&params, &Lease { metadata, spec }).doing("create the leader's Lease").await?
+            }
+        });
+        Ok(Some(self.candidate.deadline(sent)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn candidate(identity: &str, seconds: u64) -> Candidate {
+        Candidate { identity: identity.into(), duration: Duration::from_secs(seconds), seen: None }
+    }
+
+    #[test]
+    fn a_rival_waits_out_the_leaders_own_duration_from_the_last_change() {
+        let start = Instant::now();
+        let at = |seconds| start + Duration::from_secs(seconds);
+        let (leader, mut rival) = (candidate("a", 15), candidate("b", 3));
+        let first = leader.claim(&LeaseSpec::default());
+        // However wrong the leader's clock is, only the fact of a change counts.
+        let renewed = LeaseSpec { renew_time: Some(MicroTime(jiff::Timestamp::UNIX_EPOCH)), ..first.clone() };
+        for (lease, seconds, want) in
+            [(&first, 0, false), (&renewed, 14, false), (&renewed, 28, false), (&renewed, 29, true)]
+        {
+            assert_eq!(rival.may_take(lease, at(seconds)), want, "at {seconds} s");
+        }
+        assert_eq!(leader.deadline(at(14)), at(24));
+        assert_eq!(rival.claim(&renewed).lease_transitions, Some(1));
+    }
+
+    #[test]
+    fn a_lease_that_was_given_up_is_free_at_once() {
+        let lease =
+            LeaseSpec { holder_identity: Some(String::new()), ..candidate("a", 15).claim(&LeaseSpec::default()) };
+        assert!(candidate("b", 15).may_take(&lease, Instant::now()));
+    }
+}

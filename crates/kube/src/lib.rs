@@ -1,0 +1,55 @@
+//! What both daemons need, and no feature of either.
+//!
+//! This crate is a part of the `plimsoll` binary and has no stable API of its own.
+
+mod backoff;
+mod client;
+mod error;
+mod events;
+mod health;
+mod lease;
+mod pacer;
+mod queue;
+mod server;
+mod watch;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+pub use backoff::Backoff;
+pub use client::{ClusterOptions, ConnectError, Connection};
+pub use error::{ApiError, Complaint, Doing, causes};
+pub use events::Events;
+pub use health::{Check, Health};
+pub use lease::Election;
+pub use pacer::Pacer;
+use plimsoll_core::Timestamp;
+pub use queue::WorkQueue;
+pub use server::{ListenError, Listener};
+pub use watch::{Change, named, watch};
+
+pub fn now() -> Timestamp {
+    Timestamp(0) + SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()
+}
+
+/// Locks `mutex`. A panic ends the process, so there is no poisoned state to guard against.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Reads a flag such as `90s` or `1h30m`. The upper bound keeps arithmetic on clocks from overflowing.
+pub fn parse_duration(text: &str, least: Duration) -> Result<Duration, String> {
+    let allowed = least..=Duration::from_secs(3650 * 86_400);
+    let duration = humantime::parse_duration(text).ok().filter(|duration| allowed.contains(duration));
+    duration.ok_or_else(|| format!("write a duration from {least:?} to 3650d, such as 90s or 1h30m"))
+}
+
+/// Reads the name of an object, which goes into URLs and selectors as it is.
+pub fn parse_name(text: &str) -> Result<String, String> {
+    let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "-.".contains(c);
+    let is_name =
+        (1..=253).contains(&text.len()) && text.chars().all(is_allowed) && text.trim_matches(['-', '.']) == text;
+    is_name
+        .then(|| text.to_owned())
+        .ok_or_else(|| "write a name as kubectl shows it: lower-case letters, digits, '-' and '.'".into())
+}

@@ -1,0 +1,67 @@
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use http::{Method, Request, header};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{Client, Config};
+use serde_json::Value;
+
+/// The API server in plain JSON, so that a test sees what is on the wire and shares no types with the product.
+#[derive(Clone)]
+pub struct Api(Client);
+
+impl Api {
+    pub async fn new(kubeconfig: &Path) -> Result<Self> {
+        let mut config =
+            Config::from_custom_kubeconfig(Kubeconfig::read_from(kubeconfig)?, &KubeConfigOptions::default()).await?;
+        config.default_retry = false;
+        Ok(Self(Client::try_from(config)?))
+    }
+
+    pub fn client(&self) -> Client {
+        self.0.clone()
+    }
+
+    pub async fn get(&self, path: &str) -> Result<Value> {
+        self.send(Method::GET, path, None).await
+    }
+
+    pub async fn list(&self, path: &str) -> Result<Vec<Value>> {
+        Ok(serde_json::from_value(self.get(path).await?["items"].take())?)
+    }
+
+    pub async fn exists(&self, path: &str) -> Result<bool> {
+        match self.get(path).await {
+            Err(error) if matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.code == 404) => {
+                Ok(false)
+            }
+            found => found.map(|_| true),
+        }
+    }
+
+    pub async fn create(&self, path: &str, object: Value) -> Result<Value> {
+        self.send(Method::POST, path, Some(object)).await
+    }
+
+    pub async fn replace(&self, path: &str, object: Value) -> Result<Value> {
+        self.send(Method::PUT, path, Some(object)).await
+    }
+
+    /// A JSON merge patch.
+    pub async fn patch(&self, path: &str, patch: Value) -> Result<Value> {
+        self.send(Method::PATCH, path, Some(patch)).await
+    }
+
+    pub async fn delete(&self, path: &str) -> Result<()> {
+        self.send(Method::DELETE, path, None).await.map(drop)
+    }
+
+    /// A reply that is not JSON comes back as a string.
+    async fn send(&self, method: Method, path: &str, body: Option<Value>) -> Result<Value> {
+        let content_type = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
+        let request = Request::builder().method(&method).uri(path).header(header::CONTENT_TYPE, content_type);
+        let request = request.body(body.map(|body| body.to_string().into_bytes()).unwrap_or_default())?;
+        let reply = self.0.request_text(request).await.with_context(|| format!("{method} {path}"))?;
+        Ok(serde_json::from_str(&reply).unwrap_or(Value::String(reply)))
+    }
+}

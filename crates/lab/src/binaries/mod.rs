@@ -1,0 +1,123 @@
+//! Finding or installing the Kubernetes programs.
+
+mod official;
+
+use std::collections::BTreeMap;
+use std::env;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+pub(crate) use official::sha256;
+
+const KUBERNETES_PROGRAMS: [&str; 5] =
+    ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl", "kubelet"];
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Release {
+    #[default]
+    Current,
+    /// The oldest minor version that Plimsoll supports.
+    Oldest,
+}
+
+impl Release {
+    pub fn version(self) -> &'static str {
+        match self {
+            Self::Current => "1.34.3",
+            Self::Oldest => "1.30.3",
+        }
+    }
+
+    fn folder_variable(self) -> &'static str {
+        match self {
+            Self::Current => "PLIMSOLL_LAB_BIN",
+            Self::Oldest => "PLIMSOLL_LAB_BIN_OLDEST",
+        }
+    }
+
+    fn conda_packages(self) -> Vec<String> {
+        let pinned = |package| format!("{package}={}", self.version());
+        match self {
+            Self::Current => vec![pinned("kubernetes"), "etcd".into(), "kubernetes-helm".into()],
+            Self::Oldest => {
+                vec![pinned("kubernetes-server"), pinned("kubernetes-node"), pinned("kubernetes-client"), "etcd".into()]
+            }
+        }
+    }
+}
+
+pub struct Binaries(BTreeMap<&'static str, PathBuf>);
+
+impl Binaries {
+    /// Takes the programs from the folder that the user names, else from PATH, else from a cache that it fills.
+    pub fn find_or_install(release: Release) -> Result<Self> {
+        let variable = release.folder_variable();
+        if let Some(folder) = env::var_os(variable).filter(|folder| !folder.is_empty()) {
+            return Self::in_folders(&[std::path::absolute(&folder)?])
+                .with_context(|| format!("{variable} names {folder:?}; complete that folder, or unset the variable"));
+        }
+        if let (Release::Current, Ok(found)) = (release, Self::in_folders(&search_path())) {
+            return Ok(found);
+        }
+        Self::cached(release).with_context(|| {
+            format!(
+                "cannot install Kubernetes {}; put its programs and etcd in a folder, and set {variable} to it",
+                release.version()
+            )
+        })
+    }
+
+    pub fn command(&self, program: &str) -> Result<Command> {
+        Ok(Command::new(self.path(program)?))
+    }
+
+    pub fn path(&self, program: &str) -> Result<&Path> {
+        Ok(self.0.get(program).with_context(|| format!("the lab has no {program}"))?)
+    }
+
+    fn in_folders(folders: &[PathBuf]) -> Result<Self> {
+        let locate = |name| Ok((name, find(name, folders).with_context(|| format!("{name} is missing"))?));
+        KUBERNETES_PROGRAMS.into_iter().chain(["etcd"]).map(locate).collect::<Result<_>>().map(Self)
+    }
+
+    fn cached(release: Release) -> Result<Self> {
+        let home = || Some(env::home_dir()?.join(".cache"));
+        let base = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute()).or_else(home);
+        let cache = base.context("neither XDG_CACHE_HOME nor HOME is set")?.join("plimsoll-lab");
+        fs::create_dir_all(&cache).with_context(|| format!("cannot create {}", cache.display()))?;
+        // Tests run side by side, and only one of them may install.
+        let lock = File::create(cache.join(format!("{}.lock", release.version())))?;
+        lock.lock()?;
+        let prefix = cache.join(release.version());
+        let (bin, complete) = (prefix.join("bin"), prefix.join(".complete"));
+        if !complete.exists() || Self::in_folders(std::slice::from_ref(&bin)).is_err() {
+            if prefix.exists() {
+                fs::remove_dir_all(&prefix)?;
+            }
+            match ["micromamba", "mamba", "conda"].into_iter().find_map(|name| find(name, &search_path())) {
+                Some(conda) => install_with(&conda, release, &prefix)?,
+                None => official::Sources::default().install(release.version(), &bin)?,
+            }
+            fs::write(complete, "")?;
+        }
+        Self::in_folders(&[bin])
+    }
+}
+
+fn install_with(conda: &Path, release: Release, prefix: &Path) -> Result<()> {
+    let mut command = Command::new(conda);
+    command.args(["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge", "--prefix"]);
+    let output = command.arg(prefix).args(release.conda_packages()).output()?;
+    ensure!(output.status.success(), "{} failed:\n{}", conda.display(), String::from_utf8_lossy(&output.stderr));
+    Ok(())
+}
+
+fn search_path() -> Vec<PathBuf> {
+    env::split_paths(&env::var_os("PATH").unwrap_or_default()).filter(|folder| folder.is_absolute()).collect()
+}
+
+fn find(name: &str, folders: &[PathBuf]) -> Option<PathBuf> {
+    folders.iter().map(|folder| folder.join(name)).find(|path| path.is_file())
+}

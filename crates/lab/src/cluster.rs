@@ -1,0 +1,172 @@
+//! The control plane.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::json;
+use tokio::io::AsyncWriteExt;
+
+use crate::{Api, Binaries, Process, Release, Request, Sandbox, audit, credentials};
+
+/// The names under which a kubelet can join. Each needs a token before the API server starts.
+const NODES: [&str; 4] = ["node-a", "node-b", "node-c", "node-d"];
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ClusterSetup {
+    pub release: Release,
+    /// Serve MutatingAdmissionPolicies, which 1.34 does not by default.
+    pub admission_policies: bool,
+}
+
+/// etcd and an API server. Its users `admin`, `agent` and `controller` may do anything, and `limited` nothing.
+pub struct Cluster {
+    pub api: Api,
+    pub binaries: Binaries,
+    apiserver_command: Command,
+    apiserver: Process,
+    others: Vec<Process>,
+    // Last, so that it is dropped after the processes.
+    pub sandbox: Sandbox,
+}
+
+impl Cluster {
+    pub async fn start(setup: ClusterSetup) -> Result<Self> {
+        let binaries = tokio::task::spawn_blocking(move || Binaries::find_or_install(setup.release)).await??;
+        let sandbox = Sandbox::new()?;
+        let (dir, port) = (sandbox.dir().display(), sandbox.port()?);
+        credentials::write(sandbox.dir(), &format!("https://127.0.0.1:{port}"), &NODES)?;
+        fs::write(sandbox.dir().join("audit.json"), audit::policy().to_string())?;
+
+        let [clients, peers] = [sandbox.port()?, sandbox.port()?].map(|port| format!("http://127.0.0.1:{port}"));
+        let mut etcd = binaries.command("etcd")?;
+        etcd.args([
+            format!("--data-dir={dir}/etcd"),
+            format!("--listen-client-urls={clients}"),
+            format!("--advertise-client-urls={clients}"),
+            format!("--listen-peer-urls={peers}"),
+            "--unsafe-no-fsync".into(),
+        ]);
+        let others = vec![sandbox.spawn("etcd", &mut etcd)?];
+
+        let mut apiserver_command = binaries.command("kube-apiserver")?;
+        apiserver_command.args([
+            format!("--etcd-servers={clients}"),
+            format!("--secure-port={port}"),
+            format!("--tls-cert-file={dir}/tls.crt"),
+            format!("--tls-private-key-file={dir}/tls.key"),
+            format!("--token-auth-file={dir}/tokens.csv"),
+            format!("--service-account-key-file={dir}/tls.crt"),
+            format!("--service-account-signing-key-file={dir}/tls.key"),
+            format!("--audit-policy-file={dir}/audit.json"),
+            format!("--audit-log-path={dir}/audit.log"),
+        ]);
+        apiserver_command.args([
+            "--bind-address=127.0.0.1",
+            "--advertise-address=127.0.0.1",
+            "--endpoint-reconciler-type=none",
+            "--service-account-issuer=https://lab.invalid",
+            "--service-cluster-ip-range=127.1.0.0/24",
+            "--authorization-mode=Node,RBAC",
+            "--enable-admission-plugins=NodeRestriction",
+            // No node controller runs to lift the taint, and no pod needs a token.
+            "--disable-admission-plugins=TaintNodesByCondition,ServiceAccount",
+        ]);
+        if setup.admission_policies {
+            apiserver_command.arg("--feature-gates=MutatingAdmissionPolicy=true");
+            apiserver_command.arg("--runtime-config=admissionregistration.k8s.io/v1beta1=true");
+        }
+        let apiserver = sandbox.spawn("kube-apiserver", &mut apiserver_command)?;
+        let api = Api::new(&credentials::kubeconfig(sandbox.dir(), "admin")).await?;
+        let mut cluster = Self { api, binaries, apiserver_command, apiserver, others, sandbox };
+        cluster.until_ready().await?;
+        Ok(cluster)
+    }
+
+    pub fn stop_apiserver(&mut self) {
+        self.apiserver.kill();
+    }
+
+    pub async fn start_apiserver(&mut self) -> Result<()> {
+        self.apiserver = self.sandbox.spawn("kube-apiserver", &mut self.apiserver_command)?;
+        self.until_ready().await
+    }
+
+    pub fn start_scheduler(&mut self) -> Result<()> {
+        self.start_component("kube-scheduler", &[])
+    }
+
+    /// Runs Kubernetes' own controllers of the given names, such as `daemonset`.
+    pub fn start_controllers(&mut self, names: &str) -> Result<()> {
+        let plugins = format!("--flex-volume-plugin-dir={}", self.sandbox.dir().join("volumes").display());
+        self.start_component("kube-controller-manager", &[&format!("--controllers={names}"), &plugins])
+    }
+
+    pub fn kubeconfig(&self, user: &str) -> PathBuf {
+        credentials::kubeconfig(self.sandbox.dir(), user)
+    }
+
+    pub fn token_file(&self, user: &str) -> PathBuf {
+        self.kubeconfig(user).with_extension("token")
+    }
+
+    pub fn requests(&self, user: &str) -> Result<Vec<Request>> {
+        audit::requests(&self.sandbox.dir().join("audit.log"), user)
+    }
+
+    /// Gives the user `limited` these RBAC rules in place of any earlier ones.
+    pub async fn grant(&self, rules: serde_json::Value) -> Result<()> {
+        let (version, name) = ("rbac.authorization.k8s.io/v1", json!({ "name": "limited" }));
+        let role = json!({ "apiVersion": version, "kind": "ClusterRole", "metadata": name, "rules": rules });
+        let binding = json!({
+            "apiVersion": version, "kind": "ClusterRoleBinding", "metadata": name,
+            "roleRef": { "kind": "ClusterRole", "name": "limited" }, "subjects": [{ "kind": "User", "name": "limited" }],
+        });
+        self.apply(&format!("{role}\n{binding}")).await
+    }
+
+    /// Applies manifests, and waits until the API server serves any CRD among them.
+    pub async fn apply(&self, manifests: &str) -> Result<()> {
+        self.kubectl(&["apply", "--filename=-"], manifests).await?;
+        if manifests.contains("CustomResourceDefinition") {
+            let established = async || self.kubectl(&["wait", "--for=condition=Established", "crd", "--all"], "").await;
+            crate::eventually("the CRDs are served", established).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn kubectl(&self, arguments: &[&str], input: &str) -> Result<String> {
+        let mut command = tokio::process::Command::from(self.binaries.command("kubectl")?);
+        command.env("KUBECONFIG", self.kubeconfig("admin")).env("KUBECACHEDIR", self.sandbox.dir().join("kubectl"));
+        command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut child = command.kill_on_drop(true).spawn()?;
+        child.stdin.take().context("kubectl has no input")?.write_all(input.as_bytes()).await?;
+        let output = child.wait_with_output().await?;
+        ensure!(
+            output.status.success(),
+            "kubectl {}: {}",
+            arguments.join(" "),
+            String::from_utf8_lossy(&output.stderr)
+        );
+        Ok(String::from_utf8(output.stdout)?)
+    }
+
+    fn start_component(&mut self, program: &str, arguments: &[&str]) -> Result<()> {
+        let mut command = self.binaries.command(program)?;
+        command
+            .arg("--kubeconfig")
+            .arg(self.kubeconfig("control-plane"))
+            .args(["--secure-port=0", "--leader-elect=false"]);
+        self.others.push(self.sandbox.spawn(program, command.args(arguments))?);
+        Ok(())
+    }
+
+    async fn until_ready(&mut self) -> Result<()> {
+        let ready = async || {
+            self.api.get("/readyz").await?;
+            self.api.get("/api/v1/namespaces/default").await.map(drop)
+        };
+        self.apiserver.until("the API server is ready", ready).await
+    }
+}

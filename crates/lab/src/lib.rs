@@ -1,0 +1,47 @@
+//! A real Kubernetes on loopback, for tests, benchmarks and the demo.
+//!
+//! etcd, the API server, the scheduler and the kubelets are the real programs. Each kubelet runs in its own user and
+//! mount namespaces, where it sees a described [`Machine`] and a container runtime that runs nothing. Its CPU, memory,
+//! device and topology managers, its admission and its pod resources service are therefore real for any NUMA shape.
+//!
+//! The stubs are tasks of the caller's runtime, which must have a single thread so that they stop before the lab's
+//! folder is removed.
+
+mod api;
+mod audit;
+mod binaries;
+mod cluster;
+mod credentials;
+mod devices;
+mod machine;
+mod node;
+mod pod;
+mod product;
+mod runtime;
+mod sandbox;
+mod socket;
+mod usage;
+mod wait;
+
+pub use api::Api;
+pub use audit::Request;
+pub use binaries::{Binaries, Release};
+pub use cluster::{Cluster, ClusterSetup};
+pub use devices::DevicePlugin;
+pub use machine::{Machine, put};
+pub use node::Node;
+pub use pod::Pod;
+pub use product::{Plimsoll, find, items, output_of, stdout_of, topology_path};
+pub use sandbox::{Process, Sandbox};
+pub use socket::serve_on_socket;
+pub use wait::{eventually, until_equal};
+
+#[allow(unreachable_pub, reason = "generated")]
+mod cri {
+    include!("generated/cri.rs");
+}
+
+#[allow(unreachable_pub, reason = "generated")]
+mod deviceplugin {
+    include!("generated/deviceplugin.rs");
+}

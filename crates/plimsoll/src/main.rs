@@ -1,0 +1,35 @@
+//! The `plimsoll` binary, which is also `nfd-topology-updater` when it is invoked by that name.
+
+mod cli;
+mod nfd;
+mod output;
+mod process;
+mod topology;
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+use cli::{Cli, Command};
+
+fn main() -> ExitCode {
+    let program = std::env::args_os().next().unwrap_or_default();
+    if Path::new(&program).file_name().is_some_and(|name| name == nfd::PROGRAM) {
+        return nfd::main();
+    }
+    let cli = Cli::parse();
+    process::run(cli.log_level, execute(cli.command))
+}
+
+async fn execute(command: Command) -> Result<()> {
+    match command {
+        Command::Agent(options) => Ok(plimsoll_agent::run(options, process::stop_on_signal()?).await?),
+        Command::Controller(options) => Ok(plimsoll_controller::run(options, process::stop_on_signal()?).await?),
+        Command::Crds => {
+            let documents = plimsoll_api::crds()?.iter().map(output::yaml).collect::<Result<Vec<_>>>()?;
+            output::print(&documents.join("---\n"))
+        }
+        Command::Topology(options) => topology::show(options).await,
+    }
+}

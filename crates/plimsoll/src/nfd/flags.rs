@@ -1,0 +1,130 @@
+//! The flags of every NFD release since 0.16, and what they come to.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::PROGRAM;
+use super::go_flags::{Flags, Kind};
+
+const FLAGS: [(&str, Kind, &str); 15] = [
+    ("api-auth-token-file", Kind::Text, "the token for an https kubelet config URI (default: the service account's)"),
+    (
+        "config",
+        Kind::Text,
+        "a file with an excludeList (default /etc/kubernetes/node-feature-discovery/nfd-topology-updater.conf)",
+    ),
+    ("grpc-health", Kind::Integer, "the port for gRPC health; 0 for none (default 8082, or none if -port is given)"),
+    ("kubeconfig", Kind::Text, "the kubeconfig file (default: the pod's service account)"),
+    (
+        "kubelet-config-uri",
+        Kind::Text,
+        "file:///PATH or https://HOST:PORT/configz (default https://$NODE_ADDRESS:10250/configz)",
+    ),
+    (
+        "kubelet-state-dir",
+        Kind::Text,
+        "the kubelet's folder, watched for changes; empty for none (default /host-var/lib/kubelet)",
+    ),
+    ("metrics", Kind::Integer, "the port for /metrics; 0 for none (default 8081, or none if -port is given)"),
+    ("no-publish", Kind::Switch, "print the object instead of writing it"),
+    ("oneshot", Kind::Switch, "scan once and exit"),
+    (
+        "podresources-socket",
+        Kind::Text,
+        "the kubelet's socket (default /host-var/lib/kubelet/pod-resources/kubelet.sock)",
+    ),
+    ("pods-fingerprint", Kind::Switch, "publish the pod fingerprint (default true)"),
+    ("port", Kind::Integer, "the port for /healthz, /readyz and /metrics; 0 for none (default 8080)"),
+    (
+        "sleep-interval",
+        Kind::Duration,
+        "how often to scan when nothing has signalled a change; 0 for never (default 60s)",
+    ),
+    ("version", Kind::Switch, "print the version and exit"),
+    ("watch-namespace", Kind::Text, "subtract only this namespace's pods (default *, for all)"),
+];
+
+/// klog's flags, of which only `-v` has an effect.
+const LOGGING: [(Kind, &str); 3] = [
+    (Kind::Integer, "v log_file_max_size"),
+    (Kind::Text, "vmodule log_dir log_file log_backtrace_at stderrthreshold alsologtostderrthreshold"),
+    (
+        Kind::Switch,
+        "logtostderr alsologtostderr add_dir_header one_output skip_headers skip_log_headers legacy_stderr_threshold_behavior",
+    ),
+];
+
+pub(super) fn kind_of(name: &str) -> Option<Kind> {
+    let logging =
+        || LOGGING.iter().find(|(_, names)| names.split(' ').any(|known| known == name)).map(|&(kind, _)| kind);
+    FLAGS.iter().find(|(known, ..)| *known == name).map(|&(_, kind, _)| kind).or_else(logging)
+}
+
+pub(super) fn usage() -> String {
+    let flags: String = FLAGS.iter().map(|(name, _, help)| format!("  -{name}\n        {help}\n")).collect();
+    format!(
+        "Usage of {PROGRAM}:\n{flags}  -v\n        from 2, log details; klog's other flags are accepted and ignored"
+    )
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) struct Ports {
+    pub(super) http: Option<i64>,
+    pub(super) metrics: Option<i64>,
+    pub(super) grpc_health: Option<i64>,
+}
+
+impl Flags {
+    /// With no sign of which release the manifest was written for, the ports of both are opened.
+    pub(super) fn ports(&self) -> Ports {
+        let older = |name, default| self.integer(name).or(self.integer("port").is_none().then_some(default));
+        let open = |port: Option<i64>| port.filter(|&port| port > 0);
+        let (metrics, grpc_health) = (open(older("metrics", 8081)), open(older("grpc-health", 8082)));
+        Ports { http: open(self.integer("port").or(Some(8080))), metrics, grpc_health }
+    }
+
+    pub(super) fn interval(&self) -> Option<Duration> {
+        Some(self.duration("sleep-interval").unwrap_or(Duration::from_secs(60))).filter(|interval| !interval.is_zero())
+    }
+
+    pub(super) fn path(&self, name: &str, default: impl Into<PathBuf>) -> PathBuf {
+        self.text(name).map_or_else(|| default.into(), |path| path.strip_prefix("unix://").unwrap_or(path).into())
+    }
+}
+
+/// NFD's manifests mount the host's `/sys` at `/host-sys`, and so on.
+pub(super) fn host_folder(name: &str) -> PathBuf {
+    let mounted = PathBuf::from(format!("/host-{name}"));
+    if mounted.exists() { mounted } else { Path::new("/").join(name) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(line: &str) -> Flags {
+        Flags::parse(&line.split_whitespace().map(String::from).collect::<Vec<_>>(), kind_of).unwrap()
+    }
+
+    #[test]
+    fn giving_the_newer_port_turns_off_the_older_defaults() {
+        for (line, http, metrics, grpc_health) in [
+            ("", Some(8080), Some(8081), Some(8082)),
+            ("-port=9000", Some(9000), None, None),
+            ("-port=0", None, None, None),
+            ("-port=-1 -metrics=9001", None, Some(9001), None),
+            ("-metrics=0 -grpc-health=9002", Some(8080), None, Some(9002)),
+        ] {
+            assert_eq!(parse(line).ports(), Ports { http, metrics, grpc_health }, "{line}");
+        }
+    }
+
+    #[test]
+    fn takes_the_arguments_of_nfds_manifests() {
+        let flags = parse(
+            "-podresources-socket=unix:///run/k.sock -sleep-interval=-1s -v=4 -logtostderr -stderrthreshold ERROR",
+        );
+        assert_eq!((flags.path("podresources-socket", ""), flags.interval()), ("/run/k.sock".into(), None));
+        assert_eq!(parse("").interval(), Some(Duration::from_secs(60)));
+    }
+}

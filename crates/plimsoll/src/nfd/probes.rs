@@ -1,0 +1,125 @@
+//! The ports, health checks and metrics that NFD's manifests and dashboards expect.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use plimsoll_agent::ResourcesError;
+use plimsoll_agent::topology::ScanError;
+use plimsoll_api::health::health_check_response::ServingStatus;
+use plimsoll_api::health::health_server::{self, HealthServer};
+use plimsoll_api::health::{HealthCheckRequest, HealthCheckResponse};
+use plimsoll_kube::{Check, Health, Listener, now};
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+use tonic::service::Routes;
+use tonic::{Request, Response, Status};
+
+use super::VERSION;
+use super::flags::Ports;
+
+/// NFD's chart mounts the socket file, which a kubelet's restart leaves dead until the container restarts too.
+const SOCKET_PRESUMED_DEAD: Duration = Duration::from_secs(30);
+
+pub(super) struct Probes {
+    scan_errors: Counter,
+    live: Check,
+    kubelet_was_seen: bool,
+    kubelet_lost_at: Option<Instant>,
+}
+
+impl Probes {
+    pub(super) fn new(health: &Health) -> Self {
+        let build_info: Family<[(&str, &str); 1], Gauge> =
+            health.metric("nfd_topology_updater_build_info", "The version, with the start time as its value");
+        build_info.get_or_create(&[("version", VERSION)]).set(now().0 / 1000);
+        let scan_errors = health.metric("nfd_topology_updater_scan_errors", "Scans that failed");
+        Self { scan_errors, live: health.liveness("kubelet"), kubelet_was_seen: false, kubelet_lost_at: None }
+    }
+
+    pub(super) fn observe(&mut self, error: Option<&ScanError>, now: Instant) {
+        self.scan_errors.inc_by(error.is_some().into());
+        self.kubelet_was_seen |= error.is_none();
+        match error {
+            Some(error @ ScanError::Resources(ResourcesError::Unreachable { .. })) if self.kubelet_was_seen => {
+                if now >= *self.kubelet_lost_at.get_or_insert(now) + SOCKET_PRESUMED_DEAD {
+                    self.live.fail(error);
+                }
+            }
+            _ => {
+                self.kubelet_lost_at = None;
+                self.live.pass();
+            }
+        }
+    }
+}
+
+/// Without a `host`, the ports are opened on every address.
+pub(super) async fn serve(
+    ports: Ports,
+    host: Option<IpAddr>,
+    health: &Health,
+    stop: &CancellationToken,
+) -> Result<JoinSet<()>> {
+    let grpc = Routes::new(HealthServer::new(GrpcHealth(health.clone()))).into_axum_router();
+    // An older manifest may have given one of its ports the number that the newer one has by default.
+    let http = ports.http.filter(|port| ![ports.metrics, ports.grpc_health].contains(&Some(*port)));
+    let mut servers = JoinSet::new();
+    for (flag, port, router) in [
+        ("-port", http, health.router()),
+        ("-metrics", ports.metrics, health.router()),
+        ("-grpc-health", ports.grpc_health, grpc),
+    ] {
+        let Some(port) = port else { continue };
+        let port =
+            u16::try_from(port).ok().with_context(|| format!("{flag}={port} is not a port; use at most 65535"))?;
+        let bind = |host: IpAddr| Listener::bind(SocketAddr::new(host, port), flag);
+        let listener = match bind(host.unwrap_or(Ipv6Addr::UNSPECIFIED.into())).await {
+            Err(_) if host.is_none() => bind(Ipv4Addr::UNSPECIFIED.into()).await?,
+            listener => listener?,
+        };
+        servers.spawn(listener.serve(router, None, stop.clone()));
+    }
+    Ok(servers)
+}
+
+struct GrpcHealth(Health);
+
+#[tonic::async_trait]
+impl health_server::Health for GrpcHealth {
+    async fn check(&self, request: Request<HealthCheckRequest>) -> Result<Response<HealthCheckResponse>, Status> {
+        if !request.get_ref().service.is_empty() {
+            return Err(Status::not_found("unknown service"));
+        }
+        let status = if self.0.is_live() { ServingStatus::Serving } else { ServingStatus::NotServing };
+        Ok(Response::new(HealthCheckResponse { status: status.into() }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn liveness_fails_only_when_a_socket_that_worked_stays_dead() {
+        let dead =
+            ScanError::Resources(ResourcesError::Unreachable { socket: "s".into(), cause: String::new(), flag: "" });
+        let (health, start) = (Health::default(), Instant::now());
+        let mut probes = Probes::new(&health);
+        for (seconds, error, live) in [
+            (0, Some(&dead), true),
+            (99, Some(&dead), true),
+            (100, None, true),
+            (200, Some(&dead), true),
+            (230, Some(&dead), false),
+            (231, None, true),
+        ] {
+            probes.observe(error, start + Duration::from_secs(seconds));
+            assert_eq!(health.is_live(), live, "at {seconds} s");
+        }
+        assert_eq!(probes.scan_errors.get(), 4);
+    }
+}

@@ -1,0 +1,52 @@
+//! Logging, the runtime, signals and the exit code.
+
+use std::io::{IsTerminal, Write, stderr};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::util::SubscriberInitExt;
+
+use crate::output::printable;
+
+pub(crate) fn run(log_level: LevelFilter, work: impl Future<Output = Result<()>>) -> ExitCode {
+    // Libraries log the failures that Plimsoll reports anyway, once per retry and without the remedy.
+    let libraries = if log_level == LevelFilter::TRACE { LevelFilter::DEBUG } else { LevelFilter::OFF };
+    let colour = stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
+    let format = tracing_subscriber::fmt::layer().with_target(false).with_ansi(colour).with_writer(stderr);
+    tracing_subscriber::registry()
+        .with(format)
+        .with(Targets::new().with_default(libraries).with_target("plimsoll", log_level))
+        .init();
+
+    // The work runs on this thread. The one worker serves connections, so no decision delays the webhook.
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
+    match runtime.context("cannot start the runtime").and_then(|runtime| runtime.block_on(work)) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => fail(1, &format!("error: {}", printable(&plimsoll_kube::causes(error.as_ref())))),
+    }
+}
+
+pub(crate) fn fail(code: u8, message: &str) -> ExitCode {
+    let _ = writeln!(stderr(), "{message}");
+    ExitCode::from(code)
+}
+
+pub(crate) fn stop_on_signal() -> Result<CancellationToken> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let stop = CancellationToken::new();
+    let guard = stop.clone().drop_guard();
+    tokio::spawn(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        tracing::info!("shutting down");
+        drop(guard);
+    });
+    Ok(stop)
+}

@@ -1,0 +1,157 @@
+//! Zones as tables for a terminal.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use comfy_table::{CellAlignment, Table, presets};
+use plimsoll_agent::topology::read_zones;
+use plimsoll_api::topology::NodeResourceTopology;
+use plimsoll_core::topology::{Holdings, Machine, ManagerPolicy, Observation, Zone, ZoneResource, attribute};
+
+use crate::output::printable;
+
+const BAR_WIDTH: u64 = 20;
+
+pub(super) fn render(object: &NodeResourceTopology, here: Option<&Observation>, note: Option<String>) -> String {
+    let zones = read_zones(&object.content);
+    let attribute =
+        |name| object.content.attributes.iter().find(|found| found.name == name).map(|found| found.value.clone());
+    let policy = attribute(attribute::POLICY).map(|policy| {
+        let defaults = ManagerPolicy::default();
+        ManagerPolicy { policy, scope: attribute(attribute::SCOPE).unwrap_or(defaults.scope), ..defaults }
+    });
+    let count = format!("{} NUMA zone{}", zones.len(), if zones.len() == 1 { "" } else { "s" });
+    let managed =
+        policy.iter().map(|policy| format!(", policy {}, scope {}", policy.policy, policy.scope)).collect::<String>();
+    let mut parts =
+        vec![printable(&format!("{}: {count}{managed}", object.metadata.name.as_deref().unwrap_or_default()))];
+    parts.push(resources(&zones));
+    parts.push(layout(&zones, here.map(|here| &here.machine)));
+    parts.extend(here.and_then(holders));
+    parts
+        .extend(policy.iter().flat_map(|policy| policy.warnings(&zones)).map(|warning| format!("Warning: {warning}.")));
+    parts.extend(note.as_deref().map(printable));
+    parts.join("\n\n") + "\n"
+}
+
+fn resources(zones: &BTreeMap<u32, Zone>) -> String {
+    let rows = zones.iter().flat_map(|(id, zone)| {
+        zone.resources.iter().map(move |(name, resource)| {
+            let amounts =
+                [resource.capacity, resource.allocatable, resource.available].map(|units| amount(name, units));
+            [format!("node-{id}"), name.clone()].into_iter().chain(amounts).chain([bar(resource)]).collect()
+        })
+    });
+    table(&["ZONE", "RESOURCE", "CAPACITY", "ALLOCATABLE", "AVAILABLE", "PINNED"], &[2, 3, 4], rows)
+}
+
+fn layout(zones: &BTreeMap<u32, Zone>, machine: Option<&Machine>) -> String {
+    let rows = zones.iter().map(|(id, zone)| {
+        let distances = zones.keys().map(|other| zone.costs.get(other).map_or("?".into(), u32::to_string));
+        let cpus = machine.and_then(|machine| machine.nodes.get(id)).map(|node| node.cpus.to_string());
+        [format!("node-{id}"), distances.collect::<Vec<_>>().join(" ")].into_iter().chain(cpus).collect()
+    });
+    table(&["ZONE", "DISTANCES", "CPUS"][..if machine.is_some() { 3 } else { 2 }], &[], rows)
+}
+
+fn holders(here: &Observation) -> Option<String> {
+    let mut rows = Vec::new();
+    for (key, pod) in here.holders() {
+        let containers =
+            pod.containers.iter().map(|(name, held)| (name.as_str(), held)).chain([("(pod)", &pod.pod_level)]);
+        for (name, held) in containers.filter(|(_, held)| **held != Holdings::default()) {
+            let zones = held.zones(&here.machine).into_iter().map(|id| format!("node-{id}"));
+            let memory =
+                held.memory.iter().map(|block| format!("{} {}", block.resource, amount(&block.resource, block.bytes)));
+            let devices: BTreeSet<_> =
+                held.devices.iter().map(|device| format!("{} {}", device.resource, device.id)).collect();
+            rows.push(vec![
+                key.to_string(),
+                name.into(),
+                list(zones),
+                held.cpus.to_string(),
+                list(memory),
+                list(devices),
+            ]);
+        }
+    }
+    (!rows.is_empty()).then(|| table(&["POD", "CONTAINER", "ZONES", "CPUS", "MEMORY", "DEVICES"], &[], rows))
+}
+
+fn list(items: impl IntoIterator<Item = String>) -> String {
+    items.into_iter().collect::<Vec<_>>().join(", ")
+}
+
+fn table(header: &[&str], numeric: &[usize], rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(header);
+    for row in rows {
+        table.add_row(row.iter().map(|cell| if cell.is_empty() { "-".into() } else { printable(cell) }));
+    }
+    for (index, column) in table.column_iter_mut().enumerate() {
+        column.set_padding((0, 2));
+        column.set_cell_alignment(if numeric.contains(&index) { CellAlignment::Right } else { CellAlignment::Left });
+    }
+    table.trim_fmt()
+}
+
+/// Sizes are rounded down to one decimal, so that nothing seems to fit that does not.
+fn amount(resource: &str, units: u64) -> String {
+    let is_size = resource == "memory" || resource.starts_with("hugepages-");
+    let scales = [(40, "Ti"), (30, "Gi"), (20, "Mi"), (10, "Ki")];
+    let Some((shift, suffix)) = scales.into_iter().find(|(shift, _)| is_size && units >> shift > 0) else {
+        return units.to_string();
+    };
+    match (units >> shift, (units % (1 << shift) * 10) >> shift) {
+        (whole, 0) => format!("{whole}{suffix}"),
+        (whole, tenth) => format!("{whole}.{tenth}{suffix}"),
+    }
+}
+
+fn bar(resource: &ZoneResource) -> String {
+    if resource.allocatable == 0 {
+        return String::new();
+    }
+    let pinned = u128::from(resource.allocatable.saturating_sub(resource.available));
+    let share_of = |whole: u64| (pinned * u128::from(whole)).div_ceil(resource.allocatable.into()) as usize;
+    format!(
+        "{}{} {:>3}%",
+        "█".repeat(share_of(BAR_WIDTH)),
+        "░".repeat(BAR_WIDTH as usize - share_of(BAR_WIDTH)),
+        share_of(100)
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn shows_another_exporters_object_without_trusting_it() {
+        let resources = json!([
+            { "name": "cpu", "capacity": 16, "allocatable": "14", "available": "10" },
+            { "name": "x\u{1b}[2J", "capacity": "1k", "allocatable": "1", "available": "-1" },
+            { "name": "hugepages-2Mi", "capacity": "1536Mi", "allocatable": "1Gi", "available": "2Gi" },
+        ]);
+        let object = json!({
+            "metadata": { "name": "worker" },
+            "attributes": [{ "name": "topologyManagerPolicy", "value": "single-numa-node" }],
+            "zones": [{ "name": "node-8", "type": "Node", "resources": resources }, { "name": "socket-0", "type": "Socket" }],
+        });
+        let want = "\
+worker: 1 NUMA zone, policy single-numa-node, scope container
+
+ZONE    RESOURCE       CAPACITY  ALLOCATABLE  AVAILABLE  PINNED
+node-8  cpu                  16           14         10  ██████░░░░░░░░░░░░░░  29%
+node-8  hugepages-2Mi     1.5Gi          1Gi        2Gi  ░░░░░░░░░░░░░░░░░░░░   0%
+node-8  x\\u{1b}[2J         1000            1          0  ████████████████████ 100%
+
+ZONE    DISTANCES
+node-8  ?
+
+Warning: no zone has memory to pin";
+        let got = render(&serde_json::from_value(object).unwrap(), None, None);
+        assert!(got.starts_with(want), "{got}");
+    }
+}

@@ -1,0 +1,136 @@
+//! The main job from end to end, shown from live objects.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use indicatif::ProgressBar;
+use plimsoll_lab::{Cluster, ClusterSetup, Node, Plimsoll, Pod, Process, stdout_of};
+use serde_json::json;
+
+const POOL: &str = "batch";
+const WORKERS: [&str; 5] = ["worker-1", "worker-2", "worker-3", "worker-4", "worker-5"];
+
+pub(crate) async fn run(plimsoll: &Path, keep: bool) -> Result<()> {
+    println!(
+        "etcd, the API server, the scheduler, the kubelets and Plimsoll are the real programs.\n\
+         The machines are described, not real, and their containers are stubs that run nothing.\n"
+    );
+    let mut demo = None;
+    let story = async {
+        let demo = demo.insert(Demo::start(Plimsoll(plimsoll)).await?);
+        demo.show_zones().await?;
+        demo.show_overcommit().await?;
+        if keep {
+            demo.invite()?;
+            std::future::pending::<()>().await;
+        }
+        Ok(())
+    };
+    tokio::select! {
+        outcome = story => outcome,
+        _ = tokio::signal::ctrl_c() => if keep { Ok(()) } else { bail!("interrupted") },
+    }
+}
+
+struct Demo<'a> {
+    plimsoll: Plimsoll<'a>,
+    _daemons: Vec<Process>,
+    nodes: Vec<Node>,
+    cluster: Cluster,
+}
+
+impl<'a> Demo<'a> {
+    async fn start(plimsoll: Plimsoll<'a>) -> Result<Self> {
+        let starting = Cluster::start(ClusterSetup::default());
+        let mut cluster = step("Starting etcd and the API server (the first run installs them)", starting).await?;
+        cluster.start_scheduler()?;
+        step("Installing Plimsoll's CRDs", plimsoll.install_crds(&cluster)).await?;
+        let mut daemons =
+            vec![cluster.sandbox.spawn("controller", &mut plimsoll.controller(&cluster, cluster.sandbox.port()?))?];
+        let mut nodes = Vec::new();
+        for name in ["node-a", "node-b"] {
+            let node =
+                step(&format!("Starting {name}, with two sockets and 32 CPUs"), Node::join(&cluster, name)).await?;
+            daemons.push(plimsoll.start_agent(&cluster, &node)?);
+            nodes.push(node);
+        }
+        Ok(Self { plimsoll, _daemons: daemons, nodes, cluster })
+    }
+
+    async fn show_zones(&self) -> Result<()> {
+        let api = &self.cluster.api;
+        heading("1. The agent publishes each node's NUMA zones.");
+        api.until_available("node-a", "cpu", &["14", "16"]).await?;
+        self.topology().await?;
+
+        heading("2. The kubelet pins a Guaranteed pod of 4 CPUs to one zone, which then has less available.");
+        Pod::guaranteed("database", json!({ "cpu": "4", "memory": "8Gi" })).on("node-a").run(api).await?;
+        api.until_available("node-a", "cpu", &["10", "16"]).await?;
+        self.topology().await
+    }
+
+    async fn show_overcommit(&self) -> Result<()> {
+        let api = &self.cluster.api;
+        heading("3. Five pods ask for 10 CPUs each on node-b, which has 30. Two stay Pending.");
+        api.set_pool("node-b", Some(POOL)).await?;
+        for (index, name) in WORKERS.into_iter().enumerate() {
+            let pool = json!({ "katalyst.kubewharf.io/overcommit_node_pool": POOL });
+            Pod::burstable(name, json!({ "cpu": "10" })).with("nodeSelector", pool).create(api).await?;
+            if index < 3 { api.until_phase(name, "Running").await? } else { api.until_unschedulable(name).await? }
+        }
+        self.nodes_and_pods().await?;
+
+        heading("4. A NodeOvercommitConfig with cpu: \"2\" for node-b's pool makes that 60, and the same pods run.");
+        api.set_ratio(POOL, "2").await?;
+        for name in WORKERS {
+            api.until_phase(name, "Running").await?;
+        }
+        self.cluster.kubectl(&["wait", "--for=condition=Ready", "noc", POOL], "").await?;
+        self.kubectl("get nodeovercommitconfigs").await?;
+        self.nodes_and_pods().await
+    }
+
+    fn invite(&self) -> Result<()> {
+        let folder = |program: &Path| program.parent().unwrap_or(program).display().to_string();
+        let (kubectl, plimsoll) = (folder(self.cluster.binaries.path("kubectl")?), folder(self.plimsoll.0));
+        heading("The cluster stays up until Ctrl-C. In another terminal, try lowering the ratio under the pods:");
+        println!(
+            "export KUBECONFIG={} PATH=\"{plimsoll}:{kubectl}:$PATH\"\n\
+             kubectl patch noc {POOL} --type merge -p '{{\"spec\":{{\"resourceOvercommitRatio\":{{\"cpu\":\"1.2\"}}}}}}'\n\
+             kubectl describe noc {POOL}",
+            self.cluster.kubeconfig("admin").display()
+        );
+        Ok(())
+    }
+
+    async fn topology(&self) -> Result<()> {
+        let mut command = self.plimsoll.command(&["topology", "node-a", "--host-root"]);
+        command.arg(self.nodes[0].root()).env("KUBECONFIG", self.cluster.kubeconfig("admin"));
+        println!("$ plimsoll topology node-a\n{}", stdout_of(command).await?);
+        Ok(())
+    }
+
+    async fn nodes_and_pods(&self) -> Result<()> {
+        self.kubectl("get nodes -o custom-columns=NAME:.metadata.name,CPU:.status.allocatable.cpu").await?;
+        self.kubectl("get pods").await
+    }
+
+    async fn kubectl(&self, line: &str) -> Result<()> {
+        println!("$ kubectl {line}\n{}", self.cluster.kubectl(&line.split(' ').collect::<Vec<_>>(), "").await?);
+        Ok(())
+    }
+}
+
+async fn step<T>(what: &str, work: impl Future<Output = Result<T>>) -> Result<T> {
+    let (spinner, start) = (ProgressBar::new_spinner().with_message(what.to_owned()), Instant::now());
+    spinner.enable_steady_tick(Duration::from_millis(100));
+    let done = work.await?;
+    spinner.finish_and_clear();
+    println!("✓ {what}: {:.1} s", start.elapsed().as_secs_f64());
+    Ok(done)
+}
+
+fn heading(text: &str) {
+    println!("\n{text}\n");
+}
