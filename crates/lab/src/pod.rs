@@ -93,7 +93,8 @@ impl Api {
 
     /// Waits until the scheduler has found no room for the pod.
     pub async fn until_unschedulable(&self, name: &str) -> Result<()> {
-        let reason = async || Ok(find(&self.pod(name).await?["status"]["conditions"], "type", "PodScheduled")["reason"].clone());
+        let reason =
+            async || Ok(find(&self.pod(name).await?["status"]["conditions"], "type", "PodScheduled")["reason"].clone());
         until_equal(&format!("why {name} is Pending"), "Unschedulable", reason).await
     }
 

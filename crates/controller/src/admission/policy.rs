@@ -85,16 +85,9 @@ fn physical(
     incoming: &TermsList,
 ) -> String {
     let (name, prefix) = (resource.name(), format!("{}_{}", resource.name(), field.name()));
-    let changed = |key: &str| format!("{} != {}", annotation("new", key), annotation("old", key));
-    let original = katalyst::original(field.name(), name);
-    let noted = format!(
-        "{} && {} ? {} : ({} ? {} : '0')",
-        changed(&keys::terms(name)),
-        incoming.is_complete(),
-        incoming.physical(field),
-        changed(&original),
-        annotation("new", &original),
-    );
+    let [before, noted] =
+        ["old", "new"].map(|annotations| annotation(annotations, &katalyst::original(field.name(), name)));
+    let noted = format!("{noted} != {before} ? {noted} : '0'");
     let labelled = annotation("new", &katalyst::overcommit(field.name(), name));
     let echoes = format!("[{}, {}, {labelled}]", amount("oldObject", field, resource), terms.advertised(field));
     let news = variables.define(
@@ -105,9 +98,11 @@ fn physical(
             amount("object", field, resource),
         ),
     );
-    let recorded = terms.physical(field);
-    let differs = format!("size({news}) > 0 && quantity({news}[0]).compareTo(quantity({recorded})) != 0");
-    variables.define(format!("{prefix}_physical"), format!("{differs} ? {news}[0] : {recorded}"))
+    let already_found =
+        format!("{} ? {} : {}", incoming.is_complete(), incoming.physical(field), terms.physical(field));
+    let known = variables.define(format!("{prefix}_known"), already_found);
+    let differs = format!("size({news}) > 0 && quantity({news}[0]).compareTo(quantity({known})) != 0");
+    variables.define(format!("{prefix}_physical"), format!("{differs} ? {news}[0] : {known}"))
 }
 
 /// `(physical − pinned) × ratio + pinned`, multiplied in parts that each fit in 64 bits.

@@ -90,8 +90,6 @@ fn hold_to_terms(old: &ReviewedNode, new: &ReviewedNode) -> Option<Vec<Value>> {
 
 fn status_write(resource: Resource, old: (&NodeStatus, &Annotations), new: (&NodeStatus, &Annotations)) -> StatusWrite {
     let [before, incoming] = [old.1, new.1].map(|annotations| annotations::read_katalyst(annotations, resource));
-    let key = keys::terms(resource.name());
-    let noted_by_plimsoll = annotations::read_terms(new.1, resource).filter(|_| new.1.get(&key) != old.1.get(&key));
     let noted_by_katalyst = Size::from_fn(|field| {
         Some(incoming.original[field]).filter(|&amount| amount != before.original[field]).unwrap_or_default()
     });
@@ -99,7 +97,8 @@ fn status_write(resource: Resource, old: (&NodeStatus, &Annotations), new: (&Nod
         stored: status_size(Some(old.0), resource),
         incoming: status_size(Some(new.0), resource),
         labelled_advertised: incoming.overcommit,
-        noted_physical: noted_by_plimsoll.map_or(noted_by_katalyst, |terms| terms.physical),
+        noted_by_katalyst,
+        already_found: annotations::read_terms(new.1, resource).map(|terms| terms.physical),
     }
 }
 

@@ -27,8 +27,10 @@ pub struct StatusWrite {
     pub incoming: Size,
     /// What the incoming object's own annotations call advertised. A stale copy of the Node repeats these.
     pub labelled_advertised: Size,
-    /// What an earlier admission step, Plimsoll's or Katalyst's, took out of this write and noted as physical.
-    pub noted_physical: Size,
+    /// What Katalyst's webhook, if it ran first, took out of this write. It does not know an echo from news.
+    pub noted_by_katalyst: Size,
+    /// The physical size in the incoming object's own terms. It is news if Plimsoll's step has seen this write before.
+    pub already_found: Option<Size>,
 }
 
 impl Terms {
@@ -52,13 +54,14 @@ impl Terms {
     /// Who writes proves nothing: the kubelet leaves out what it believes unchanged, and others send back what they
     /// read. So an amount is physical only if it is none that was advertised.
     fn physical_after(&self, write: &StatusWrite) -> Size {
+        let known = write.already_found.unwrap_or(self.physical);
         Size::from_fn(|field| {
             let echoes = [write.stored[field], self.advertised[field], write.labelled_advertised[field]];
-            [write.incoming[field], write.noted_physical[field]]
+            [write.incoming[field], write.noted_by_katalyst[field]]
                 .into_iter()
                 .find(|amount| *amount > Quantity::ZERO && !echoes.contains(amount))
-                .filter(|amount| *amount != self.physical[field])
-                .unwrap_or(self.physical[field])
+                .filter(|amount| *amount != known[field])
+                .unwrap_or(known[field])
         })
     }
 }
@@ -92,16 +95,29 @@ mod tests {
             ("a stale copy is written back", "90/96", "90/96", "0/0", "30/32"),
             ("the kubelet omits the capacity", "29/64", "60/64", "0/0", "29/32"),
             ("the kubelet cannot read the machine", "0/0", "60/64", "0/0", "30/32"),
-            ("an earlier step saw a resize", "28/32", "28/32", "14/16", "14/16"),
+            ("Katalyst's webhook hid a resize", "60/64", "60/64", "14/16", "14/16"),
             ("Katalyst's webhook mistook the advertised amount", "60/64", "60/64", "60/64", "30/32"),
         ] {
             let write = StatusWrite {
                 stored: size("60/64"),
                 incoming: size(incoming),
                 labelled_advertised: size(labelled),
-                noted_physical: size(noted),
+                noted_by_katalyst: size(noted),
+                already_found: None,
             };
             assert_eq!(terms.admit(Resource::Cpu, &write).physical, size(want), "{case}");
+        }
+    }
+
+    #[test]
+    fn admitting_a_write_twice_changes_nothing() {
+        let terms = doubled("30/32", "56/60", "4");
+        for report in ["30/32", "28/32", "14/16", "1/2", "58/60", "62/64"] {
+            let write = StatusWrite { stored: terms.advertised, incoming: size(report), ..StatusWrite::default() };
+            let once = terms.admit(Resource::Cpu, &write);
+            let (incoming, already_found) = (once.advertised, Some(once.physical));
+            let again = StatusWrite { incoming, labelled_advertised: incoming, already_found, ..write };
+            assert_eq!(terms.admit(Resource::Cpu, &again), once, "{report}");
         }
     }
 

@@ -145,7 +145,7 @@ impl NodeState {
             stored: marks.terms[resource].advertised,
             incoming: status,
             labelled_advertised: katalyst.overcommit,
-            noted_physical: Size::default(),
+            ..StatusWrite::default()
         };
         let terms = marks.terms[resource].admit(resource, &missed_write);
         Standing { physical: terms.physical, promised: terms.advertised.allocatable }

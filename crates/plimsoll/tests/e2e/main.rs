@@ -1,0 +1,8 @@
+//! The real binary against a real API server and real kubelets. It is one test binary, so that it links once.
+
+mod commands;
+mod overcommit;
+mod quantities;
+mod story;
+mod support;
+mod topology;

@@ -1,0 +1,203 @@
+//! One table of status writes, against each admission step on the real API server.
+
+use anyhow::{Context, Result};
+use plimsoll_core::Quantity;
+use plimsoll_lab::{eventually, until_equal};
+use serde_json::{Value, json};
+
+use super::{Lab, Mode, NODE, POOL, REGISTRATIONS, shown};
+use crate::support::{add_bare_node, amounts};
+
+in_both_modes!(every_write_is_held_to_the_terms, an_amplified_node_at_rest_stores_nothing);
+
+const PHYSICAL: &str = "30/32 120Gi/128Gi";
+/// With 4 CPUs pinned and ratios of 2 and 1.15.
+const ADVERTISED: &str = "56/60 138Gi/158054796492";
+const STATUS: &str = "/api/v1/nodes/node-a/status";
+
+/// As a dry run, each write is judged by the admission step alone: the controller never sees it.
+async fn dry_run(lab: &Lab, node: Value) -> Result<Value> {
+    lab.api.replace(&format!("{STATUS}?dryRun=All"), node).await
+}
+
+fn reporting(node: &Value, sizes: &str) -> Value {
+    let (mut node, (cpu, memory)) = (node.clone(), sizes.split_once(' ').unwrap_or_default());
+    for field in ["allocatable", "capacity"] {
+        node["status"][field] = amounts(cpu, memory)[field].take();
+    }
+    node
+}
+
+fn values(sizes: &str) -> Result<Vec<Quantity>> {
+    Ok(sizes.split([' ', '/']).map(str::parse).collect::<Result<_, _>>()?)
+}
+
+fn annotated(node: &Value, kind: &str) -> Result<Vec<Quantity>> {
+    let keys = ["allocatable_cpu", "capacity_cpu", "allocatable_memory", "capacity_memory"];
+    let value = |key| {
+        node["metadata"]["annotations"][format!("katalyst.kubewharf.io/{kind}_{key}")].as_str().unwrap_or_default()
+    };
+    values(&keys.map(value).join(" "))
+}
+
+async fn check_table(lab: &Lab) -> Result<()> {
+    let stored = lab.api.node(NODE).await?;
+    let edited = |sizes, edit: fn(&mut Value)| {
+        let mut node = reporting(&stored, sizes);
+        edit(&mut node);
+        node
+    };
+    let stale: fn(&mut Value) = |node| {
+        node["metadata"]["annotations"]["katalyst.kubewharf.io/overcommit_allocatable_cpu"] = json!("90");
+        node["metadata"]["annotations"]["katalyst.kubewharf.io/overcommit_capacity_cpu"] = json!("96");
+        node["metadata"]["annotations"]["overcommit.plimsoll.dev/record"] = json!("{}");
+    };
+    let report = |sizes| reporting(&stored, sizes);
+    for (case, node, physical, advertised) in [
+        ("a heartbeat", report(PHYSICAL), PHYSICAL, ADVERTISED),
+        ("another client sends back what it read", stored.clone(), PHYSICAL, ADVERTISED),
+        ("or what it read long ago", edited("90/96 138Gi/158054796492", stale), PHYSICAL, ADVERTISED),
+        (
+            "or drops the annotations",
+            edited(ADVERTISED, |node| node["metadata"]["annotations"] = json!(null)),
+            PHYSICAL,
+            ADVERTISED,
+        ),
+        ("or the amounts", edited(ADVERTISED, |node| node["status"] = json!({})), PHYSICAL, ADVERTISED),
+        ("the kubelet cannot read the machine", report("0/0 0/0"), PHYSICAL, ADVERTISED),
+        ("more is reserved", report("28/32 110Gi/128Gi"), "28/32 110Gi/128Gi", ADVERTISED),
+        ("and the kubelet omits the rest", report("28/60 138Gi/158054796492"), "28/32 120Gi/128Gi", ADVERTISED),
+        ("a reboot costs 4 KiB", report("30/32 125829116Ki/134217724Ki"), "30/32 125829116Ki/134217724Ki", ADVERTISED),
+        ("half the machine is gone", report("14/16 60Gi/64Gi"), "14/16 60Gi/64Gi", "24/28 69Gi/79027398246"),
+        (
+            "fewer CPUs are left than are pinned",
+            report("1500m/2 120Gi/128Gi"),
+            "1500m/2 120Gi/128Gi",
+            "1500m/2 138Gi/158054796492",
+        ),
+        ("it has grown", report("126/128 20Ti/24Ti"), "126/128 20Ti/24Ti", "248/252 23Ti/30346520926617"),
+    ] {
+        let result = dry_run(lab, node).await.context(case)?;
+        assert_eq!(values(&shown(&result))?, values(advertised)?, "{case}");
+        assert_eq!(annotated(&result, "overcommit")?, values(advertised)?, "{case}");
+        assert_eq!(annotated(&result, "original")?, values(physical)?, "{case}");
+        let record = |node: &Value| node["metadata"]["annotations"]["overcommit.plimsoll.dev/record"].clone();
+        assert_eq!(record(&result), record(&stored), "{case}");
+    }
+
+    for (case, sizes, ready, time, kept) in [
+        ("nothing is new", PHYSICAL, "True", "2026-01-01T00:04:59Z", true),
+        ("five minutes have passed", PHYSICAL, "True", "2026-01-01T00:05:00Z", false),
+        ("a condition has changed", PHYSICAL, "False", "2026-01-01T00:00:10Z", false),
+        ("the clock has gone back", PHYSICAL, "True", "2025-01-01T00:00:00Z", false),
+        ("it is not the kubelet's heartbeat", ADVERTISED, "True", "2026-01-01T00:00:10Z", false),
+    ] {
+        let mut node = report(sizes);
+        node["status"]["conditions"][0] = json!({ "type": "Ready", "status": ready, "lastHeartbeatTime": time });
+        let result = dry_run(lab, node).await?;
+        let want = if kept { "2026-01-01T00:00:00Z" } else { time };
+        assert_eq!(result["status"]["conditions"][0]["lastHeartbeatTime"], want, "{case}");
+        assert_eq!(shown(&result), ADVERTISED, "{case}");
+    }
+    Ok(())
+}
+
+async fn prepare(lab: &Lab) -> Result<()> {
+    add_bare_node(&lab.cluster, NODE, Some(POOL)).await?;
+    let conditions = json!([
+        { "type": "Ready", "status": "True", "lastHeartbeatTime": "2026-01-01T00:00:00Z" },
+        { "type": "SomeoneElses", "status": "False" },
+    ]);
+    lab.patch_status(NODE, json!({ "conditions": conditions })).await?;
+    lab.report(json!({ "overcommit_cpu_manager": "static", "guaranteed_cpus": "4" }), None).await?;
+    let spec =
+        json!({ "nodeOvercommitSelectorVal": POOL, "resourceOvercommitRatio": { "cpu": "2", "memory": "1.15" } });
+    lab.api.put_config(POOL, spec).await?;
+    until_equal("the amounts", ADVERTISED, async || Ok(shown(&lab.api.node(NODE).await?))).await
+}
+
+async fn every_write_is_held_to_the_terms(mode: Mode) -> Result<()> {
+    let lab = Lab::start(mode).await?;
+    let _controller = lab.controller(&[])?;
+    prepare(&lab).await?;
+    lab.condition(POOL, "Enforced", if mode == Mode::Policy { "AdmissionPolicy" } else { "Webhook" }).await?;
+    check_table(&lab).await?;
+
+    add_bare_node(&lab.cluster, "in-no-pool", None).await?;
+    let untouched = lab.patch_status("in-no-pool", amounts("14/16", "1Gi/2Gi")).await?;
+    assert_eq!(shown(&untouched), "14/16 1Gi/2Gi");
+    lab.assert_at_rest().await?;
+    assert_eq!(lab.api.node("in-no-pool").await?, untouched);
+    assert_eq!(untouched["metadata"]["annotations"], Value::Null);
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_webhook_works_on_the_oldest_supported_kubernetes() -> Result<()> {
+    every_write_is_held_to_the_terms(Mode::WebhookOnOldest).await
+}
+
+#[tokio::test]
+async fn switching_between_the_modes_leaves_no_gap_and_doubles_nothing() -> Result<()> {
+    let lab = Lab::start(Mode::Policy).await?;
+    let webhook = format!("{REGISTRATIONS}/mutatingwebhookconfigurations/overcommit.plimsoll.dev");
+    let backstop = format!("{REGISTRATIONS}/validatingadmissionpolicies/overcommit.plimsoll.dev");
+    let policy = format!("{REGISTRATIONS}beta1/mutatingadmissionpolicies/overcommit.plimsoll.dev");
+    let registered = async || {
+        Ok([lab.api.exists(&policy).await?, lab.api.exists(&webhook).await?, lab.api.exists(&backstop).await?])
+    };
+    let mut controller = lab.controller(&["--enforce=policy"])?;
+    prepare(&lab).await?;
+    let heartbeat = reporting(&lab.api.node(NODE).await?, PHYSICAL);
+    let until_registered = async |want| {
+        until_equal("the registrations", want, async || {
+            assert_eq!(shown(&dry_run(&lab, heartbeat.clone()).await?), ADVERTISED);
+            registered().await
+        })
+        .await
+    };
+
+    controller.terminate().await?;
+    let mut controller = lab.controller(&["--enforce=webhook"])?;
+    until_registered([true, true, true]).await?;
+    controller.logs("the webhook answers").await?;
+    check_table(&lab).await?;
+    until_registered([false, true, true]).await?;
+
+    // As in a rolling update, the webhook stays up while a replica with the other mode takes over.
+    let standby_port = format!("--webhook-listen=127.0.0.1:{}", lab.cluster.sandbox.port()?);
+    let successor = lab.controller(&["--enforce=auto", &standby_port])?;
+    successor.until_ready().await?;
+    let taken = json!({ "spec": { "holderIdentity": "someone-else", "leaseDurationSeconds": 1 } });
+    eventually("the successor leads", async || {
+        if controller.metric("plimsoll_leader").await? == 1.0 {
+            lab.api
+                .patch("/apis/coordination.k8s.io/v1/namespaces/default/leases/plimsoll-controller", taken.clone())
+                .await?;
+        }
+        anyhow::ensure!(successor.metric("plimsoll_leader").await? == 1.0);
+        Ok(())
+    })
+    .await?;
+    until_registered([true, false, false]).await?;
+    controller.kill();
+    check_table(&lab).await
+}
+
+async fn an_amplified_node_at_rest_stores_nothing(mode: Mode) -> Result<()> {
+    let lab = Lab::start(mode).await?;
+    let _running = lab.doubled_node(0).await?;
+    lab.heartbeats(2).await?;
+    let before = lab.api.node(NODE).await?;
+    lab.heartbeats(6).await?;
+    assert_eq!(lab.api.node(NODE).await?, before);
+
+    // Another client's patch carries the amplified amounts, and must not amplify them again.
+    for round in 0..3 {
+        let patched = lab
+            .patch_status(NODE, json!({ "phase": "Running", "nodeInfo": { "machineID": round.to_string() } }))
+            .await?;
+        assert_eq!(shown(&patched), shown(&before));
+    }
+    lab.assert_at_rest().await
+}

@@ -1,0 +1,62 @@
+//! What the API server refuses while the webhook is away.
+
+use anyhow::Result;
+use plimsoll_lab::until_equal;
+use serde_json::{Value, json};
+
+use super::{Lab, Mode, NODE, POOL, shown, worker};
+use crate::support::{add_bare_node, amounts};
+
+async fn refuses_only_what_would_put_an_over_full_node_below_its_pods(mode: Mode) -> Result<()> {
+    let lab = Lab::start(mode).await?;
+    add_bare_node(&lab.cluster, "roomy", Some(POOL)).await?;
+    let mut controller = lab.doubled_bare_node(&[]).await?;
+    lab.api.until_allocatable("roomy", "cpu", "60").await?;
+    for index in 0..5 {
+        worker(index).on(NODE).create(&lab.api).await?;
+    }
+    lab.until_annotated("overcommit.plimsoll.dev/overfull", "cpu").await?;
+    let attempt = async |node: &str, status: Value| match lab
+        .api
+        .patch(&format!("/api/v1/nodes/{node}/status?dryRun=All"), json!({ "status": status }))
+        .await
+    {
+        Ok(node) => Ok(shown(&node)),
+        Err(error) if format!("{error:#}").contains("start the Plimsoll controller") => Ok("refused".to_owned()),
+        Err(error) => Err(error),
+    };
+    let (heartbeat, halved) = (amounts("30/32", "120Gi/128Gi"), amounts("14/16", "120Gi/128Gi"));
+    assert_eq!(attempt(NODE, heartbeat.clone()).await?, "60/64 120Gi/128Gi");
+    assert_eq!(attempt(NODE, halved.clone()).await?, "28/32 120Gi/128Gi");
+
+    controller.kill();
+    until_equal("a heartbeat", "refused", async || attempt(NODE, heartbeat.clone()).await).await?;
+    let mut recovery = heartbeat.clone();
+    recovery["conditions"] = json!([{ "type": "Ready", "status": "True" }]);
+    for (case, node, status, want) in [
+        ("a node whose pods fit", "roomy", heartbeat.clone(), "30/32 120Gi/128Gi"),
+        ("a write that leaves the amounts alone", NODE, json!({ "phase": "Running" }), "60/64 120Gi/128Gi"),
+        ("a larger reservation", NODE, amounts("28/32", "120Gi/128Gi"), "refused"),
+        ("a reboot that costs 4 KiB", NODE, amounts("30/32", "125829116Ki/134217724Ki"), "refused"),
+        ("lost hardware", NODE, halved, "14/16 120Gi/128Gi"),
+        ("a node that becomes Ready, and might run the controller", NODE, recovery, "30/32 120Gi/128Gi"),
+    ] {
+        assert_eq!(attempt(node, status).await?, want, "{case}");
+    }
+
+    lab.patch_status("roomy", heartbeat).await?;
+    lab.api.set_ratio(POOL, "1.5").await?;
+    let _controller = lab.controller(&[])?;
+    lab.api.until_allocatable("roomy", "cpu", "45").await?;
+    lab.until_shown("50", true).await
+}
+
+#[tokio::test]
+async fn only_a_fall_below_the_pods_is_refused() -> Result<()> {
+    refuses_only_what_would_put_an_over_full_node_below_its_pods(Mode::Webhook).await
+}
+
+#[tokio::test]
+async fn only_a_fall_below_the_pods_is_refused_on_the_oldest_supported_kubernetes() -> Result<()> {
+    refuses_only_what_would_put_an_over_full_node_below_its_pods(Mode::WebhookOnOldest).await
+}

@@ -1,0 +1,192 @@
+/// Runs `async fn $test(Mode)` once with each admission step.
+macro_rules! in_both_modes {
+    ($($test:ident),+ $(,)?) => {$(
+        mod $test {
+            #[tokio::test]
+            async fn policy() -> anyhow::Result<()> {
+                super::$test(super::Mode::Policy).await
+            }
+
+            #[tokio::test]
+            async fn webhook() -> anyhow::Result<()> {
+                super::$test(super::Mode::Webhook).await
+            }
+        }
+    )+};
+}
+
+mod admission;
+mod availability;
+mod backstop;
+mod configs;
+mod reports;
+mod restarts;
+mod shrinking;
+mod takeover;
+
+use anyhow::{Context, Result, ensure};
+use plimsoll_lab::{Api, Cluster, ClusterSetup, Machine, Node, Pod, Release, eventually, find, items, until_equal};
+use serde_json::{Value, json};
+
+use crate::support::{Daemon, add_bare_node, cluster_with_crds, plimsoll};
+
+const NODE: &str = "node-a";
+const POOL: &str = "batch";
+const TAINT: &str = "overcommit.plimsoll.dev/held-up";
+const REGISTRATIONS: &str = "/apis/admissionregistration.k8s.io/v1";
+
+/// What `--enforce auto` will pick.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Mode {
+    Policy,
+    Webhook,
+    WebhookOnOldest,
+}
+
+struct Lab {
+    api: Api,
+    webhook_port: u16,
+    cluster: Cluster,
+}
+
+impl Lab {
+    async fn start(mode: Mode) -> Result<Self> {
+        let release = if mode == Mode::WebhookOnOldest { Release::Oldest } else { Release::Current };
+        Self::around(cluster_with_crds(ClusterSetup { release, admission_policies: mode == Mode::Policy }).await?)
+    }
+
+    fn around(cluster: Cluster) -> Result<Self> {
+        Ok(Self { api: cluster.api.clone(), webhook_port: cluster.sandbox.port()?, cluster })
+    }
+
+    fn controller(&self, arguments: &[&str]) -> Result<Daemon> {
+        let mut command = plimsoll().controller(&self.cluster, self.webhook_port);
+        command.args(arguments);
+        Daemon::start(&self.cluster, command)
+    }
+
+    /// A controller, and [`NODE`] with no kubelet at twice its 30 CPUs.
+    async fn doubled_bare_node(&self, arguments: &[&str]) -> Result<Daemon> {
+        add_bare_node(&self.cluster, NODE, Some(POOL)).await?;
+        self.double(arguments).await
+    }
+
+    /// A controller, and [`NODE`] with a real kubelet at twice its 30 CPUs, running `pods` pods of 10 CPUs.
+    async fn doubled_node(&self, pods: usize) -> Result<(Daemon, Node)> {
+        let mut node = Node::new(&self.cluster, NODE, Machine::default())?.without_pinning();
+        node.start(&self.cluster).await?;
+        self.api.set_pool(NODE, Some(POOL)).await?;
+        let controller = self.double(&[]).await?;
+        // The kubelet admits pods against the Node as it has last seen it.
+        self.heartbeats(1).await?;
+        for index in 0..pods {
+            worker(index).on(NODE).create(&self.api).await?;
+        }
+        for index in 0..pods {
+            self.api.until_phase(&format!("worker-{index}"), "Running").await?;
+        }
+        Ok((controller, node))
+    }
+
+    async fn double(&self, arguments: &[&str]) -> Result<Daemon> {
+        let controller = self.controller(arguments)?;
+        self.api.set_ratio(POOL, "2").await?;
+        self.until_shown("60", false).await?;
+        Ok(controller)
+    }
+
+    /// Waits for the allocatable CPUs of [`NODE`], and for its taint.
+    async fn until_shown(&self, cpus: &str, tainted: bool) -> Result<()> {
+        until_equal("the node's CPUs and taint", (cpus.to_owned(), tainted), async || {
+            let node = self.api.node(NODE).await?;
+            let cpus = node["status"]["allocatable"]["cpu"].as_str().unwrap_or_default().to_owned();
+            Ok((cpus, items(&node["spec"]["taints"]).any(|taint| taint["key"] == TAINT)))
+        })
+        .await
+    }
+
+    async fn annotation(&self, key: &str) -> Result<Value> {
+        Ok(self.api.node(NODE).await?["metadata"]["annotations"][key].clone())
+    }
+
+    async fn until_annotated(&self, key: &str, want: impl Into<Value>) -> Result<()> {
+        until_equal(key, want.into(), async || self.annotation(key).await).await
+    }
+
+    /// Waits until a condition has this reason for the config's present spec, and returns its message.
+    async fn condition(&self, config: &str, kind: &str, reason: &str) -> Result<String> {
+        eventually(&format!("{config} has {kind}: {reason}"), async || {
+            let config = self.api.config(config).await?;
+            let condition = find(&config["status"]["conditions"], "type", kind);
+            ensure!(
+                condition["reason"] == reason && condition["observedGeneration"] == config["metadata"]["generation"],
+                "{condition}"
+            );
+            Ok(condition["message"].as_str().context("no message")?.to_owned())
+        })
+        .await
+    }
+
+    async fn patch_status(&self, node: &str, status: Value) -> Result<Value> {
+        self.api.patch(&format!("/api/v1/nodes/{node}/status"), json!({ "status": status })).await
+    }
+
+    /// Waits until the kubelet of [`NODE`] has sent this many more statuses, accepted or not.
+    async fn heartbeats(&self, more: usize) -> Result<()> {
+        let sent = || {
+            Ok::<_, anyhow::Error>(
+                self.cluster
+                    .requests("system:node:node-a")?
+                    .iter()
+                    .filter(|request| request.resource == "nodes/status")
+                    .count(),
+            )
+        };
+        let enough = sent()? + more;
+        until_equal("enough heartbeats", true, async || Ok(sent()? >= enough)).await
+    }
+
+    /// The controller's writes, but for its Lease, as `verb resource name`.
+    fn writes(&self) -> Result<Vec<String>> {
+        let writes = self
+            .cluster
+            .requests("controller")?
+            .into_iter()
+            .filter(|request| request.is_write() && request.resource != "leases");
+        Ok(writes.map(|request| format!("{} {} {}", request.verb, request.resource, request.name)).collect())
+    }
+
+    /// Lets the leader renew its Lease a few times: long enough for any write that it has in mind.
+    async fn let_the_leader_work(&self) -> Result<()> {
+        let renewals = || {
+            Ok::<_, anyhow::Error>(
+                self.cluster
+                    .requests("controller")?
+                    .iter()
+                    .filter(|request| request.resource == "leases" && request.is_write())
+                    .count(),
+            )
+        };
+        let enough = renewals()? + 4;
+        until_equal("enough renewals", true, async || Ok(renewals()? >= enough)).await
+    }
+
+    async fn assert_at_rest(&self) -> Result<()> {
+        self.let_the_leader_work().await?;
+        let before = self.writes()?.len();
+        self.let_the_leader_work().await?;
+        assert_eq!(self.writes()?[before..], [""; 0]);
+        Ok(())
+    }
+}
+
+fn worker(index: usize) -> Pod {
+    Pod::burstable(&format!("worker-{index}"), json!({ "cpu": "10" }))
+}
+
+/// The amounts in a Node's status, as `cpu/cpu memory/memory` with the allocatable first.
+fn shown(node: &Value) -> String {
+    let (allocatable, capacity) = (&node["status"]["allocatable"], &node["status"]["capacity"]);
+    format!("{}/{} {}/{}", allocatable["cpu"], capacity["cpu"], allocatable["memory"], capacity["memory"])
+        .replace('"', "")
+}

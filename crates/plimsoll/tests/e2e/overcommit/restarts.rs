@@ -1,0 +1,104 @@
+//! A kubelet that restarts admits its pods afresh, against the allocatable on the API server.
+
+use anyhow::Result;
+use plimsoll_lab::{Node, Pod, until_equal};
+use serde_json::{Value, json};
+
+use super::{Lab, Mode, NODE, POOL};
+use crate::support::event;
+
+in_both_modes!(
+    pods_outlive_a_restart_after_a_lowered_ratio_a_deleted_config_and_the_controllers_death,
+    a_reboot_or_a_new_reservation_keeps_the_pods_and_a_resize_is_followed,
+);
+
+/// Restarts the kubelet, and returns the pods that run once it has gone through all of them.
+async fn survivors(lab: &Lab, node: &mut Node) -> Result<Vec<String>> {
+    node.start(&lab.cluster).await?;
+    // The kubelet takes pods in the order of their creation, so by this one it has judged the others.
+    Pod::burstable("witness", json!({})).on(NODE).run(&lab.api).await?;
+    lab.api.delete_pod("witness").await?;
+    let running = lab.api.pods().await?.into_iter().filter(|pod| pod["status"]["phase"] == "Running");
+    let names = running.filter_map(|pod| pod["metadata"]["name"].as_str().map(String::from));
+    Ok(names.filter(|name| node.running_pods().contains(name)).collect())
+}
+
+async fn pods_outlive_a_restart_after_a_lowered_ratio_a_deleted_config_and_the_controllers_death(
+    mode: Mode,
+) -> Result<()> {
+    let lab = Lab::start(mode).await?;
+    let (mut controller, mut node) = lab.doubled_node(5).await?;
+
+    lab.api.set_ratio(POOL, "1.2").await?;
+    lab.until_shown("50", true).await?;
+    assert_eq!(survivors(&lab, &mut node).await?.len(), 5);
+    assert!(event(&lab.cluster, NODE, "HeldUpByPods").await?.contains("cpu 50 (30 × 1.2 is 36, but pods request 50)"));
+
+    lab.api.delete_config(POOL).await?;
+    lab.until_annotated("katalyst.kubewharf.io/cpu_overcommit_ratio", "1").await?;
+    assert_eq!(survivors(&lab, &mut node).await?.len(), 5);
+
+    controller.kill();
+    lab.heartbeats(2).await?;
+    assert_eq!(survivors(&lab, &mut node).await?.len(), 5);
+    lab.until_shown("50", true).await?;
+
+    let _controller = lab.controller(&[])?;
+    lab.api.delete_pod("worker-0").await?;
+    lab.until_shown("40", true).await?;
+    node.finish("worker-1").await?;
+    lab.until_shown("30", false).await?;
+    let marks = async || {
+        let annotations = lab.api.node(NODE).await?["metadata"]["annotations"].take();
+        Ok(annotations
+            .as_object()
+            .into_iter()
+            .flatten()
+            .filter(|(key, _)| key.contains("plimsoll") || key.contains("katalyst"))
+            .count())
+    };
+    until_equal("the marks that are left", 0, marks).await?;
+    lab.assert_at_rest().await
+}
+
+/// Shows that the tests above can fail.
+#[tokio::test]
+async fn without_the_backstop_a_restart_kills_pods_while_the_webhook_is_away() -> Result<()> {
+    let lab = Lab::start(Mode::Webhook).await?;
+    let (mut controller, mut node) = lab.doubled_node(5).await?;
+    controller.terminate().await?;
+    let mut controller = lab.controller(&["--backstop=false"])?;
+    controller.logs("removed the unused ValidatingAdmissionPolicy ").await?;
+    controller.kill();
+    lab.until_shown("30", false).await?;
+    assert_eq!(survivors(&lab, &mut node).await?.len(), 3);
+
+    let controller = lab.controller(&[])?;
+    lab.until_shown("60", false).await?;
+    assert!(controller.metric("plimsoll_admission_bypassed_total").await? >= 1.0);
+    Ok(())
+}
+
+async fn a_reboot_or_a_new_reservation_keeps_the_pods_and_a_resize_is_followed(mode: Mode) -> Result<()> {
+    let lab = Lab::start(mode).await?;
+    let (_controller, mut node) = lab.doubled_node(6).await?;
+    node.machine.kib_per_zone -= 4;
+    node.config["reservedSystemCPUs"] = json!("0-1,16-17");
+    assert_eq!(survivors(&lab, &mut node).await?.len(), 6);
+    lab.until_annotated("katalyst.kubewharf.io/original_allocatable_cpu", "28").await?;
+    lab.until_annotated("katalyst.kubewharf.io/original_capacity_memory", "134217720Ki").await?;
+    lab.until_shown("60", true).await?;
+
+    // Twice the machine is exactly the capacity that was advertised, which the kubelet sees no need to report.
+    node.machine.cores_per_zone = 16;
+    node.config["reservedSystemCPUs"] = json!("0");
+    node.start(&lab.cluster).await?;
+    lab.until_shown("126", false).await?;
+    lab.until_annotated("katalyst.kubewharf.io/overcommit_capacity_cpu", "128").await?;
+
+    node.machine.cores_per_zone = 4;
+    node.start(&lab.cluster).await?;
+    lab.until_shown("30", false).await?;
+    assert_ne!(lab.annotation("overcommit.plimsoll.dev/overfull").await?, Value::Null);
+    Ok(())
+}
