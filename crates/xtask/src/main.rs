@@ -46,7 +46,7 @@ fn main() -> Result<()> {
 }
 
 fn test(root: &Path, arguments: &[String]) -> Result<()> {
-    for release in [Release::Current, Release::Oldest] {
+    for release in Release::ALL {
         eprintln!("Finding or installing Kubernetes {}", release.version());
         Binaries::find_or_install(release)?;
     }

@@ -18,14 +18,20 @@ const KUBERNETES_PROGRAMS: [&str; 5] =
 pub enum Release {
     #[default]
     Current,
-    /// The oldest minor version that Plimsoll supports.
+    /// Its kubelet goes on listing finished pods, as all do up to 1.33.
+    Older,
+    /// The oldest minor version that Plimsoll supports. Only its control plane runs here: its kubelet sends the
+    /// socket's path as `:authority`, which the stub runtime's HTTP/2 library refuses.
     Oldest,
 }
 
 impl Release {
+    pub const ALL: [Self; 3] = [Self::Current, Self::Older, Self::Oldest];
+
     pub fn version(self) -> &'static str {
         match self {
             Self::Current => "1.34.3",
+            Self::Older => "1.31.4",
             Self::Oldest => "1.30.3",
         }
     }
@@ -33,7 +39,8 @@ impl Release {
     fn folder_variable(self) -> &'static str {
         match self {
             Self::Current => "PLIMSOLL_LAB_BIN",
-            Self::Oldest => "PLIMSOLL_LAB_BIN_OLDEST",
+            Self::Older => "PLIMSOLL_LAB_BIN_1_31",
+            Self::Oldest => "PLIMSOLL_LAB_BIN_1_30",
         }
     }
 
@@ -41,7 +48,7 @@ impl Release {
         let pinned = |package| format!("{package}={}", self.version());
         match self {
             Self::Current => vec![pinned("kubernetes"), "etcd".into(), "kubernetes-helm".into()],
-            Self::Oldest => {
+            Self::Older | Self::Oldest => {
                 vec![pinned("kubernetes-server"), pinned("kubernetes-node"), pinned("kubernetes-client"), "etcd".into()]
             }
         }

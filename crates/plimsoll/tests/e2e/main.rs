@@ -2,6 +2,7 @@
 
 mod commands;
 mod overcommit;
+mod permissions;
 mod quantities;
 mod story;
 mod support;

@@ -159,8 +159,8 @@ async fn works_under_nfds_older_role_and_warns() -> Result<()> {
 }
 
 #[tokio::test]
-async fn works_under_nfds_newer_role_with_the_oldest_kubelet() -> Result<()> {
-    takes_over_nfds_object(Release::Oldest, [&["get", "list", "watch"], &["create", "patch"]]).await.map(drop)
+async fn works_under_nfds_newer_role_with_an_older_kubelet() -> Result<()> {
+    takes_over_nfds_object(Release::Older, [&["get", "list", "watch"], &["create", "patch"]]).await.map(drop)
 }
 
 #[tokio::test]

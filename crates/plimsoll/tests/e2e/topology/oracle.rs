@@ -26,13 +26,13 @@ async fn eight_zones() -> Result<()> {
 }
 
 #[tokio::test]
-async fn two_zones_on_the_oldest_kubelet() -> Result<()> {
-    run(Release::Oldest, Machine::default(), 3).await
+async fn two_zones_on_an_older_kubelet() -> Result<()> {
+    run(Release::Older, Machine::default(), 3).await
 }
 
 #[tokio::test]
-async fn eight_zones_on_the_oldest_kubelet() -> Result<()> {
-    run(Release::Oldest, EIGHT_ZONES, 4).await
+async fn eight_zones_on_an_older_kubelet() -> Result<()> {
+    run(Release::Older, EIGHT_ZONES, 4).await
 }
 
 /// The first pods are one of each kind, so that every run has them all.
@@ -91,7 +91,7 @@ async fn run(release: Release, machine: Machine, seed: u64) -> Result<()> {
                 }
             }
         }
-        eventually(&format!("step {step} shows"), async || compare(api, &node, release).await).await?;
+        eventually(&format!("step {step} shows"), async || compare(api, &node).await).await?;
         until_hashed(api, &running.iter().chain(&finished).map(String::as_str).collect::<Vec<_>>()).await?;
     }
     assert_eq!(kinds_that_ran.len(), KINDS, "{kinds_that_ran:?}");
@@ -101,7 +101,7 @@ async fn run(release: Release, machine: Machine, seed: u64) -> Result<()> {
 /// What running pods hold by the checkpoints, by resource and then by the zones that an allocation spans.
 type Held = BTreeMap<String, BTreeMap<Vec<u32>, u64>>;
 
-async fn held(api: &Api, node: &Node, release: Release) -> Result<Held> {
+async fn held(api: &Api, node: &Node) -> Result<Held> {
     let checkpoint =
         |name| -> Result<Value> { Ok(serde_json::from_slice(&std::fs::read(node.state_dir().join(name))?)?) };
     let (cpus, memory) = (checkpoint("cpu_manager_state")?, checkpoint("memory_manager_state")?);
@@ -113,12 +113,7 @@ async fn held(api: &Api, node: &Node, release: Release) -> Result<Held> {
     // The kubelet clears a finished pod's entries only when it next needs the room.
     for pod in api.pods().await?.iter().filter(|pod| pod["status"]["phase"] == "Running") {
         let uid = pod["metadata"]["uid"].as_str().context("no UID")?;
-        let containers = |entries: &Value| -> Vec<Value> {
-            let all = entries[uid].as_object().into_iter().flatten();
-            all.filter(|(name, _)| release == Release::Current || *name != "sidecar")
-                .map(|(_, entry)| entry.clone())
-                .collect()
-        };
+        let containers = |entries: &Value| entries[uid].as_object().cloned().unwrap_or_default().into_values();
         for list in containers(&cpus["entries"]) {
             list.as_str()
                 .context("no CPU list")?
@@ -126,7 +121,7 @@ async fn held(api: &Api, node: &Node, release: Release) -> Result<Held> {
                 .iter()
                 .for_each(|cpu| add("cpu", vec![node.machine.zone_of(cpu)], 1));
         }
-        for block in containers(&memory["entries"]).iter().flat_map(items) {
+        for block in containers(&memory["entries"]).flat_map(|blocks| blocks.as_array().cloned().unwrap_or_default()) {
             let zones = serde_json::from_value(block["numaAffinity"].clone())?;
             add(block["type"].as_str().context("no type")?, zones, block["size"].as_u64().context("no size")?);
         }
@@ -140,8 +135,8 @@ async fn held(api: &Api, node: &Node, release: Release) -> Result<Held> {
 }
 
 /// Zones that share an allocation are compared in sum: its split between them depends on the order of past pods.
-async fn compare(api: &Api, node: &Node, release: Release) -> Result<()> {
-    let (held, topology) = (held(api, node, release).await?, api.topology(NODE).await?);
+async fn compare(api: &Api, node: &Node) -> Result<()> {
+    let (held, topology) = (held(api, node).await?, api.topology(NODE).await?);
     for resource in ["cpu", "memory", "hugepages-2Mi", GPU] {
         let allocations = held.get(resource).cloned().unwrap_or_default();
         for zone in 0..node.machine.zones() {
