@@ -3,7 +3,10 @@
 //! ```text
 //! kubelet::state (inotify) ─┐            host::sysfs ────────┐
 //! pods (one watch) ─────────┼─▶ scan ◀── kubelet::resources ─┼─▶ core ─▶ topology::writer
-//! a timer ──────────────────┘            kubelet::config ────┘
+//! a timer ──────────────────┘   │        kubelet::config ────┘
+//!                               ▼
+//!                       report::builtin ─┬─▶ report::store ─▶ core ─▶ report::writer
+//! report::discovery ─▶ report::plugin ───┘
 //! ```
 //!
 //! This crate is a part of the `plimsoll` binary and has no stable API of its own.
@@ -11,7 +14,10 @@
 mod host;
 mod kubelet;
 mod options;
+mod own_object;
 mod pods;
+mod report;
+mod socket;
 mod text;
 pub mod topology;
 
@@ -22,7 +28,9 @@ pub use kubelet::{ConfigError, ConfigUri, KubeletAccess, ResourcesError};
 pub use options::{FingerprintOptions, Options};
 use plimsoll_core::topology::Settings;
 use plimsoll_kube::{ConnectError, Health, ListenError, Listener};
-pub use text::read_text;
+pub use pods::read_pods;
+pub use report::ReportOptions;
+pub use text::{parse_yaml, read_text};
 use tokio_util::sync::CancellationToken;
 use topology::{Destination, Owner, Publisher, Setup};
 
@@ -50,6 +58,7 @@ pub async fn run(options: Options, stop: CancellationToken) -> Result<(), Error>
         None => None,
     };
     let config_uri = options.kubelet_config_uri.or_else(|| ConfigUri::at_address(&from_environment("NODE_ADDRESS")?));
+    let reporter = report::Reporter::new(options.report, &options.host, &node, connection.client.clone(), &health);
     let setup = Setup {
         kubelet: KubeletAccess {
             config: config_uri.unwrap_or_else(|| ConfigUri::File(host.kubelet_root.join("config.yaml"))),
@@ -73,7 +82,9 @@ pub async fn run(options: Options, stop: CancellationToken) -> Result<(), Error>
             listener.serve(health.router(), None, stop.clone()).await;
         }
     };
-    tokio::join!(serve, stop.run_until_cancelled(publisher.run(|_| {})));
+    let observations = publisher.observations();
+    let work = async { tokio::join!(publisher.run(|_| {}), reporter.run(observations)) };
+    tokio::join!(serve, stop.run_until_cancelled(work));
     Ok(())
 }
 

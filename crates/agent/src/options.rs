@@ -5,7 +5,7 @@ use std::time::Duration;
 use plimsoll_core::topology::{ExclusiveRule, FingerprintSettings, Informer, Method, Settings};
 use plimsoll_kube::{ClusterOptions, Listener, parse_duration, parse_name};
 
-use crate::{ConfigUri, HostOptions};
+use crate::{ConfigUri, HostOptions, ReportOptions};
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Options {
@@ -40,6 +40,8 @@ pub struct Options {
     pub kubelet_insecure_tls: bool,
     #[command(flatten)]
     pub fingerprint: FingerprintOptions,
+    #[command(flatten)]
+    pub report: ReportOptions,
     #[command(flatten)]
     pub host: HostOptions,
     #[command(flatten)]

@@ -20,3 +20,9 @@ pub fn read_text(path: &Path) -> io::Result<String> {
         [0xEF, 0xBB, 0xBF, rest @ ..] | rest => String::from_utf8_lossy(rest).into_owned(),
     })
 }
+
+/// Reads YAML or JSON as Kubernetes programs do, for which the last of two equal keys counts.
+pub fn parse_yaml<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, String> {
+    let options = serde_saphyr::options! { duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins };
+    serde_saphyr::from_str_with_options(text, options).map_err(|error| error.without_snippet().to_string())
+}

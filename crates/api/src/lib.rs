@@ -16,6 +16,25 @@ pub mod podresources {
     include!("generated/podresources.rs");
 }
 
+/// How a plugin introduces itself.
+pub mod registration {
+    include!("generated/registration.rs");
+
+    pub const REPORTER_TYPE: &str = "ReporterPlugin";
+    pub const REPORTER_VERSION: &str = "v1alpha1";
+}
+
+/// What a reporter plugin serves.
+pub mod reporter {
+    include!("generated/reporter.rs");
+
+    /// The one kind that can be reported.
+    pub fn report_kind() -> GroupVersionKind {
+        let kind = kube::api::ApiResource::erase::<crate::report::CustomNodeResource>(&());
+        GroupVersionKind { group: kind.group, version: kind.version, kind: kind.kind }
+    }
+}
+
 /// gRPC's health service.
 pub mod health {
     include!("generated/health.rs");

@@ -1,6 +1,7 @@
 use std::sync::{Mutex, MutexGuard};
 
 use kube::Client;
+use kube::api::PatchParams;
 use plimsoll_kube::{Connection, Events, Health, Pacer, WorkQueue, lock};
 use tokio::sync::watch;
 
@@ -11,6 +12,10 @@ use crate::metrics::Metrics;
 
 /// The name under which the controller writes. The admission step lets those writes pass untouched.
 pub(crate) const FIELD_MANAGER: &str = "plimsoll-controller";
+
+pub(crate) fn patch_params() -> PatchParams {
+    PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() }
+}
 
 /// What the parts of one replica share.
 pub(crate) struct Context {
@@ -24,6 +29,7 @@ pub(crate) struct Context {
     pub(crate) admission: Admission,
     pub(crate) node_queue: WorkQueue,
     pub(crate) config_queue: WorkQueue,
+    pub(crate) report_queue: WorkQueue,
     pub(crate) orphan_queue: WorkQueue,
     cache: Mutex<Cache>,
     cache_is_complete: watch::Sender<bool>,
@@ -39,6 +45,7 @@ impl Context {
             admission: Admission::default(),
             node_queue: WorkQueue::default(),
             config_queue: WorkQueue::default(),
+            report_queue: WorkQueue::default(),
             orphan_queue: WorkQueue::default(),
             cache: Mutex::default(),
             cache_is_complete: watch::Sender::new(false),
@@ -58,7 +65,8 @@ impl Context {
         change(&mut self.cache(), &mut dirty);
         dirty.nodes.iter().for_each(|name| self.node_queue.add(name));
         dirty.configs.iter().for_each(|name| self.config_queue.add_after(name, crate::overcommit::STATUS_DELAY));
-        dirty.orphans.iter().for_each(|name| self.orphan_queue.add_after(name, crate::topology::GRACE));
+        dirty.reports.iter().for_each(|name| self.report_queue.add(name));
+        dirty.orphans.iter().for_each(|name| self.orphan_queue.add_after(name, crate::orphans::GRACE));
     }
 
     pub(crate) fn set_cache_is_complete(&self, complete: bool) {
@@ -76,10 +84,18 @@ impl Context {
         }
     }
 
-    /// Forgets what an earlier term concluded: another leader may have acted since.
     pub(crate) fn begin_term(&self) {
         self.metrics.leader.set(1);
-        self.set_enforcement(Enforcement::Untested);
         self.update(|cache, dirty| cache.touch_all(dirty));
+    }
+
+    /// Forgets what this term concluded: another leader may act before the next.
+    pub(crate) fn end_term(&self) {
+        self.set_enforcement(Enforcement::Untested);
+        self.cache().outcomes.clear();
+        self.metrics.leader.set(0);
+        self.metrics.held_up_nodes.set(0);
+        self.metrics.pool_nodes.clear();
+        self.metrics.pool_allocatable.clear();
     }
 }

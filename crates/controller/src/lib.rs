@@ -4,7 +4,7 @@
 //! every replica:  watches ─▶ cache          Secret ─▶ certificates ─▶ webhook
 //!                              │                           │
 //! the leader:      overcommit::{nodes, configs}  ◀──  admission::registrar
-//!                  topology (orphans)
+//!                  report, orphans
 //! ```
 //!
 //! This crate is a part of the `plimsoll` binary and has no stable API of its own.
@@ -15,8 +15,9 @@ mod certificates;
 mod context;
 mod metrics;
 mod options;
+mod orphans;
 mod overcommit;
-mod topology;
+mod report;
 
 use std::time::Duration;
 
@@ -85,7 +86,7 @@ async fn compete(context: &Context, stop: &CancellationToken) {
                 tokio::join!(admission::register(context), reconcile(context));
             };
             election.lead(term).await;
-            context.metrics.leader.set(0);
+            context.end_term();
         }
     };
     stop.run_until_cancelled(async { tokio::join!(cache::follow(context), admission::follow_mode(context), lead) })
@@ -97,6 +98,7 @@ async fn reconcile(context: &Context) {
     tokio::join!(
         overcommit::reconcile_nodes(context),
         overcommit::report_on_configs(context),
-        topology::remove_orphans(context)
+        report::keep_reports(context),
+        orphans::remove_orphans(context)
     );
 }

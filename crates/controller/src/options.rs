@@ -23,10 +23,13 @@ pub struct Options {
     /// How old a node's estimate may get before the node falls back to a ratio of 1
     #[arg(long, env = "PLIMSOLL_ESTIMATE_MAX_AGE", value_name = "DURATION", default_value = "5m", value_parser = at_least::<1>)]
     pub estimate_max_age: Duration,
+    /// Give each Node a CustomNodeResource with its labels, and remove those whose Node is gone
+    #[arg(long, env = "PLIMSOLL_MANAGE_REPORTS", value_name = "BOOL", default_value_t = true, action = clap::ArgAction::Set)]
+    pub manage_reports: bool,
     /// How long a dead leader is waited for
     #[arg(long, env = "PLIMSOLL_LEASE_DURATION", value_name = "DURATION", default_value = "15s", value_parser = at_least::<1>)]
     pub lease_duration: Duration,
-    /// The most writes a second to Nodes, configs and Events
+    /// The most writes a second to Nodes, configs, reports and Events
     #[arg(long, env = "PLIMSOLL_KUBE_API_QPS", value_name = "N", default_value = "50")]
     pub kube_api_qps: NonZeroU32,
     #[command(flatten)]

@@ -4,12 +4,15 @@
 
 mod cpuset;
 mod decimal;
+mod names;
 pub mod overcommit;
 mod quantity;
+pub mod report;
 mod timestamp;
 pub mod topology;
 
 pub use cpuset::{CpuSet, CpuSetError};
+pub use names::{is_key, is_label_value};
 pub use quantity::{Quantity, QuantityError};
 pub use timestamp::Timestamp;
 

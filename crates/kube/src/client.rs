@@ -64,6 +64,13 @@ impl Connection {
         // A retry inside the client would send a decision that has gone stale. Callers decide again instead.
         config.default_retry = false;
         config.connect_timeout = Some(Duration::from_secs(10));
+        // As for kubectl, HTTPS_PROXY does not apply to this machine.
+        let is_local =
+            config.cluster_url.host().is_some_and(|host| ["localhost", "127.0.0.1", "[::1]"].contains(&host));
+        let from_environment = ["HTTPS_PROXY", "https_proxy"].map(|name| std::env::var(name).ok()?.parse().ok());
+        if is_local && from_environment.contains(&config.proxy_url) {
+            config.proxy_url = None;
+        }
         let server = config.cluster_url.to_string();
         let client =
             Client::try_from(config.clone()).map_err(|error| ConnectError::Client { server, source: error.into() })?;

@@ -5,6 +5,7 @@ use std::fmt;
 use std::time::{Duration, Instant};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
+const BETWEEN_COMPLAINTS: Duration = Duration::from_secs(1);
 const REPEAT_COMPLAINT_AFTER: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -56,6 +57,11 @@ impl ApiError {
         self.kind_is_missing
     }
 
+    /// The object breaks a rule of its schema.
+    pub fn is_invalid(&self) -> bool {
+        self.code == Some(422)
+    }
+
     /// Someone else wrote first.
     pub fn is_conflict(&self) -> bool {
         self.code == Some(409)
@@ -100,7 +106,8 @@ pub struct Complaint {
 impl Complaint {
     pub fn raise(&mut self, problem: impl fmt::Display) {
         let problem = problem.to_string();
-        if !self.last.as_ref().is_some_and(|(last, at)| *last == problem && at.elapsed() < REPEAT_COMPLAINT_AFTER) {
+        let pause = |last: &String| if *last == problem { REPEAT_COMPLAINT_AFTER } else { BETWEEN_COMPLAINTS };
+        if self.last.as_ref().is_none_or(|(last, at)| at.elapsed() >= pause(last)) {
             tracing::warn!("{problem}");
             self.last = Some((problem, Instant::now()));
         }

@@ -14,7 +14,7 @@ impl Api {
     pub async fn new(kubeconfig: &Path) -> Result<Self> {
         let mut config =
             Config::from_custom_kubeconfig(Kubeconfig::read_from(kubeconfig)?, &KubeConfigOptions::default()).await?;
-        config.default_retry = false;
+        (config.default_retry, config.proxy_url) = (false, None);
         Ok(Self(Client::try_from(config)?))
     }
 

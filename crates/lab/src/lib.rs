@@ -25,7 +25,7 @@ mod wait;
 
 pub use api::Api;
 pub use audit::Request;
-pub use binaries::{Binaries, Release};
+pub use binaries::{Binaries, Release, python};
 pub use cluster::{Cluster, ClusterSetup};
 pub use devices::DevicePlugin;
 pub use machine::{Machine, put};

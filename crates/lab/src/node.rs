@@ -13,7 +13,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::runtime::Runtime;
 use crate::usage::{self, Usage};
-use crate::{Api, Cluster, DevicePlugin, Machine, Process, find, serve_on_socket};
+use crate::{Api, Cluster, DevicePlugin, Machine, Process, find, serve_on_socket, until_equal};
 
 /// What the described machine hides of the real one, for processes inside it.
 const MOUNTS: &str = "sys/devices/system/cpu sys/devices/system/node sys/bus/node sys/kernel/mm/hugepages \
@@ -94,6 +94,15 @@ impl Node {
 
     /// Starts the kubelet, after killing it if it runs. The pods' containers stay as they are.
     pub async fn start(&mut self, cluster: &Cluster) -> Result<()> {
+        self.start_unready(cluster).await?;
+        let ready = async || {
+            Ok(find(&self.api.node(&self.name).await?["status"]["conditions"], "type", "Ready")["status"].clone())
+        };
+        until_equal("whether the node is Ready", "True", ready).await
+    }
+
+    /// Waits only until the kubelet serves pod resources.
+    pub async fn start_unready(&mut self, cluster: &Cluster) -> Result<()> {
         check_user_namespaces(Command::new("unshare"))?;
         self.stop();
         self.machine.write(&self.root)?;
@@ -102,13 +111,8 @@ impl Node {
         command.arg("--config").arg(self.config_file()).args(["--hostname-override", &self.name]);
         command.arg("--kubeconfig").arg(cluster.kubeconfig(&format!("system:node:{}", self.name)));
         let mut kubelet = cluster.sandbox.spawn("kubelet", &mut command)?;
-        let ready = async || {
-            tokio::net::UnixStream::connect(self.pod_resources_socket()).await?;
-            let conditions = self.api.node(&self.name).await?["status"]["conditions"].take();
-            ensure!(find(&conditions, "type", "Ready")["status"] == "True", "{conditions}");
-            Ok(())
-        };
-        kubelet.until("the node is Ready", ready).await?;
+        let serves = async || Ok(tokio::net::UnixStream::connect(self.pod_resources_socket()).await.map(drop)?);
+        kubelet.until("pod resources are served", serves).await?;
         self.kubelet = Some(kubelet);
         Ok(())
     }

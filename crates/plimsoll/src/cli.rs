@@ -21,10 +21,10 @@ pub(crate) struct Cli {
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum Command {
-    /// Publish this node's NUMA zones; runs on every node
-    Agent(plimsoll_agent::Options),
+    /// Publish this node's NUMA zones and its report; runs on every node
+    Agent(Box<plimsoll_agent::Options>),
     /// Overcommit the nodes that NodeOvercommitConfigs select
-    Controller(plimsoll_controller::Options),
+    Controller(Box<plimsoll_controller::Options>),
     /// Print every CustomResourceDefinition as YAML
     #[command(after_help = "Example:\n  plimsoll crds | kubectl apply -f -")]
     Crds,

@@ -24,8 +24,8 @@ fn main() -> ExitCode {
 
 async fn execute(command: Command) -> Result<()> {
     match command {
-        Command::Agent(options) => Ok(plimsoll_agent::run(options, process::stop_on_signal()?).await?),
-        Command::Controller(options) => Ok(plimsoll_controller::run(options, process::stop_on_signal()?).await?),
+        Command::Agent(options) => Ok(plimsoll_agent::run(*options, process::stop_on_signal()?).await?),
+        Command::Controller(options) => Ok(plimsoll_controller::run(*options, process::stop_on_signal()?).await?),
         Command::Crds => {
             let documents = plimsoll_api::crds()?.iter().map(output::yaml).collect::<Result<Vec<_>>>()?;
             output::print(&documents.join("---\n"))

@@ -18,6 +18,11 @@ pub(crate) fn print(text: &str) -> Result<()> {
     }
 }
 
+/// Says something beside the output, where a program that reads that does not see it.
+pub(crate) fn note(text: &str) {
+    let _ = writeln!(std::io::stderr(), "{}", printable(text));
+}
+
 pub(crate) fn json(value: &impl Serialize) -> Result<String> {
     Ok(serde_json::to_string_pretty(value)? + "\n")
 }

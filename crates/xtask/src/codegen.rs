@@ -6,7 +6,14 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 
 /// Each crate's `proto/<name>.proto` becomes its `src/generated/<name>.rs`.
-const PROTOS: [(&str, &str); 4] = [("api", "podresources"), ("api", "health"), ("lab", "cri"), ("lab", "deviceplugin")];
+const PROTOS: [(&str, &str); 6] = [
+    ("api", "podresources"),
+    ("api", "registration"),
+    ("api", "reporter"),
+    ("api", "health"),
+    ("lab", "cri"),
+    ("lab", "deviceplugin"),
+];
 
 pub(crate) fn run(root: &Path, check: bool) -> Result<()> {
     for (krate, name) in PROTOS {

@@ -50,6 +50,8 @@ fn test(root: &Path, arguments: &[String]) -> Result<()> {
         eprintln!("Finding or installing Kubernetes {}", release.version());
         Binaries::find_or_install(release)?;
     }
+    eprintln!("Finding or installing Python with gRPC");
+    plimsoll_lab::python()?;
     let status = cargo(root).args(["test", "--workspace", "--locked", "--no-fail-fast"]).args(arguments).status()?;
     ensure!(status.success(), "the tests failed");
     Ok(())

@@ -1,5 +1,6 @@
 //! The machine that the agent runs on.
 
+mod properties;
 mod sysfs;
 
 use std::path::PathBuf;
@@ -9,7 +10,7 @@ pub use sysfs::SysfsError;
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Host")]
 pub struct HostOptions {
-    /// Where the host's sys, proc and var/lib/kubelet are found [default: /]
+    /// Where the host's sys, proc and var/lib are found [default: /]
     #[arg(long, env = "PLIMSOLL_HOST_ROOT", value_name = "DIR")]
     pub host_root: Option<PathBuf>,
     /// The host's /sys [default: under the host root]
@@ -37,9 +38,13 @@ pub struct Host {
 }
 
 impl HostOptions {
+    /// The `given` folder, or else `path` under the host root.
+    pub(crate) fn or_under_root(&self, given: Option<&PathBuf>, path: &str) -> PathBuf {
+        given.cloned().unwrap_or_else(|| self.host_root.clone().unwrap_or_else(|| "/".into()).join(path))
+    }
+
     pub fn resolve(&self) -> Host {
-        let root = self.host_root.clone().unwrap_or_else(|| "/".into());
-        let or_under_root = |given: &Option<PathBuf>, path| given.clone().unwrap_or_else(|| root.join(path));
+        let or_under_root = |given: &Option<PathBuf>, path| self.or_under_root(given.as_ref(), path);
         let kubelet_root = or_under_root(&self.kubelet_root, "var/lib/kubelet");
         Host {
             sys: or_under_root(&self.sys_root, "sys"),

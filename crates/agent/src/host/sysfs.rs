@@ -37,8 +37,12 @@ impl Host {
             let from_mask = || CpuSet::from_mask(&read(&folder.join("cpumap"))?).ok();
             let cpus =
                 read_list(&folder.join("cpulist")).or_else(from_mask).unwrap_or_else(|| numbered(&folder, "cpu"));
+            let cpus = only_online(cpus, &folder);
+            let package = |cpu| read(&cpu_root.join(format!("cpu{cpu}/topology/physical_package_id")))?.parse().ok();
+            let socket = cpus.iter().next().and_then(package);
             let node = NumaNode {
-                cpus: only_online(cpus, &folder),
+                cpus,
+                socket,
                 memory: total_memory(&folder.join("meminfo")),
                 huge_pages: huge_pages(&folder.join("hugepages")),
                 distances: distances(&node_root, id, &ids),
@@ -52,6 +56,7 @@ impl Host {
                 memory: total_memory(&self.proc.join("meminfo")),
                 huge_pages: huge_pages(&self.sys.join("kernel/mm/hugepages")),
                 distances: [(0, LOCAL_DISTANCE)].into(),
+                socket: None,
             };
             nodes.insert(0, node);
         }
@@ -75,7 +80,7 @@ fn distances(node_root: &Path, id: u32, ids: &CpuSet) -> BTreeMap<u32, u32> {
     }
 }
 
-fn total_memory(meminfo: &Path) -> Option<u64> {
+pub(super) fn total_memory(meminfo: &Path) -> Option<u64> {
     let text = read(meminfo)?;
     text.split_once("MemTotal:")?.1.split_whitespace().next()?.parse::<u64>().ok()?.checked_mul(1024)
 }
@@ -98,7 +103,7 @@ fn numbered(folder: &Path, prefix: &str) -> CpuSet {
     names(folder).filter_map(|name| name.strip_prefix(prefix)?.parse().ok()).collect()
 }
 
-fn names(folder: &Path) -> impl Iterator<Item = String> {
+pub(super) fn names(folder: &Path) -> impl Iterator<Item = String> {
     fs::read_dir(folder).into_iter().flatten().filter_map(|entry| entry.ok()?.file_name().into_string().ok())
 }
 
@@ -107,16 +112,16 @@ fn read_list(path: &Path) -> Option<CpuSet> {
 }
 
 /// Some kernels end a file with a NUL.
-fn read(path: &Path) -> Option<String> {
+pub(super) fn read(path: &Path) -> Option<String> {
     Some(String::from_utf8_lossy(&fs::read(path).ok()?).split('\0').next()?.trim().to_owned())
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use super::*;
 
-    /// Reads a tree given as `path=content`, where `N/` and `C/` stand for the node and CPU folders.
-    fn machine(files: &[&str]) -> Result<Machine, SysfsError> {
+    /// Writes a tree given as `path=content`, where `N/` and `C/` stand for the node and CPU folders.
+    pub(crate) fn host_with(files: &[&str]) -> (tempfile::TempDir, Host) {
         let root = tempfile::tempdir().unwrap();
         for (path, content) in files.iter().map(|file| file.split_once('=').unwrap()) {
             let path = root
@@ -126,8 +131,11 @@ mod tests {
             fs::write(path, format!("{content}\n")).unwrap();
         }
         let (sys, proc) = (root.path().join("sys"), root.path().join("proc"));
-        Host { sys, proc, kubelet_root: PathBuf::new(), pod_resources_socket: PathBuf::new(), socket_flag: "" }
-            .read_machine()
+        (root, Host { sys, proc, kubelet_root: PathBuf::new(), pod_resources_socket: PathBuf::new(), socket_flag: "" })
+    }
+
+    fn machine(files: &[&str]) -> Result<Machine, SysfsError> {
+        host_with(files).1.read_machine()
     }
 
     fn summary(files: &[&str]) -> String {

@@ -16,7 +16,7 @@ use rustls::pki_types::pem::PemObject;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::read_text;
+use crate::{parse_yaml, read_text};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -152,7 +152,7 @@ fn parse(text: &str) -> Result<ManagerPolicy, String> {
         topology_manager_policy_options: Option<BTreeMap<String, Value>>,
     }
 
-    let mut document: Value = serde_saphyr::from_str(text).map_err(|error| error.without_snippet().to_string())?;
+    let mut document: Value = parse_yaml(text)?;
     if let Some(wrapped) = document.get_mut("kubeletconfig") {
         document = wrapped.take();
     }
@@ -167,11 +167,18 @@ fn parse(text: &str) -> Result<ManagerPolicy, String> {
     let (defaults, given) = (ManagerPolicy::default(), |value: Option<String>| value.filter(|value| !value.is_empty()));
     let max_numa_nodes =
         settings.topology_manager_policy_options.unwrap_or_default().remove("max-allowable-numa-nodes");
-    Ok(ManagerPolicy {
+    let policy = ManagerPolicy {
         policy: given(settings.topology_manager_policy).unwrap_or(defaults.policy),
         scope: given(settings.topology_manager_scope).unwrap_or(defaults.scope),
         max_numa_nodes: max_numa_nodes.and_then(|count| count.to_string().trim_matches('"').parse().ok()),
-    })
+    };
+    // The scheduler would take any other word for `none`, and say nothing.
+    match (policy.policy.as_str(), policy.scope.as_str()) {
+        ("none" | "best-effort" | "restricted" | "single-numa-node" | "numeric", "container" | "pod") => Ok(policy),
+        (policy, scope) => {
+            Err(format!("no kubelet knows the topology manager policy {policy:?} with the scope {scope:?}"))
+        }
+    }
 }
 
 #[cfg(test)]
@@ -182,6 +189,7 @@ mod tests {
     fn reads_a_file_or_the_reply_of_configz() {
         for (text, policy, scope, max_numa_nodes) in [
             ("kind: KubeletConfiguration\n", "none", "container", None),
+            ("topologyManagerScope: container\ntopologyManagerScope: pod\n", "none", "pod", None),
             (
                 "---\r\ntopologyManagerPolicy: restricted\r\ntopologyManagerScope: \"\"\r\n",
                 "restricted",
@@ -206,9 +214,15 @@ mod tests {
 
     #[test]
     fn what_is_no_kubelet_configuration_does_not_read_as_the_defaults() {
-        for text in
-            ["", "# nothing", "Unauthorized", "kind: Config\nclusters: []", "topologyManagerPolicy: [none]", "a: [\n"]
-        {
+        for text in [
+            "",
+            "# nothing",
+            "Unauthorized",
+            "kind: Config\nclusters: []",
+            "topologyManagerPolicy: [none]",
+            "topologyManagerPolicy: Restricted",
+            "a: [\n",
+        ] {
             assert!(parse(text).is_err(), "{text:?}");
         }
     }

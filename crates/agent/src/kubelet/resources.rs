@@ -9,8 +9,6 @@ use plimsoll_api::podresources::{
     AllocatableResourcesRequest, ContainerDevices, ContainerMemory, ListPodResourcesRequest, PodResources, TopologyInfo,
 };
 use plimsoll_core::topology::{Device, Holdings, MemoryBlock, PodHoldings, PodKey};
-use plimsoll_kube::causes;
-use tonic::transport::Endpoint;
 use tonic::{Code, Status};
 
 use crate::Host;
@@ -46,12 +44,8 @@ impl Host {
     /// It connects anew each time, since a kubelet that restarts makes a new socket.
     pub async fn read_allocations(&self) -> Result<(Holdings, BTreeMap<PodKey, PodHoldings>), ResourcesError> {
         let read = async {
-            let connect =
-                async { Endpoint::try_from(format!("unix:{}", self.pod_resources_socket.display()))?.connect().await };
-            let channel = connect.await.map_err(|error| ResourcesError::Unreachable {
-                socket: self.pod_resources_socket.clone(),
-                cause: causes(&error).trim_start_matches("transport error: ").to_owned(),
-                flag: self.socket_flag,
+            let channel = crate::socket::connect(&self.pod_resources_socket).await.map_err(|cause| {
+                ResourcesError::Unreachable { socket: self.pod_resources_socket.clone(), cause, flag: self.socket_flag }
             })?;
             let mut client = PodResourcesListerClient::new(channel).max_decoding_message_size(MAX_REPLY_BYTES);
             let all = client.get_allocatable_resources(AllocatableResourcesRequest {}).await?.into_inner();

@@ -27,7 +27,7 @@ pub(super) fn read(pod: &Pod) -> (PodKey, PodFacts) {
     });
     (
         PodKey::new(pod.namespace().unwrap_or_default(), pod.name_any()),
-        PodFacts { phase, containers: containers.collect() },
+        PodFacts { uid: pod.uid().unwrap_or_default(), phase, containers: containers.collect() },
     )
 }
 

@@ -60,8 +60,24 @@ impl Lookup {
         ))
     }
 
-    pub(super) fn recheck_at(&self) -> Option<Instant> {
-        self.readings.values().filter_map(|reading| reading.recheck_at).min()
+    /// Starts from the pods of an earlier list. They count until each has been read by itself.
+    pub(super) fn seeded(known: Known) -> Self {
+        let reading = |facts| Reading {
+            facts: Some(facts),
+            listed_as: None,
+            recheck_at: Some(Instant::now()),
+            backoff: RECHECK_SOON,
+        };
+        Self { readings: known.into_iter().map(|(key, facts)| (key, reading(facts))).collect(), forbidden: false }
+    }
+
+    /// A new pod with a finished one's name and CPUs looks the same in the list. Only the checkpoint shows it.
+    pub(super) fn doubt_finished_pods(&mut self) {
+        let is_finished =
+            |reading: &&mut Reading| reading.facts.as_ref().is_some_and(|facts| facts.phase == Phase::Finished);
+        for reading in self.readings.values_mut().filter(is_finished).filter(|reading| reading.listed_as.is_some()) {
+            reading.recheck_at = reading.recheck_at.map(|_| Instant::now());
+        }
     }
 }
 
@@ -69,12 +85,11 @@ impl Reading {
     fn new(pod: Option<&Pod>, listed_as: Option<&PodHoldings>, mut backoff: Backoff) -> Self {
         let facts = pod.map(|pod| facts::read(pod).1);
         let restarts = pod.and_then(|pod| pod.spec.as_ref()?.restart_policy.as_deref()) == Some("Always");
+        let holds_something = listed_as.is_some_and(|held| held.total() != Holdings::default());
         let pause = match (facts.as_ref().map(|facts| facts.phase), listed_as) {
-            (Some(Phase::Finished), Some(_)) => None,
+            (Some(Phase::Finished), Some(_)) => holds_something.then_some(RECHECK_RARELY),
             // Up to 1.33 the list does not change when a pod finishes.
-            (Some(Phase::Running), Some(held)) => {
-                (!restarts && held.total() != Holdings::default()).then_some(RECHECK_RARELY)
-            }
+            (Some(Phase::Running), Some(_)) => (!restarts && holds_something).then_some(RECHECK_RARELY),
             _ => Some(backoff.next_delay()),
         };
         Self { facts, listed_as: listed_as.cloned(), recheck_at: pause.map(|pause| Instant::now() + pause), backoff }

@@ -4,23 +4,34 @@ mod facts;
 mod lookup;
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use k8s_openapi::api::core::v1::Pod;
+use kube::api::ListParams;
 use kube::runtime::watcher::Config;
 use kube::{Api, Client};
 use lookup::Lookup;
 use plimsoll_core::topology::{PodFacts, PodHoldings, PodKey};
-use plimsoll_kube::{ApiError, Change, watch};
+use plimsoll_kube::{ApiError, Change, Doing, watch};
 use tokio::time::Instant;
 
+const POLL_WITHOUT_WATCH: Duration = Duration::from_secs(1);
+
 type Known = BTreeMap<PodKey, PodFacts>;
+
+/// A node's pods, read once.
+pub async fn read_pods(client: Client, node: &str) -> Result<Known, ApiError> {
+    let on_this_node = ListParams::default().fields(&format!("spec.nodeName={node}"));
+    Ok(Api::<Pod>::all(client).list(&on_this_node).doing("list pods").await?.iter().map(facts::read).collect())
+}
 
 pub(crate) struct Pods {
     client: Client,
     changes: BoxStream<'static, Change<(PodKey, PodFacts)>>,
     source: Source,
+    has_warned: bool,
 }
 
 enum Source {
@@ -34,7 +45,7 @@ impl Pods {
     pub(crate) fn new(client: Client, node: &str) -> Self {
         let on_this_node = Config::default().fields(&format!("spec.nodeName={node}"));
         let changes = watch(Api::<Pod>::all(client.clone()), on_this_node, "pods", |pod| facts::read(&pod));
-        Self { client, changes, source: Source::Starting }
+        Self { client, changes, source: Source::Starting, has_warned: false }
     }
 
     /// Waits for a change that can matter to the zones or the fingerprint.
@@ -65,11 +76,14 @@ impl Pods {
         }
     }
 
-    /// When a pod that is looked up by itself should be read again.
+    /// When to look again. Without a watch, only the kubelet's list shows that pods come and go.
     pub(crate) fn recheck_at(&self) -> Option<Instant> {
-        match &self.source {
-            Source::Lookup(lookup) => lookup.recheck_at(),
-            _ => None,
+        matches!(self.source, Source::Lookup(_)).then(|| Instant::now() + POLL_WITHOUT_WATCH)
+    }
+
+    pub(crate) fn note_checkpoint(&mut self) {
+        if let Source::Lookup(lookup) = &mut self.source {
+            lookup.doubt_finished_pods();
         }
     }
 
@@ -80,11 +94,14 @@ impl Pods {
             (Change::Applied(_) | Change::Deleted(_), _) | (Change::Lost(_), Source::Lookup(_)) => return false,
             (Change::Listed(pods), source) => *source = Source::Watch(pods.into_iter().collect()),
             (Change::Lost(error), source) if error.is_forbidden() => {
-                tracing::warn!(
-                    "this role may not list and watch pods, so a pod's end shows late and pods that had finished before \
-                     now are missing from the fingerprint; grant list and watch on pods"
-                );
-                *source = Source::Lookup(Lookup::default());
+                if !std::mem::replace(&mut self.has_warned, true) {
+                    tracing::warn!(
+                        "this role may not list and watch pods, so a pod's end shows late, and a pod that finishes \
+                         unseen is missing from the fingerprint; grant list and watch on pods"
+                    );
+                }
+                let known = if let Source::Watch(known) = source { std::mem::take(known) } else { Known::new() };
+                *source = Source::Lookup(Lookup::seeded(known));
             }
             (Change::Lost(error), source) => *source = Source::Lost(error),
         }

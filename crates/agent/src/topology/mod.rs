@@ -12,7 +12,7 @@ use std::time::Duration;
 use metrics::Metrics;
 pub use object::{read_zones, to_object};
 pub use owner::Owner;
-use plimsoll_core::topology::{Settings, Topology};
+use plimsoll_core::topology::{Observation, Settings, Topology};
 use plimsoll_kube::{Backoff, Check, Complaint, Connection, Health};
 pub use scanner::ScanError;
 use scanner::Scanner;
@@ -20,6 +20,7 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 use writer::Writer;
 
 use crate::kubelet::StateFiles;
+use crate::pods::Pods;
 use crate::{Host, KubeletAccess};
 
 /// The kubelet writes several checkpoints for one pod, and one scan should see them all.
@@ -89,6 +90,11 @@ impl Publisher {
         }
     }
 
+    /// What each scan saw, or `None` while the kubelet cannot be read.
+    pub(crate) fn observations(&self) -> tokio::sync::watch::Receiver<Option<Observation>> {
+        self.scanner.observations.subscribe()
+    }
+
     /// Publishes once, with a few tries.
     pub async fn run_once(&mut self) -> Result<Topology, ScanError> {
         let mut backoff = Backoff::default();
@@ -136,7 +142,7 @@ impl Publisher {
             if next_round.is_some_and(|at| at <= Instant::now()) {
                 next_round = self.next_round();
                 self.scanner.doubt_policy();
-                self.writer.iter_mut().for_each(Writer::doubt_unless_watching);
+                self.writer.iter_mut().for_each(|writer| writer.object.doubt_unless_watching());
             }
         }
     }
@@ -169,8 +175,10 @@ impl Publisher {
     async fn changed(&mut self) {
         tokio::select! {
             Some(()) = async { self.scanner.pods.as_mut()?.changed().await; Some(()) } => {}
-            Some(()) = async { self.state_files.as_mut()?.changed().await; Some(()) } => {}
-            Some(()) = async { self.writer.as_mut()?.edited().await; Some(()) } => {}
+            Some(()) = async { self.state_files.as_mut()?.changed().await; Some(()) } => {
+                self.scanner.pods.iter_mut().for_each(Pods::note_checkpoint);
+            }
+            Some(()) = async { self.writer.as_mut()?.object.edited().await; Some(()) } => {}
             else => std::future::pending().await,
         }
     }

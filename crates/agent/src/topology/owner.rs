@@ -34,12 +34,13 @@ impl OwnerLookup {
     }
 
     /// An owner that cannot be read does not hold up publishing. It is read `afresh` for a new object, since the
-    /// old one may have gone with its owner.
+    /// old one may have gone with its owner. An object that went for want of a Node is not brought back.
     pub(super) async fn reference(
         &mut self,
         client: &Client,
         node: &str,
         afresh: bool,
+        has_published: bool,
     ) -> Result<Option<OwnerReference>, ScanError> {
         if !afresh && (self.found.is_some() || Instant::now() < self.retry_at) {
             return Ok(self.found.clone());
@@ -57,7 +58,7 @@ impl OwnerLookup {
             Owner::Nobody => Ok(None),
         };
         match read {
-            Err(error) if error.is_not_found() && self.found.is_some() && matches!(self.owner, Owner::Node) => {
+            Err(error) if error.is_not_found() && afresh && has_published && matches!(self.owner, Owner::Node) => {
                 return Err(ScanError::NodeGone);
             }
             Err(error) => {

@@ -4,14 +4,16 @@ use std::time::{Duration, SystemTime};
 
 use plimsoll_core::topology::{ManagerPolicy, Observation, Settings, Topology};
 use plimsoll_kube::{ApiError, Complaint, Connection};
+use tokio::sync::watch;
 use tokio::time::Instant;
 
 use crate::kubelet::ConfigError;
 use crate::pods::Pods;
 use crate::{Host, KubeletAccess, ResourcesError, SysfsError};
 
-/// A kubelet that has just started answers before it has its pods back, which would show every zone as free.
-const KUBELET_START_UP: Duration = Duration::from_secs(15);
+/// A kubelet that has started answers before it has its pods back, which would show every zone as free. It gets this
+/// long for that from when the API server can be reached, which covers its own longest backoff.
+const KUBELET_START_UP: Duration = Duration::from_secs(90);
 const RETRY_POLICY: Duration = Duration::from_secs(10);
 
 #[derive(Debug, thiserror::Error)]
@@ -24,9 +26,11 @@ pub enum ScanError {
     Config(#[from] ConfigError),
     #[error(transparent)]
     Api(#[from] ApiError),
-    #[error("the kubelet has just started and does not list all its pods yet")]
+    #[error("the kubelet does not list all its running pods yet")]
     KubeletStarting,
-    #[error("the Node is gone, so its zones are not published; they will be when the kubelet registers again")]
+    #[error(
+        "the Node is gone, so its zones are not published until the kubelet registers; if it has, check --node-name"
+    )]
     NodeGone,
 }
 
@@ -50,6 +54,10 @@ pub(super) struct Scanner {
     reread_policy_at: Option<Instant>,
     policy_complaint: Complaint,
     kubelet_started: Option<SystemTime>,
+    /// Until when to wait for the kubelet to list every running pod. `None` once it has.
+    start_up_ends: Option<Instant>,
+    /// `None` while the kubelet cannot be read.
+    pub(super) observations: watch::Sender<Option<Observation>>,
 }
 
 impl Scanner {
@@ -67,6 +75,8 @@ impl Scanner {
             reread_policy_at: None,
             policy_complaint: Complaint::default(),
             kubelet_started: None,
+            start_up_ends: None,
+            observations: watch::Sender::default(),
             node,
             host,
             kubelet,
@@ -80,21 +90,38 @@ impl Scanner {
         if let Some(pods) = &mut self.pods {
             pods.until_started().await;
         }
-        let (allocatable, listed) = self.host.read_allocations().await?;
+        let (allocatable, listed) = self.host.read_allocations().await.inspect_err(|error| {
+            if !matches!(error, ResourcesError::RateLimited) {
+                self.share(None);
+            }
+        })?;
         let started = std::fs::metadata(&self.host.pod_resources_socket).and_then(|socket| socket.modified()).ok();
         if std::mem::replace(&mut self.kubelet_started, started) != started {
             self.doubt_policy();
+            self.start_up_ends = Some(Instant::now() + KUBELET_START_UP);
         }
         let pods = match &mut self.pods {
-            Some(pods) => pods.given(&listed).await?,
+            Some(pods) => pods.given(&listed).await.inspect_err(|_| {
+                self.start_up_ends = self.start_up_ends.map(|_| Instant::now() + KUBELET_START_UP);
+            })?,
             None => None,
         };
         let observation = Observation { machine, allocatable, listed, pods, policy: Some(self.policy().await?) };
-        let is_starting = started.and_then(|started| started.elapsed().ok()).is_some_and(|age| age < KUBELET_START_UP);
-        if is_starting && observation.misses_a_running_pod() {
+        self.start_up_ends.take_if(|ends| *ends <= Instant::now() || !observation.misses_a_running_pod());
+        if self.start_up_ends.is_some() {
             return Err(ScanError::KubeletStarting);
         }
-        Ok((observation.topology(&self.settings), observation.is_consistent()))
+        let outcome = (observation.topology(&self.settings), observation.is_consistent());
+        self.share(Some(observation));
+        Ok(outcome)
+    }
+
+    fn share(&self, observation: Option<Observation>) {
+        self.observations.send_if_modified(|shared| {
+            let is_news = *shared != observation;
+            *shared = observation;
+            is_news
+        });
     }
 
     pub(super) fn doubt_policy(&mut self) {

@@ -2,24 +2,17 @@
 //!
 //! NFD's older role may get and update it, its newer one may only patch it, and neither may watch it.
 
-use std::collections::VecDeque;
-
-use futures::StreamExt;
-use futures::stream::BoxStream;
-use kube::api::{ApiResource, DynamicObject, Patch, PatchParams, PostParams};
+use kube::api::{ApiResource, DynamicObject, Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
 use plimsoll_api::topology::{NodeResourceTopology, TopologyContent};
 use plimsoll_core::topology::Topology;
-use plimsoll_kube::{ApiError, Change, Doing, named, watch};
+use plimsoll_kube::{ApiError, Doing};
 use serde::Deserialize;
 use serde_json::json;
 
 use super::owner::{self, OwnerLookup};
 use super::{Owner, ScanError, object, taint};
-
-const FIELD_MANAGER: &str = "plimsoll-agent";
-/// How many of its own writes the watch may be behind before one is taken for an edit, which costs one read.
-const REMEMBERED_VERSIONS: usize = 16;
+use crate::own_object::{OwnObject, patch_params, post_params};
 
 pub(super) struct Writer {
     client: Client,
@@ -27,11 +20,9 @@ pub(super) struct Writer {
     node: String,
     owner: OwnerLookup,
     startup_taint: Option<String>,
-    /// `None` if the object has to be read first.
-    stored: Option<DynamicObject>,
-    known_versions: VecDeque<String>,
-    versions: BoxStream<'static, Change<String>>,
-    watching: bool,
+    may_be_tainted: bool,
+    pub(super) object: OwnObject,
+    has_published: bool,
     may_get: bool,
     may_patch: bool,
 }
@@ -40,15 +31,12 @@ impl Writer {
     pub(super) fn new(client: Client, node: &str, owner: Owner, startup_taint: Option<String>) -> Self {
         let api = Api::<DynamicObject>::all_with(client.clone(), &resource());
         Self {
-            versions: watch(api.clone(), named(node), "the NodeResourceTopology", |object| {
-                object.resource_version().unwrap_or_default()
-            }),
+            object: OwnObject::new(api.clone(), node, "the NodeResourceTopology"),
             node: node.to_owned(),
             owner: OwnerLookup::new(owner),
-            stored: None,
-            known_versions: VecDeque::new(),
-            watching: false,
+            may_be_tainted: true,
             may_get: true,
+            has_published: false,
             may_patch: true,
             client,
             api,
@@ -56,35 +44,13 @@ impl Writer {
         }
     }
 
-    /// Waits until someone else changes or deletes the object.
-    pub(super) async fn edited(&mut self) {
-        while let Some(change) = self.versions.next().await {
-            self.watching = !matches!(change, Change::Lost(_));
-            let version = match change {
-                Change::Listed(mut found) => found.pop(),
-                Change::Applied(version) => Some(version),
-                Change::Deleted(_) => None,
-                Change::Lost(_) => continue,
-            };
-            if version.is_none_or(|version| !self.known_versions.contains(&version)) {
-                self.stored = None;
-                return;
-            }
-        }
-    }
-
-    pub(super) fn doubt_unless_watching(&mut self) {
-        self.stored.take_if(|_| !self.watching);
-    }
-
     /// Returns whether anything had to be written.
     pub(super) async fn publish(&mut self, topology: &Topology) -> Result<bool, ScanError> {
-        // After any failure the stored object is unknown, so it is taken out here and put back on success.
-        let stored = match self.stored.take() {
+        let stored = match self.object.take() {
             Some(stored) => Some(stored),
             None => self.read().await?,
         };
-        let owner = self.owner.reference(&self.client, &self.node, stored.is_none()).await?;
+        let owner = self.owner.reference(&self.client, &self.node, stored.is_none(), self.has_published).await?;
         let mut wanted = stored.clone().unwrap_or_else(|| DynamicObject::new(&self.node, &resource()).data(json!({})));
         let before = TopologyContent::deserialize(&wanted.data).ok();
         let content = object::content(topology, before.as_ref().map_or(&[], |before| &before.attributes));
@@ -97,20 +63,15 @@ impl Writer {
             wanted.data["topologyPolicies"] = json!(content.topology_policies);
             wanted = if stored.is_some() { self.update(&wanted).await? } else { self.create(&wanted).await? };
         }
-        self.remember(wanted);
-        if let Some(key) = &self.startup_taint {
+        self.object.remember(wanted);
+        self.has_published = true;
+        // A Node that registers again has the taint again, and has lost its object.
+        self.may_be_tainted |= stored.is_none();
+        if let Some(key) = self.startup_taint.as_ref().filter(|_| self.may_be_tainted) {
             taint::lift(&self.client, &self.node, key).await?;
-            self.startup_taint = None;
+            self.may_be_tainted = false;
         }
         Ok(differs)
-    }
-
-    fn remember(&mut self, object: DynamicObject) {
-        if let Some(version) = object.resource_version().filter(|version| !self.known_versions.contains(version)) {
-            self.known_versions.push_front(version);
-            self.known_versions.truncate(REMEMBERED_VERSIONS);
-        }
-        self.stored = Some(object);
     }
 
     async fn read(&mut self) -> Result<Option<DynamicObject>, ApiError> {
@@ -140,8 +101,7 @@ impl Writer {
         let mut patch = object.data.clone();
         patch["metadata"] =
             json!({ "resourceVersion": object.resource_version(), "ownerReferences": object.owner_references() });
-        let (patch, params) =
-            (Patch::Merge(patch), PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() });
+        let (patch, params) = (Patch::Merge(patch), patch_params());
         either_way(&mut self.may_patch, async |may_patch| {
             let request = async {
                 if may_patch {
@@ -173,8 +133,4 @@ async fn either_way<T>(way: &mut bool, request: impl AsyncFn(bool) -> Result<T, 
 
 fn resource() -> ApiResource {
     ApiResource::erase::<NodeResourceTopology>(&())
-}
-
-fn post_params() -> PostParams {
-    PostParams { field_manager: Some(FIELD_MANAGER.into()), ..PostParams::default() }
 }

@@ -1,10 +1,16 @@
 //! The webhook's backstop: a ValidatingAdmissionPolicy that refuses what the webhook would have corrected.
 
+use std::time::Duration;
+
 use plimsoll_api::overcommit::keys;
 use plimsoll_core::overcommit::{Field, Resource};
 use serde_json::{Value, json};
 
 use super::cel::{self, Variables, amount, annotation, units};
+
+/// How long a node is kept from becoming Ready again. A kubelet that starts reports Ready before it admits its pods, so
+/// letting that through at once would kill them. Past five minutes, Kubernetes evicts them all in any case.
+const RECOVERY_DELAY: Duration = Duration::from_secs(240);
 
 /// The `variables` and `validations` of the policy, which matches over-full nodes only.
 pub(super) fn variables_and_validations() -> (Value, Value) {
@@ -28,9 +34,17 @@ pub(super) fn variables_and_validations() -> (Value, Value) {
     let shrank = variables.define("lost_hardware", shrank.join(" || "));
 
     // Nodes that could never become Ready again could not run the controller, whose webhook would end this.
-    let is_ready =
-        |object| format!("{object}.status.?conditions.orValue([]).exists(c, c.type == 'Ready' && c.status == 'True')");
-    let recovers = variables.define("becomes_ready", format!("!{} && {}", is_ready("oldObject"), is_ready("object")));
+    let ready = |object| format!("{object}.status.?conditions.orValue([]).filter(c, c.type == 'Ready')");
+    let (before, after) =
+        (variables.define("ready_before", ready("oldObject")), variables.define("ready_after", ready("object")));
+    let waited = format!(
+        "timestamp(after.lastHeartbeatTime) - timestamp(before.lastTransitionTime) >= duration('{}s')",
+        RECOVERY_DELAY.as_secs()
+    );
+    let recovers = format!(
+        "{after}.exists(after, after.status == 'True' && {before}.all(before, before.status != 'True' && {waited}))"
+    );
+    let recovers = variables.define("becomes_ready", recovers);
 
     let validation = json!({
         "expression": format!("!{falls} || {shrank} || {recovers}"),

@@ -25,6 +25,8 @@ pub(super) const WEBHOOK: Kind = Kind { name: "MutatingWebhookConfiguration", ve
 const BACKSTOP: Kind = Kind { name: "ValidatingAdmissionPolicy", version: "v1" };
 const BACKSTOP_BINDING: Kind = Kind { name: "ValidatingAdmissionPolicyBinding", version: "v1" };
 
+pub(super) const BACKSTOP_KINDS: [Kind; 2] = [BACKSTOP_BINDING, BACKSTOP];
+
 fn policy_kinds(version: &'static str) -> [Kind; 2] {
     ["MutatingAdmissionPolicy", "MutatingAdmissionPolicyBinding"].map(|name| Kind { name, version })
 }

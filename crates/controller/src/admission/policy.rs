@@ -128,11 +128,9 @@ fn amplified(
 /// Whether the kubelet writes only because the amounts are not its own, and has been heard from lately.
 fn is_quiet_heartbeat(variables: &mut Variables) -> String {
     let differs = |resource| {
-        format!(
-            "{} != {}",
-            amount("object", Field::Allocatable, resource),
-            amount("oldObject", Field::Allocatable, resource)
-        )
+        Field::ALL
+            .map(|field| format!("{} != {}", amount("object", field, resource), amount("oldObject", field, resource)))
+            .join(" || ")
     };
     let same =
         ["type", "status", "reason", "message"].map(|field| format!("old.?{field} == new.?{field}")).join(" && ");

@@ -66,7 +66,7 @@ impl<'a> Registrar<'a> {
                 sleep(backoff.next_delay()).await;
                 continue;
             }
-            complaint.settle("overcommit is enforced again");
+            complaint.settle("the admission step is registered");
             backoff.reset();
             if admission.enforcement().works() {
                 requests.mark_unchanged();
@@ -86,17 +86,27 @@ impl<'a> Registrar<'a> {
 
     async fn converge(&mut self, ca_bundle: Option<&str>) -> Result<(), String> {
         if self.applied.is_empty() {
+            // Turning the backstop off is most wanted when the rest of this fails.
+            if !self.context.options.admission.backstop {
+                self.remove(objects::BACKSTOP_KINDS, Duration::ZERO).await.map_err(|error| error.to_string())?;
+            }
             for (kind, object) in objects::wanted(self.context, self.support, ca_bundle)? {
                 let version = self.apply(kind, object).await.map_err(|error| error.to_string())?;
                 self.applied.insert(kind, version);
             }
         }
-        if self.test().await? && !self.context.admission.enforcement().works() {
-            tracing::info!("the {} answers", self.support.mode);
-            self.context.set_enforcement(Enforcement::Working(self.support.mode));
+        let enforcement =
+            if self.test().await? { Enforcement::Working(self.support.mode) } else { Enforcement::Untested };
+        if !self.context.admission.enforcement().works() {
+            if enforcement.works() {
+                tracing::info!("the {} answers", self.support.mode);
+            }
+            self.context.set_enforcement(enforcement);
         }
         if !self.other_mode_is_gone {
-            match self.remove_unwanted().await {
+            let unwanted = Kind::all(self.support).filter(|kind| !self.applied.contains_key(kind));
+            match self.remove(unwanted, if self.node_to_probe().is_some() { PROPAGATION } else { Duration::ZERO }).await
+            {
                 Ok(()) => self.other_mode_is_gone = true,
                 Err(error) => tracing::warn!("{error}"),
             }
@@ -147,16 +157,14 @@ impl<'a> Registrar<'a> {
         asking.filter(|node| cache.nodes.contains_key(node)).or_else(marked)
     }
 
-    async fn remove_unwanted(&self) -> Result<(), ApiError> {
-        let mut waited = false;
-        for kind in Kind::all(self.support).filter(|kind| !self.applied.contains_key(kind)) {
+    /// Waits for `delay` first, if there is anything to remove.
+    async fn remove(&self, kinds: impl IntoIterator<Item = Kind>, mut delay: Duration) -> Result<(), ApiError> {
+        for kind in kinds {
             let (api, action) = (kind.api(&self.context.client), format!("remove the unused {} {NAME}", kind.name));
             if api.get_opt(NAME).doing(&action).await?.is_none() {
                 continue;
             }
-            if !std::mem::replace(&mut waited, true) && self.node_to_probe().is_some() {
-                sleep(PROPAGATION).await;
-            }
+            sleep(std::mem::take(&mut delay)).await;
             api.delete(NAME, &DeleteParams::default()).doing(&action).await?;
             tracing::info!("removed the unused {} {NAME}", kind.name);
         }

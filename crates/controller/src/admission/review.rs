@@ -78,7 +78,7 @@ fn hold_to_terms(old: &ReviewedNode, new: &ReviewedNode) -> Option<Vec<Value>> {
             patch.push(add(&format!("/status/{}/{}", field.name(), resource.name()), json!(terms.advertised[field])));
         }
         wanted.extend(annotations::write_terms(resource, &terms));
-        kubelet_disagrees |= write.incoming.allocatable != write.stored.allocatable;
+        kubelet_disagrees |= write.incoming != write.stored;
     }
     let changed = wanted.iter().filter(|&(key, value)| incoming.get(key) != Some(value));
     patch.extend(changed.map(|(key, value)| add(&pointer(key), json!(value))));

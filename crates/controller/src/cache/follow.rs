@@ -34,7 +34,7 @@ pub(crate) async fn follow(context: &Context) {
         (config.name_any(), ConfigEntry::new(config, max_ratio))
     });
     let mut reports = watch(Api::<StoredReport>::all(client()), all(), REPORTS, move |report| {
-        (report.name_any(), report.read(max_age, now()))
+        (report.name_any(), report.into_entry(max_age, now()))
     });
     let mut topologies =
         watch(Api::<PartialObjectMeta<NodeResourceTopology>>::all(client()), all(), TOPOLOGIES, |object| {
@@ -49,6 +49,7 @@ pub(crate) async fn follow(context: &Context) {
             Some(change) = nodes.next() => views.feed(NODES, change, by_name(|cache| cache.nodes.keys().collect(), Cache::set_node)),
             Some(change) = configs.next() => views.feed(CONFIGS, change, by_name(|cache| cache.configs.keys().collect(), Cache::set_config)),
             Some(change) = reports.next() => {
+                context.update(|cache, dirty| note_report_crd(&change, cache, dirty));
                 views.feed(REPORTS, empty_if_unknown(change), by_name(|cache| cache.reports.keys().collect(), Cache::set_report));
             }
             Some(change) = topologies.next() => {
@@ -64,6 +65,14 @@ fn empty_if_unknown<T>(change: Change<T>) -> Change<T> {
         Change::Lost(error) if error.is_kind_missing() => Change::Listed(Vec::new()),
         other => other,
     }
+}
+
+fn note_report_crd<T>(change: &Change<T>, cache: &mut Cache, dirty: &mut Dirty) {
+    let is_served = !matches!(change, Change::Lost(_));
+    if is_served && !cache.has_report_crd {
+        dirty.reports.extend(cache.nodes.keys().cloned());
+    }
+    cache.has_report_crd = is_served;
 }
 
 fn feed_pods(change: Change<PodEntry>, cache: &mut Cache, dirty: &mut Dirty) {

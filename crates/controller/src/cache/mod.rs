@@ -10,9 +10,13 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 pub(crate) use configs::ConfigEntry;
 pub(crate) use follow::follow;
+use kube::api::ApiResource;
 pub(crate) use nodes::NodeEntry;
-use plimsoll_core::overcommit::{Config, Marks, Report};
+use plimsoll_api::report::CustomNodeResource;
+use plimsoll_api::topology::NodeResourceTopology;
+use plimsoll_core::overcommit::{Config, Marks};
 pub(crate) use pods::PodIndex;
+pub(crate) use reports::{ReportEntry, ReportMetadata};
 
 use crate::overcommit::Outcome;
 
@@ -21,6 +25,7 @@ use crate::overcommit::Outcome;
 pub(crate) struct Dirty {
     pub(crate) nodes: BTreeSet<String>,
     pub(crate) configs: BTreeSet<String>,
+    pub(crate) reports: BTreeSet<String>,
     pub(crate) orphans: BTreeSet<String>,
 }
 
@@ -29,7 +34,8 @@ pub(crate) struct Cache {
     pub(crate) nodes: HashMap<String, NodeEntry>,
     pub(crate) configs: BTreeMap<String, ConfigEntry>,
     pub(crate) pods: PodIndex,
-    pub(crate) reports: HashMap<String, Report>,
+    pub(crate) reports: HashMap<String, ReportEntry>,
+    pub(crate) has_report_crd: bool,
     /// What the last decision for each node came to.
     pub(crate) outcomes: HashMap<String, Outcome>,
     nodes_by_pool: HashMap<String, BTreeSet<String>>,
@@ -50,14 +56,22 @@ impl Cache {
         configs.filter(|config| config.pool == node.state.pool || Some(&config.name) == granted_by).collect()
     }
 
-    pub(crate) fn orphaned_topology(&self, name: &str) -> Option<String> {
-        self.topologies.get(name).filter(|_| !self.nodes.contains_key(name)).cloned()
+    /// The kind and UID of each object of this name, if there is no such Node.
+    pub(crate) fn orphans(&self, name: &str, with_reports: bool) -> Vec<(ApiResource, String)> {
+        let report = self.reports.get(name).filter(|_| with_reports).and_then(|entry| entry.metadata.uid.clone());
+        let report = report.map(|uid| (ApiResource::erase::<CustomNodeResource>(&()), uid));
+        let topology =
+            self.topologies.get(name).map(|uid| (ApiResource::erase::<NodeResourceTopology>(&()), uid.clone()));
+        report.into_iter().chain(topology).filter(|_| !self.nodes.contains_key(name)).collect()
     }
 
     pub(crate) fn touch_all(&self, dirty: &mut Dirty) {
         dirty.nodes.extend(self.nodes.keys().cloned());
         dirty.configs.extend(self.configs.keys().cloned());
-        dirty.orphans.extend(self.topologies.keys().filter(|name| !self.nodes.contains_key(*name)).cloned());
+        dirty.reports.extend(self.nodes.keys().cloned());
+        dirty.orphans.extend(
+            self.topologies.keys().chain(self.reports.keys()).filter(|name| !self.nodes.contains_key(*name)).cloned(),
+        );
     }
 
     /// Returns the earlier outcome.
@@ -91,6 +105,10 @@ impl Cache {
             }
             left.into_iter().chain(joined).for_each(|pool| self.touch_configs_of(pool, dirty));
         }
+        if earlier.as_ref().map(|node| (&node.uid, &node.labels)) != node.as_ref().map(|node| (&node.uid, &node.labels))
+        {
+            dirty.reports.insert(name.to_owned());
+        }
         if !earlier.zip(node.as_ref()).is_some_and(|(earlier, node)| earlier.says_the_same_as(node)) {
             dirty.nodes.insert(name.to_owned());
         }
@@ -117,17 +135,20 @@ impl Cache {
         self.configs.extend(entry.map(|entry| (name.to_owned(), entry)));
     }
 
-    fn set_report(&mut self, name: &str, report: Option<Report>, dirty: &mut Dirty) {
-        if self.reports.remove(name) != report {
+    fn set_report(&mut self, name: &str, entry: Option<ReportEntry>, dirty: &mut Dirty) {
+        if self.reports.remove(name).as_ref().map(|earlier| &earlier.report)
+            != entry.as_ref().map(|entry| &entry.report)
+        {
             dirty.nodes.insert(name.to_owned());
         }
-        self.reports.extend(report.map(|report| (name.to_owned(), report)));
+        self.reports.extend(entry.map(|entry| (name.to_owned(), entry)));
+        if self.nodes.contains_key(name) { &mut dirty.reports } else { &mut dirty.orphans }.insert(name.to_owned());
     }
 
     fn set_topology(&mut self, name: &str, uid: Option<String>, dirty: &mut Dirty) {
         self.topologies.remove(name);
         self.topologies.extend(uid.map(|uid| (name.to_owned(), uid)));
-        dirty.orphans.extend(self.orphaned_topology(name).map(|_| name.to_owned()));
+        dirty.orphans.extend((!self.nodes.contains_key(name)).then(|| name.to_owned()));
     }
 
     fn touch_configs_of(&self, pool: &str, dirty: &mut Dirty) {

@@ -1,3 +1,5 @@
+use std::collections::BTreeMap;
+
 use k8s_openapi::api::core::v1::{Node, ObjectReference, Taint};
 use kube::ResourceExt;
 use plimsoll_api::overcommit::{katalyst, keys};
@@ -12,6 +14,7 @@ pub(crate) struct NodeEntry {
     pub(crate) uid: Option<String>,
     pub(crate) version: Option<String>,
     pub(crate) state: NodeState,
+    pub(crate) labels: BTreeMap<String, String>,
     /// Only those that Plimsoll writes.
     pub(crate) annotations: Annotations,
     /// All of them, since a patch replaces the whole list.
@@ -36,6 +39,7 @@ impl NodeEntry {
             name: node.name_any(),
             uid: node.uid(),
             version: node.resource_version(),
+            labels: node.metadata.labels.unwrap_or_default(),
             state,
             annotations,
             taints,

@@ -1,11 +1,14 @@
+use std::collections::BTreeMap;
 use std::time::Duration;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use k8s_openapi::jiff;
 use kube::ResourceExt;
 use plimsoll_api::overcommit::{katalyst, keys};
 use plimsoll_api::report::{CustomNodeResource, Property};
 use plimsoll_core::Timestamp;
 use plimsoll_core::overcommit::{Amounts, PerResource, Report};
+use plimsoll_core::report::NODE_LABELS;
 use serde::Deserialize;
 
 /// A CustomNodeResource without its status, which is large and may hold anything.
@@ -17,8 +20,29 @@ pub(super) struct StoredReport {
     spec: serde_json::Value,
 }
 
+pub(crate) struct ReportEntry {
+    pub(crate) report: Report,
+    pub(crate) metadata: ReportMetadata,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct ReportMetadata {
+    pub(crate) uid: Option<String>,
+    pub(crate) version: Option<String>,
+    pub(crate) labels: BTreeMap<String, String>,
+    pub(crate) copied_labels: Option<String>,
+    pub(crate) owners: Vec<OwnerReference>,
+}
+
 impl StoredReport {
-    pub(super) fn read(&self, max_age: Duration, now: Timestamp) -> Report {
+    pub(super) fn into_entry(self, max_age: Duration, now: Timestamp) -> ReportEntry {
+        let (report, copied_labels) = (self.read(max_age, now), self.annotations().get(NODE_LABELS).cloned());
+        let kube::api::ObjectMeta { uid, resource_version: version, labels, owner_references, .. } = self.metadata;
+        let (labels, owners) = (labels.unwrap_or_default(), owner_references.unwrap_or_default());
+        ReportEntry { report, metadata: ReportMetadata { uid, version, labels, copied_labels, owners } }
+    }
+
+    fn read(&self, max_age: Duration, now: Timestamp) -> Report {
         let annotation = |key: &str| self.annotations().get(key).map(String::as_str);
         let properties = Vec::<Property>::deserialize(&self.spec["nodeResourceProperties"]).unwrap_or_default();
         let property =

@@ -7,7 +7,7 @@ use std::time::Duration;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use k8s_openapi::jiff;
 use kube::Api;
-use kube::api::{ApiResource, DynamicObject, Patch, PatchParams};
+use kube::api::{ApiResource, DynamicObject, Patch};
 use plimsoll_api::overcommit::{NodeOvercommitConfig, NodeOvercommitConfigStatus};
 use plimsoll_core::overcommit::Resource;
 use plimsoll_kube::{ApiError, Doing, lock};
@@ -15,14 +15,22 @@ use serde_json::json;
 
 use super::status::{Outcome, Pool};
 use crate::cache::ConfigEntry;
-use crate::context::{Context, FIELD_MANAGER};
+use crate::context::{Context, patch_params};
 use crate::metrics::Metrics;
 
 /// Lets one status cover all the nodes that change in this time.
 pub(crate) const STATUS_DELAY: Duration = Duration::from_millis(500);
 /// The reasons that deserve a Warning Event.
-const TROUBLES: [&str; 7] =
-    ["Invalid", "Superseded", "NoSelector", "NotEnforced", "HeldUp", "EstimateExpired", "KatalystWebhookRegistered"];
+const TROUBLES: [&str; 8] = [
+    "Invalid",
+    "Superseded",
+    "NoSelector",
+    "NotEnforced",
+    "WriteFailed",
+    "HeldUp",
+    "EstimateExpired",
+    "KatalystWebhookRegistered",
+];
 
 /// The last status written for a config.
 #[derive(Clone)]
@@ -37,8 +45,6 @@ struct Written {
 
 pub(crate) async fn report_on_configs(context: &Context) {
     let written = Mutex::new(HashMap::new());
-    context.metrics.pool_nodes.clear();
-    context.metrics.pool_allocatable.clear();
     context.config_queue.run(2, |name| report(context, &written, name)).await;
 }
 
@@ -100,14 +106,21 @@ async fn write(
     }
     let configs =
         Api::<DynamicObject>::all_with(context.client.clone(), &ApiResource::erase::<NodeOvercommitConfig>(&()));
-    let params = PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() };
+    let params = patch_params();
     let (name, patch) = (&entry.config.name, Patch::Merge(patch));
     context.pacer.wait().await;
-    let mut reply = configs
+    let reply = configs
         .patch_status(name, &params, &patch)
         .doing(format!("update the status of NodeOvercommitConfig {name}"))
-        .await?;
-    Ok(serde_json::from_value(reply.data["status"].take()).unwrap_or_default())
+        .await;
+    match reply {
+        // On older API servers a stored spec that breaks the CRD's rules blocks its status too. The Events still tell.
+        Err(error) if error.is_invalid() => {
+            tracing::warn!("{error}");
+            Ok(entry.status.clone())
+        }
+        reply => Ok(serde_json::from_value(reply?.data["status"].take()).unwrap_or_default()),
+    }
 }
 
 fn applied_generation(status: &NodeOvercommitConfigStatus) -> Option<i64> {

@@ -2,15 +2,15 @@
 
 use k8s_openapi::api::core::v1::{Node, ObjectReference};
 use kube::Api;
-use kube::api::{PartialObjectMeta, Patch, PatchParams};
-use plimsoll_core::overcommit::{Amounts, Decision, Report, Resource, Situation, decide};
+use kube::api::{PartialObjectMeta, Patch};
+use plimsoll_core::overcommit::{Amounts, Decision, Resource, Situation, decide};
 use plimsoll_kube::{ApiError, Doing, now};
 
 use super::patch::NodePatch;
 use super::{Outcome, annotations};
 use crate::admission::Enforcement;
 use crate::cache::NodeEntry;
-use crate::context::{Context, FIELD_MANAGER};
+use crate::context::{Context, patch_params};
 
 const CONCURRENCY: usize = 16;
 
@@ -66,7 +66,7 @@ fn next_step(context: &Context, name: &str) -> Step {
     let situation = Situation {
         node: &node.state,
         configs: &cache.configs_for(node),
-        report: &cache.reports.get(name).cloned().unwrap_or_else(Report::default),
+        report: &cache.reports.get(name).map(|entry| entry.report.clone()).unwrap_or_default(),
         load: &load,
         enforced: enforcement.works(),
         now: now(),
@@ -104,7 +104,21 @@ async fn carry_out(context: &Context, plan: &Plan) -> Result<(), ApiError> {
         context.admission.request_test(&node.name);
     }
     if let Some(patch) = patch {
-        write(context, node, patch).await?;
+        if let Err(error) = write(context, node, patch).await {
+            if !error.is_conflict() {
+                let advertised = Amounts::from_fn(|resource| node.state.status[resource].allocatable);
+                let failure = Some(error.to_string());
+                let failed = Outcome {
+                    grant: outcome.grant.clone(),
+                    physical: outcome.physical,
+                    advertised,
+                    failure,
+                    ..Outcome::default()
+                };
+                record(context, &node.name, Some(failed));
+            }
+            return Err(error);
+        }
         if patch.to_status {
             tracing::info!(node = %node.name, "advertising {}", describe(decision));
         }
@@ -116,10 +130,7 @@ async fn carry_out(context: &Context, plan: &Plan) -> Result<(), ApiError> {
 
 async fn write(context: &Context, node: &NodeEntry, patch: &NodePatch) -> Result<(), ApiError> {
     let nodes = Api::<PartialObjectMeta<Node>>::all(context.client.clone());
-    let (params, body) = (
-        PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() },
-        Patch::Merge(&patch.body),
-    );
+    let (params, body) = (patch_params(), Patch::Merge(&patch.body));
     let action = format!("update Node {}", node.name);
     let result = match patch.to_status {
         true => nodes.patch_status(&node.name, &params, &body).doing(action).await,

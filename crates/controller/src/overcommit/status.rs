@@ -21,6 +21,8 @@ pub(crate) struct Outcome {
     pub(super) estimate_awaited: bool,
     pub(super) estimate_undated: bool,
     pub(super) static_memory: bool,
+    /// Why the decision could not be written.
+    pub(super) failure: Option<String>,
     /// By UID.
     pub(super) oversized_pods: BTreeSet<String>,
 }
@@ -39,6 +41,7 @@ impl Outcome {
             estimate_awaited: why.any(|why| why.estimate == Estimate::Awaited && why.limit == Limit::Estimate),
             estimate_undated: why.any(|why| matches!(why.estimate, Estimate::Undated(_))),
             static_memory: why.memory.limit == Limit::StaticMemoryManager,
+            failure: None,
             oversized_pods,
         }
     }
@@ -129,6 +132,8 @@ impl Pool<'_> {
         let (applied, matched) = (self.applied(), self.nodes.len());
         if matched == 0 {
             (Some(false), "NoNodes", format!("No node has the label {}={}", katalyst::POOL_LABEL, self.config.pool))
+        } else if let Some(failure) = self.governed().find_map(|(_, outcome)| outcome.failure.as_ref()) {
+            (Some(false), "WriteFailed", format!("{applied} of {matched} nodes advertise their target; {failure}"))
         } else if let Some(nodes) = self.named(|outcome| outcome.held_up) {
             (
                 Some(false),

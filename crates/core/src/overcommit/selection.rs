@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{PerResource, Ratio, RatioError, Resource, WrittenRatio};
 use crate::Timestamp;
+use crate::names::is_label_value;
 
 /// A NodeOvercommitConfig.
 #[derive(Clone, Debug, PartialEq)]
@@ -66,13 +67,6 @@ impl Setting {
         }
         Ok(setting)
     }
-}
-
-fn is_label_value(text: &str) -> bool {
-    let punctuation = ['-', '_', '.'];
-    text.len() <= 63
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || punctuation.contains(&c))
-        && text.trim_matches(punctuation) == text
 }
 
 impl Config {

@@ -123,7 +123,7 @@ impl Run {
     }
 
     fn act(&mut self) {
-        match self.random.u8(..16) {
+        match self.random.u8(..17) {
             0 | 1 => {
                 let ratios = [("cpu", self.pick(&RATIOS)), ("memory", self.pick(&RATIOS))];
                 self.world.configure(&ratios);
@@ -140,6 +140,9 @@ impl Run {
             11 => self.controller_up = self.random.u8(..4) > 0,
             12 => self.report(),
             13 => self.world.wait(self.random.u64(..40)),
+            14 if self.controller_up && self.stale.marks.is_some() && self.world.node.marks.is_some() => {
+                self.turn_terms_back()
+            }
             _ => self.world.heartbeat(),
         }
         self.world.load.requested = self.pods.iter().copied().sum();
@@ -154,6 +157,13 @@ impl Run {
         let total = self.world.load.requested + pod;
         if !view.tainted && Resource::ALL.iter().all(|&r| total[r] <= view.status[r].allocatable) {
             self.pods.push(pod);
+        }
+    }
+
+    /// Someone applies an old copy of the annotations, which no admission step sees.
+    fn turn_terms_back(&mut self) {
+        if let (Some(marks), Some(stale)) = (&mut self.world.node.marks, &self.stale.marks) {
+            marks.terms = stale.terms;
         }
     }
 

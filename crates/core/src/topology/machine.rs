@@ -24,6 +24,8 @@ pub struct NumaNode {
     /// The number of pages by their size in bytes.
     pub huge_pages: BTreeMap<u64, u64>,
     pub distances: BTreeMap<u32, u32>,
+    /// The package of its first CPU.
+    pub socket: Option<u32>,
 }
 
 impl NumaNode {

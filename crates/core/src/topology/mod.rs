@@ -15,4 +15,5 @@ pub use machine::{Machine, NumaNode};
 pub use pods::{ContainerFacts, ExclusiveRule, FingerprintSettings, Informer, Method, Phase, PodFacts, PodKey};
 pub use policy::{ManagerPolicy, Warning};
 pub use snapshot::{Observation, Settings, Topology, attribute};
+pub(crate) use zones::account;
 pub use zones::{Zone, ZoneResource};

@@ -32,6 +32,7 @@ pub enum Phase {
 /// A pod as the API server has it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct PodFacts {
+    pub uid: String,
     pub phase: Phase,
     pub containers: Vec<ContainerFacts>,
 }

@@ -25,12 +25,12 @@ impl Default for ManagerPolicy {
 pub enum Warning {
     #[error(
         "no zone has memory to pin, so NUMA-aware schedulers will refuse every pod that requests memory here; \
-         set the kubelet's memoryManagerPolicy to Static"
+         set the kubelet's memoryManagerPolicy to Static, and do not exclude memory"
     )]
     NoPinnableMemory,
     #[error(
         "no zone has a CPU to pin, so NUMA-aware schedulers will refuse every Guaranteed pod here; \
-         set the kubelet's cpuManagerPolicy to static"
+         set the kubelet's cpuManagerPolicy to static, and do not exclude cpu"
     )]
     NoPinnableCpus,
 }
@@ -54,7 +54,7 @@ impl ManagerPolicy {
     }
 
     /// The name for the deprecated `topologyPolicies` field.
-    pub(super) fn legacy_name(&self) -> String {
+    pub(crate) fn legacy_name(&self) -> String {
         let policy = match self.policy.as_str() {
             SINGLE_NUMA_NODE => Some("SingleNUMANode"),
             "restricted" => Some("Restricted"),

@@ -21,7 +21,7 @@ pub struct ZoneResource {
     pub available: u64,
 }
 
-pub(super) fn account(machine: &Machine, allocatable: &Holdings, held: &Holdings) -> BTreeMap<u32, Zone> {
+pub(crate) fn account(machine: &Machine, allocatable: &Holdings, held: &Holdings) -> BTreeMap<u32, Zone> {
     let mut zones: BTreeMap<u32, Zone> = machine
         .nodes
         .iter()

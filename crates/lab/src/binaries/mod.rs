@@ -90,34 +90,71 @@ impl Binaries {
     }
 
     fn cached(release: Release) -> Result<Self> {
-        let home = || Some(env::home_dir()?.join(".cache"));
-        let base = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute()).or_else(home);
-        let cache = base.context("neither XDG_CACHE_HOME nor HOME is set")?.join("plimsoll-lab");
-        fs::create_dir_all(&cache).with_context(|| format!("cannot create {}", cache.display()))?;
-        // Tests run side by side, and only one of them may install.
-        let lock = File::create(cache.join(format!("{}.lock", release.version())))?;
-        lock.lock()?;
-        let prefix = cache.join(release.version());
-        let (bin, complete) = (prefix.join("bin"), prefix.join(".complete"));
-        if !complete.exists() || Self::in_folders(std::slice::from_ref(&bin)).is_err() {
-            if prefix.exists() {
-                fs::remove_dir_all(&prefix)?;
-            }
-            match ["micromamba", "mamba", "conda"].into_iter().find_map(|name| find(name, &search_path())) {
-                Some(conda) => install_with(&conda, release, &prefix)?,
-                None => official::Sources::default().install(release.version(), &bin)?,
-            }
-            fs::write(complete, "")?;
-        }
-        Self::in_folders(&[bin])
+        let is_whole = |prefix: &Path| Self::in_folders(&[prefix.join("bin")]).is_ok();
+        let prefix = cached(release.version(), is_whole, |prefix| match conda() {
+            Some(conda) => install_with(conda, prefix, &release.conda_packages()),
+            None => official::Sources::default().install(release.version(), &prefix.join("bin")),
+        })?;
+        Self::in_folders(&[prefix.join("bin")])
     }
 }
 
-fn install_with(conda: &Path, release: Release, prefix: &Path) -> Result<()> {
-    let mut command = Command::new(conda);
-    command.args(["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge", "--prefix"]);
-    let output = command.arg(prefix).args(release.conda_packages()).output()?;
-    ensure!(output.status.success(), "{} failed:\n{}", conda.display(), String::from_utf8_lossy(&output.stderr));
+/// A Python with gRPC, for a plugin that is not written in Rust.
+pub fn python() -> Result<PathBuf> {
+    let prefix = cached(
+        "python-grpc",
+        |prefix| prefix.join("bin/python3").exists(),
+        |prefix| match conda() {
+            Some(conda) => install_with(conda, prefix, &["python=3.12".into(), "grpcio-tools".into()]),
+            None => {
+                run(Command::new("python3").args(["-m", "venv"]).arg(prefix))?;
+                run(Command::new(prefix.join("bin/python3")).args(["-m", "pip", "install", "--quiet", "grpcio-tools"]))
+            }
+        },
+    );
+    Ok(prefix
+        .context("cannot set up Python with gRPC; install micromamba, or python3 with its venv module")?
+        .join("bin/python3"))
+}
+
+/// A folder in the cache, which `install` fills unless that has been done.
+fn cached(name: &str, is_whole: impl Fn(&Path) -> bool, install: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+    let home = || Some(env::home_dir()?.join(".cache"));
+    let base = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute()).or_else(home);
+    let cache = base.context("neither XDG_CACHE_HOME nor HOME is set")?.join("plimsoll-lab");
+    fs::create_dir_all(&cache).with_context(|| format!("cannot create {}", cache.display()))?;
+    // Tests run side by side, and only one of them may install.
+    let lock = File::create(cache.join(format!("{name}.lock")))?;
+    lock.lock()?;
+    let prefix = cache.join(name);
+    let complete = prefix.join(".complete");
+    if !complete.exists() || !is_whole(&prefix) {
+        if prefix.exists() {
+            fs::remove_dir_all(&prefix)?;
+        }
+        install(&prefix)?;
+        fs::write(complete, "")?;
+    }
+    Ok(prefix)
+}
+
+fn conda() -> Option<Command> {
+    ["micromamba", "mamba", "conda"].into_iter().find_map(|name| find(name, &search_path())).map(Command::new)
+}
+
+fn install_with(mut conda: Command, prefix: &Path, packages: &[String]) -> Result<()> {
+    conda.args(["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge", "--prefix"]);
+    run(conda.arg(prefix).args(packages))
+}
+
+fn run(command: &mut Command) -> Result<()> {
+    let output = command.output().with_context(|| format!("cannot run {:?}", command.get_program()))?;
+    ensure!(
+        output.status.success(),
+        "{:?} failed:\n{}",
+        command.get_program(),
+        String::from_utf8_lossy(&output.stderr)
+    );
     Ok(())
 }
 

@@ -24,16 +24,15 @@ pub(super) fn excluded_resources(path: &Path, node: &str) -> Result<BTreeSet<Str
 }
 
 fn parse(text: &str, node: &str) -> Result<BTreeSet<String>> {
-    let config = match serde_saphyr::from_str::<Option<Config>>(text) {
+    let config = match plimsoll_agent::parse_yaml::<serde_json::Value>(text)
+        .and_then(|file| Option::<Config>::deserialize(file).map_err(|error| error.to_string()))
+    {
         Ok(config) => config.unwrap_or_default(),
         Err(error) => match text.lines().position(|line| line.trim_start().starts_with("*:")) {
             Some(index) => {
                 bail!("line {}: a bare * is not valid YAML; put it in quotes, as in \"*\": [memory]", index + 1)
             }
-            None => bail!(
-                "{}; it should look like excludeList: {{\"*\": [memory], node-1: [cpu]}}",
-                error.without_snippet()
-            ),
+            None => bail!("{error}; it should look like excludeList: {{\"*\": [memory], node-1: [cpu]}}"),
         },
     };
     let lists = config.exclude_list.unwrap_or_default().into_iter().filter(|(name, _)| name == "*" || name == node);

@@ -69,7 +69,7 @@ async fn run(flags: Flags) -> Result<()> {
         return print(&publisher.run_once().await?);
     }
     let (mut probes, stop) = (Probes::new(&health), process::stop_on_signal()?);
-    let servers = probes::serve(flags.ports(), extras.listen_host, &health, &stop).await?;
+    let servers = probes::serve(&flags, extras.listen_host, &health, &stop).await?;
     let publish = publisher.run(|result| {
         probes.observe(result.err(), Instant::now());
         if let Ok(Err(error)) = result.map(&mut print) {

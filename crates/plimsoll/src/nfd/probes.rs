@@ -19,7 +19,7 @@ use tonic::service::Routes;
 use tonic::{Request, Response, Status};
 
 use super::VERSION;
-use super::flags::Ports;
+use super::go_flags::Flags;
 
 /// NFD's chart mounts the socket file, which a kubelet's restart leaves dead until the container restarts too.
 const SOCKET_PRESUMED_DEAD: Duration = Duration::from_secs(30);
@@ -59,11 +59,12 @@ impl Probes {
 
 /// Without a `host`, the ports are opened on every address.
 pub(super) async fn serve(
-    ports: Ports,
+    flags: &Flags,
     host: Option<IpAddr>,
     health: &Health,
     stop: &CancellationToken,
 ) -> Result<JoinSet<()>> {
+    let ports = flags.ports();
     let grpc = Routes::new(HealthServer::new(GrpcHealth(health.clone()))).into_axum_router();
     // An older manifest may have given one of its ports the number that the newer one has by default.
     let http = ports.http.filter(|port| ![ports.metrics, ports.grpc_health].contains(&Some(*port)));
@@ -78,10 +79,14 @@ pub(super) async fn serve(
             u16::try_from(port).ok().with_context(|| format!("{flag}={port} is not a port; use at most 65535"))?;
         let bind = |host: IpAddr| Listener::bind(SocketAddr::new(host, port), flag);
         let listener = match bind(host.unwrap_or(Ipv6Addr::UNSPECIFIED.into())).await {
-            Err(_) if host.is_none() => bind(Ipv4Addr::UNSPECIFIED.into()).await?,
-            listener => listener?,
+            Err(_) if host.is_none() => bind(Ipv4Addr::UNSPECIFIED.into()).await,
+            listener => listener,
         };
-        servers.spawn(listener.serve(router, None, stop.clone()));
+        match listener {
+            // The release that the manifest was written for may not have had this port at all.
+            Err(error) if flags.integer(&flag[1..]).is_none() => tracing::warn!("{error}"),
+            listener => drop(servers.spawn(listener?.serve(router, None, stop.clone()))),
+        }
     }
     Ok(servers)
 }

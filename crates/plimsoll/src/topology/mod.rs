@@ -2,13 +2,16 @@
 
 mod table;
 
+use std::collections::BTreeMap;
+use std::time::Duration;
+
 use anyhow::{Result, bail};
-use kube::Api;
+use kube::{Api, Client};
 use plimsoll_agent::topology::to_object;
 use plimsoll_agent::{Host, HostOptions, ResourcesError};
 use plimsoll_api::topology::NodeResourceTopology;
-use plimsoll_core::topology::{Observation, Settings};
-use plimsoll_kube::{ClusterOptions, Doing, parse_name};
+use plimsoll_core::topology::{Holdings, Observation, PodHoldings, PodKey, Settings};
+use plimsoll_kube::{Backoff, ClusterOptions, Doing, parse_name};
 
 use crate::output::{self, Format};
 
@@ -38,11 +41,19 @@ pub(crate) async fn show(options: Options) -> Result<()> {
         }
         Some(node) => {
             let is_here = this_node.as_ref() == Some(node) || options.host.host_root.is_some();
-            let observation =
+            let client = options.cluster.connect().await?.client;
+            let object = fetch(client.clone(), node).await?;
+            let mut observation =
                 if is_here { observe(&host).await.ok().map(|(observation, _)| observation) } else { None };
-            (fetch(&options.cluster, node).await?, observation, None)
+            if let Some(observation) = &mut observation {
+                observation.pods = plimsoll_agent::read_pods(client, node).await.ok();
+            }
+            (object, observation, None)
         }
     };
+    if let Some(note) = note.as_ref().filter(|_| options.output != Format::Table) {
+        output::note(note);
+    }
     output::print(&match options.output {
         Format::Json => output::json(&object.to_manifest())?,
         Format::Yaml => output::yaml(&object.to_manifest())?,
@@ -53,11 +64,23 @@ pub(crate) async fn show(options: Options) -> Result<()> {
 /// Without a kubelet, everything counts as available.
 async fn observe(host: &Host) -> Result<(Observation, Option<ResourcesError>)> {
     let machine = host.read_machine()?;
-    let ((allocatable, listed), fault) = match host.read_allocations().await {
+    let ((allocatable, listed), fault) = match read_allocations(host).await {
         Ok(allocations) => (allocations, None),
-        Err(fault) => ((machine.everything(), Default::default()), Some(fault)),
+        Err(fault) => ((machine.everything(), BTreeMap::new()), Some(fault)),
     };
     Ok((Observation { machine, allocatable, listed, ..Observation::default() }, fault))
+}
+
+async fn read_allocations(host: &Host) -> Result<(Holdings, BTreeMap<PodKey, PodHoldings>), ResourcesError> {
+    let mut backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(1));
+    loop {
+        match host.read_allocations().await {
+            Err(ResourcesError::RateLimited) if !backoff.is_at_its_limit() => {
+                tokio::time::sleep(backoff.next_delay()).await
+            }
+            result => return result,
+        }
+    }
 }
 
 fn explain_absence(host: &Host, fault: &ResourcesError) -> String {
@@ -67,8 +90,8 @@ fn explain_absence(host: &Host, fault: &ResourcesError) -> String {
     }
 }
 
-async fn fetch(cluster: &ClusterOptions, node: &str) -> Result<NodeResourceTopology> {
-    let topologies = Api::<NodeResourceTopology>::all(cluster.connect().await?.client);
+async fn fetch(client: Client, node: &str) -> Result<NodeResourceTopology> {
+    let topologies = Api::<NodeResourceTopology>::all(client);
     match topologies.get(node).doing("read the NodeResourceTopology").await {
         Err(error) if error.is_not_found() => {
             bail!(

@@ -4,6 +4,7 @@ mod commands;
 mod overcommit;
 mod permissions;
 mod quantities;
+mod report;
 mod story;
 mod support;
 mod topology;

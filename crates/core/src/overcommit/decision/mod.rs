@@ -141,14 +141,18 @@ impl NodeState {
             // Katalyst's amount counts as advertised even if the kubelet has just undone it.
             return Standing { physical, promised: status.allocatable.max(katalyst.overcommit.allocatable) };
         };
+        // A status above the physical size is a grown node, or an amplified one under marks that someone turned back.
+        // Only the admission step can tell which, at the kubelet's next report.
+        let recorded = marks.terms[resource].physical;
+        let at_most_physical =
+            Size::from_fn(|field| if status[field] <= recorded[field] { status[field] } else { Quantity::ZERO });
         let missed_write = StatusWrite {
             stored: marks.terms[resource].advertised,
-            incoming: status,
-            labelled_advertised: katalyst.overcommit,
+            incoming: at_most_physical,
             ..StatusWrite::default()
         };
         let terms = marks.terms[resource].admit(resource, &missed_write);
-        Standing { physical: terms.physical, promised: terms.advertised.allocatable }
+        Standing { physical: terms.physical, promised: terms.advertised.allocatable.max(status.allocatable) }
     }
 }
 

@@ -61,10 +61,10 @@ impl Observation {
         let counted = |key: &PodKey| settings.counted_namespace.as_ref().is_none_or(|only| *only == key.namespace);
         let held = self.holders().filter(|(key, _)| counted(key)).map(|(_, pod)| pod.total()).sum();
         let mut zones = zones::account(&self.machine, &self.allocatable, &held);
-        let warnings = self.policy.as_ref().map(|policy| policy.warnings(&zones)).unwrap_or_default();
         for zone in zones.values_mut() {
             zone.resources.retain(|name, _| !settings.excluded_resources.contains(name));
         }
+        let warnings = self.policy.as_ref().map(|policy| policy.warnings(&zones)).unwrap_or_default();
         let zoned_resources = zones.values().flat_map(|zone| zone.resources.keys()).collect();
         let hashed_pods = settings.fingerprint.map(|how| self.hashed_pods(how, &zoned_resources)).unwrap_or_default();
         let informer = settings.fingerprint.unwrap_or_default().informer;

@@ -44,7 +44,7 @@ impl Observation {
     fn knowing(mut self, name: &str, phase: Phase, container: ContainerFacts) -> Self {
         self.pods
             .get_or_insert_default()
-            .insert(PodKey::new("ns", name), PodFacts { phase, containers: vec![container] });
+            .insert(PodKey::new("ns", name), PodFacts { uid: String::new(), phase, containers: vec![container] });
         self
     }
 

@@ -87,6 +87,7 @@ async fn check_table(lab: &Lab) -> Result<()> {
 
     for (case, sizes, ready, time, kept) in [
         ("nothing is new", PHYSICAL, "True", "2026-01-01T00:04:59Z", true),
+        ("only the capacity is not the kubelet's", "56/32 138Gi/128Gi", "True", "2026-01-01T00:00:10Z", true),
         ("five minutes have passed", PHYSICAL, "True", "2026-01-01T00:05:00Z", false),
         ("a condition has changed", PHYSICAL, "False", "2026-01-01T00:00:10Z", false),
         ("the clock has gone back", PHYSICAL, "True", "2025-01-01T00:00:00Z", false),

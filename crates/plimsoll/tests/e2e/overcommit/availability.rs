@@ -180,3 +180,17 @@ async fn a_dry_run_reports_everything_and_writes_nothing() -> Result<()> {
     assert_eq!(lab.api.config(POOL).await?["status"], Value::Null);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_fault_at_start_up_is_forgotten_once_it_has_passed() -> Result<()> {
+    let lab = Lab::start(Mode::Policy).await?;
+    let groups = ["", "coordination.k8s.io", "overcommit.katalyst.kubewharf.io", "node.katalyst.kubewharf.io"];
+    lab.cluster.grant(json!([{ "apiGroups": groups, "resources": ["*"], "verbs": ["*"] }])).await?;
+    let controller = lab.controller(&[&format!("--kubeconfig={}", lab.cluster.kubeconfig("limited").display())])?;
+    controller.logs("overcommit is not enforced").await?;
+    lab.cluster.grant(json!([{ "apiGroups": ["*"], "resources": ["*"], "verbs": ["*"] }])).await?;
+    controller.logs("the admission step is registered").await?;
+    add_bare_node(&lab.cluster, NODE, Some(POOL)).await?;
+    lab.api.set_ratio(POOL, "2").await?;
+    lab.until_shown("60", false).await
+}

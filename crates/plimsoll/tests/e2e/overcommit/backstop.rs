@@ -31,18 +31,34 @@ async fn refuses_only_what_would_put_an_over_full_node_below_its_pods(mode: Mode
 
     controller.kill();
     until_equal("a heartbeat", "refused", async || attempt(NODE, heartbeat.clone()).await).await?;
-    let mut recovery = heartbeat.clone();
-    recovery["conditions"] = json!([{ "type": "Ready", "status": "True" }]);
+    let lost = json!([{ "type": "Ready", "status": "Unknown", "lastTransitionTime": "2026-01-01T00:00:00Z" }]);
+    lab.patch_status(NODE, json!({ "conditions": lost })).await?;
+    let ready_at = |time| {
+        let mut status = heartbeat.clone();
+        status["conditions"] = json!([{ "type": "Ready", "status": "True", "lastHeartbeatTime": time }]);
+        status
+    };
     for (case, node, status, want) in [
         ("a node whose pods fit", "roomy", heartbeat.clone(), "30/32 120Gi/128Gi"),
         ("a write that leaves the amounts alone", NODE, json!({ "phase": "Running" }), "60/64 120Gi/128Gi"),
         ("a larger reservation", NODE, amounts("28/32", "120Gi/128Gi"), "refused"),
         ("a reboot that costs 4 KiB", NODE, amounts("30/32", "125829116Ki/134217724Ki"), "refused"),
         ("lost hardware", NODE, halved, "14/16 120Gi/128Gi"),
-        ("a node that becomes Ready, and might run the controller", NODE, recovery, "30/32 120Gi/128Gi"),
+        ("a kubelet that is back from a reboot", NODE, ready_at("2026-01-01T00:03:59Z"), "refused"),
+        (
+            "a node that has waited, and might run the controller",
+            NODE,
+            ready_at("2026-01-01T00:04:00Z"),
+            "30/32 120Gi/128Gi",
+        ),
     ] {
         assert_eq!(attempt(node, status).await?, want, "{case}");
     }
+
+    let elsewhere = format!("--webhook-listen=127.0.0.1:{}", lab.cluster.sandbox.port()?);
+    let mut unreachable = lab.controller(&["--backstop=false", &elsewhere])?;
+    until_equal("the backstop is off", "30/32 120Gi/128Gi", async || attempt(NODE, heartbeat.clone()).await).await?;
+    unreachable.terminate().await?;
 
     lab.patch_status("roomy", heartbeat).await?;
     lab.api.set_ratio(POOL, "1.5").await?;

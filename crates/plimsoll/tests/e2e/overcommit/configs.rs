@@ -194,3 +194,25 @@ async fn katalysts_own_crd_and_sample_work() -> Result<()> {
     lab.api.put_config("overcommit-demo", json!({ "resourceOvercommitRatio": { "cpu": "2" } })).await?;
     lab.condition("overcommit-demo", "Ready", "Applied").await.map(drop)
 }
+
+#[tokio::test]
+async fn a_node_that_cannot_be_written_is_named_and_holds_up_no_other() -> Result<()> {
+    let lab = Lab::start(Mode::Policy).await?;
+    add_bare_node(&lab.cluster, "node-b", Some(POOL)).await?;
+    add_bare_node(&lab.cluster, NODE, Some(POOL)).await?;
+    let rules =
+        json!([{ "apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["nodes/status"] }]);
+    let validations = json!([{ "expression": "object.metadata.name != 'node-b' || request.dryRun" }]);
+    for (kind, spec) in [
+        ("policies", json!({ "matchConstraints": { "resourceRules": rules }, "validations": validations })),
+        ("policybindings", json!({ "policyName": "frozen", "validationActions": ["Deny"] })),
+    ] {
+        let path = format!("{}/validatingadmission{kind}", super::REGISTRATIONS);
+        lab.api.create(&path, json!({ "metadata": { "name": "frozen" }, "spec": spec })).await?;
+    }
+    until_equal("node-b is frozen", true, async || Ok(lab.patch_status("node-b", json!({})).await.is_err())).await?;
+    let _controller = lab.double(&[]).await?;
+    assert_contains(&lab.condition(POOL, "Ready", "WriteFailed").await?, "cannot update Node node-b");
+    until_equal("the total", "90", async || Ok(lab.api.config(POOL).await?["status"]["advertised"]["cpu"].clone()))
+        .await
+}

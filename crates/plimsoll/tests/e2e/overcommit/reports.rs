@@ -23,7 +23,8 @@ impl Lab {
         }
         let metadata = json!({ "name": NODE, "annotations": annotations });
         let report = json!({ "apiVersion": "node.katalyst.kubewharf.io/v1alpha1", "kind": "CustomNodeResource", "metadata": metadata });
-        self.cluster.apply(&report.to_string()).await
+        let apply = ["apply", "--server-side", "--filename=-"];
+        self.cluster.kubectl(&apply, &report.to_string()).await.map(drop)
     }
 }
 

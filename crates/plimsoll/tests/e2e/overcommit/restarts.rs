@@ -15,6 +15,10 @@ in_both_modes!(
 /// Restarts the kubelet, and returns the pods that run once it has gone through all of them.
 async fn survivors(lab: &Lab, node: &mut Node) -> Result<Vec<String>> {
     node.start(&lab.cluster).await?;
+    judged(lab, node).await
+}
+
+async fn judged(lab: &Lab, node: &Node) -> Result<Vec<String>> {
     // The kubelet takes pods in the order of their creation, so by this one it has judged the others.
     Pod::burstable("witness", json!({})).on(NODE).run(&lab.api).await?;
     lab.api.delete_pod("witness").await?;
@@ -42,6 +46,17 @@ async fn pods_outlive_a_restart_after_a_lowered_ratio_a_deleted_config_and_the_c
     lab.heartbeats(2).await?;
     assert_eq!(survivors(&lab, &mut node).await?.len(), 5);
     lab.until_shown("50", true).await?;
+
+    // In a reboot the node is away long enough for the node controller to give up on it.
+    node.stop();
+    let now = humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string();
+    lab.patch_status(
+        NODE,
+        json!({ "conditions": [{ "type": "Ready", "status": "Unknown", "lastTransitionTime": now }] }),
+    )
+    .await?;
+    node.start_unready(&lab.cluster).await?;
+    assert_eq!(judged(&lab, &node).await?.len(), 5);
 
     let _controller = lab.controller(&[])?;
     lab.api.delete_pod("worker-0").await?;

@@ -189,3 +189,27 @@ async fn marks_that_are_stripped_or_spoilt_come_back_without_compounding() -> Re
     assert_eq!(lab.history(&before).await?, ["60"]);
     Ok(())
 }
+
+#[tokio::test]
+async fn an_old_copy_of_the_marks_neither_compounds_nor_drops_the_floor() -> Result<()> {
+    let lab = Lab::start(Mode::Policy).await?;
+    let _controller = lab.doubled_bare_node(&[]).await?;
+    lab.api.set_ratio(POOL, "1.2").await?;
+    lab.until_shown("36", false).await?;
+    let old = json!({ "metadata": { "annotations": lab.api.node(NODE).await?["metadata"]["annotations"] } });
+    lab.api.set_ratio(POOL, "2").await?;
+    lab.until_shown("60", false).await?;
+    for index in 0..5 {
+        worker(index).on(NODE).create(&lab.api).await?;
+    }
+    let before = lab.api.node(NODE).await?;
+    for (ratio, cpus, tainted) in [("2", "60", false), ("1.2", "50", true)] {
+        lab.api.set_ratio(POOL, ratio).await?;
+        lab.until_shown(cpus, tainted).await?;
+        lab.api.patch("/api/v1/nodes/node-a", old.clone()).await?;
+        lab.until_annotated("katalyst.kubewharf.io/overcommit_allocatable_cpu", cpus).await?;
+        lab.patch_status(NODE, crate::support::amounts("30/32", "120Gi/128Gi")).await?;
+    }
+    assert_eq!(lab.history(&before).await?, ["60", "50"]);
+    Ok(())
+}

@@ -135,7 +135,10 @@ async fn outlives_restarts_of_the_kubelet_and_the_api_server() -> Result<()> {
 
     cluster.stop_apiserver();
     agent.until_unready("check that the API server is up").await?;
+    node.start_unready(&cluster).await?;
     cluster.start_apiserver().await?;
+    agent.until_ready().await?;
+    assert_eq!(agent.metric("plimsoll_topology_writes_total").await?, writes + 1.0, "nor while it waits for its pods");
     pinned("second", "2").run(&api).await?;
     api.until_available(NODE, "cpu", &["8", "16"]).await?;
     agent.until_ready().await?;
@@ -192,7 +195,12 @@ async fn warns_of_managers_that_are_off_and_lifts_the_start_up_taint() -> Result
     agent.until_ready().await?;
     assert_eq!(cluster.api.node(NODE).await?["spec"]["taints"], json!([taints[1]]));
     assert_eq!(cluster.api.available(NODE, "cpu").await?, ["0", "0"]);
-    Ok(())
+
+    cluster.api.delete("/api/v1/nodes/node-a").await?;
+    node.start(&cluster).await?;
+    cluster.api.delete(&topology_path(NODE)).await?;
+    until_equal("the taints", json!([taints[1]]), async || Ok(cluster.api.node(NODE).await?["spec"]["taints"].take()))
+        .await
 }
 
 #[tokio::test]

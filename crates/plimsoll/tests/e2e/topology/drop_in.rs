@@ -164,6 +164,21 @@ async fn works_under_nfds_newer_role_with_an_older_kubelet() -> Result<()> {
 }
 
 #[tokio::test]
+async fn under_the_older_role_a_pod_that_takes_a_finished_ones_name_and_cpus_is_counted() -> Result<()> {
+    let cluster = cluster_with_crds(ClusterSetup { release: Release::Older, ..ClusterSetup::default() }).await?;
+    let (node, api) = (Node::join(&cluster, NODE).await?, &cluster.api);
+    pinned("job", "4").run(api).await?;
+    node.finish("job").await?;
+    let updater = start(&cluster, &node, [&["get"], &["create", "get", "update"]], &[]).await?;
+    until_hashed(api, &["job"]).await?;
+    updater.freeze()?;
+    api.delete_pod("job").await?;
+    pinned("job", "4").run(api).await?;
+    updater.thaw()?;
+    api.until_available(NODE, "cpu", &["10", "16"]).await
+}
+
+#[tokio::test]
 async fn serves_the_probes_and_metrics_of_both_releases() -> Result<()> {
     let cluster = cluster_with_crds(ClusterSetup::default()).await?;
     let mut node = Node::join(&cluster, NODE).await?;

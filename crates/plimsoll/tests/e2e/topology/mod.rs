@@ -18,7 +18,7 @@ const SCANS: &str = r#"plimsoll_topology_scans_total{outcome="succeeded"}"#;
 /// Unless a test says otherwise the timer never fires, so whatever the agent shows it has noticed by itself.
 fn start_agent(cluster: &Cluster, node: &Node, arguments: &[&str]) -> Result<Daemon> {
     let mut command = plimsoll().agent(cluster, node);
-    command.env("PLIMSOLL_RESCAN_INTERVAL", "1h").args(arguments);
+    command.env("PLIMSOLL_RESCAN_INTERVAL", "1h").env("PLIMSOLL_REPORT", "false").args(arguments);
     Daemon::start(cluster, command)
 }
 

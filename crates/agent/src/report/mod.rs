@@ -1,0 +1,136 @@
+//! Keeps this node's CustomNodeResource: the built-in reporters and the plugins, merged and written by one writer.
+
+mod builtin;
+mod checkpoint;
+mod discovery;
+mod options;
+mod plugin;
+mod store;
+mod tally;
+mod writer;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use checkpoint::Checkpoint;
+use kube::Client;
+use kube::api::DynamicObject;
+pub use options::ReportOptions;
+use plimsoll_core::topology::Observation;
+use plimsoll_kube::{Backoff, Complaint, Health, now};
+use prometheus_client::metrics::gauge::Gauge;
+use store::Store;
+use tally::Tally;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+use writer::Writer;
+
+use crate::{Host, HostOptions};
+
+/// However fast the sources change, there is one round of writes in this time.
+const BETWEEN_ROUNDS: Duration = Duration::from_secs(1);
+/// At start, the sources get this long to speak before anything of theirs is taken to be gone.
+const FIRST_WORDS: Duration = Duration::from_secs(1);
+const RETRY: Backoff = Backoff::new(BETWEEN_ROUNDS, Duration::from_secs(30));
+
+pub(crate) struct Reporter {
+    options: ReportOptions,
+    host: Host,
+    plugin_dir: PathBuf,
+    checkpoint: Checkpoint,
+    writer: Writer,
+    health: Health,
+}
+
+impl Reporter {
+    pub(crate) fn new(options: ReportOptions, host: &HostOptions, node: &str, client: Client, health: &Health) -> Self {
+        Self {
+            host: host.resolve(),
+            plugin_dir: host.or_under_root(options.plugin_dir.as_ref(), "var/lib/katalyst/plugin-socks"),
+            checkpoint: Checkpoint::new(&host.or_under_root(options.state_dir.as_ref(), "var/lib/plimsoll")),
+            writer: Writer::new(
+                client,
+                node,
+                health.metric("plimsoll_report_writes", "Writes of the CustomNodeResource"),
+            ),
+            health: health.clone(),
+            options,
+        }
+    }
+
+    /// The CustomNodeResource as it stands, for the other parts of the agent.
+    pub(crate) fn subscribe(&self) -> watch::Receiver<Option<DynamicObject>> {
+        self.writer.current.subscribe()
+    }
+
+    pub(crate) async fn run(mut self, observations: watch::Receiver<Option<Observation>>) {
+        if !self.options.report {
+            return;
+        }
+        let store = Arc::new(Store::new(self.checkpoint.load(now())));
+        let (options, host, plugin_dir) = (self.options.clone(), self.host.clone(), self.plugin_dir.clone());
+        tokio::join!(
+            builtin::run(&options, &host, &store, observations),
+            discovery::host_plugins(&plugin_dir, &store, options.plugin_poll_interval),
+            measure_size(
+                self.subscribe(),
+                self.health.metric("plimsoll_report_bytes", "The size of the CustomNodeResource")
+            ),
+            self.keep_writing(&store),
+        );
+    }
+
+    async fn keep_writing(&mut self, store: &Store) {
+        let (ready, mut tally) = (self.health.readiness("report"), Tally::new(&self.health));
+        let (mut backoff, mut complaint) = (RETRY, Complaint::default());
+        sleep(FIRST_WORDS).await;
+        loop {
+            let mut not_before = Instant::now() + BETWEEN_ROUNDS;
+            let (sources, refusals, next_expiry) = store.snapshot(self.options.plugin_grace);
+            let merged = sources.merged();
+            tally.update(&sources, [&refusals, &merged.problems]);
+            self.checkpoint.save(&sources, now());
+            let is_settled = match self.writer.write(&merged).await {
+                Ok(is_unfinished) => {
+                    ready.pass();
+                    complaint.settle("the node report is current again");
+                    backoff.reset();
+                    !is_unfinished
+                }
+                Err(error) if error.is_conflict() => false,
+                Err(error) => {
+                    // A cluster that wants only the topology need not have this CRD.
+                    if error.is_kind_missing() {
+                        ready.pass()
+                    } else {
+                        ready.fail(&error)
+                    }
+                    complaint.raise(&error);
+                    not_before = Instant::now() + backoff.next_delay();
+                    // The watch says when the kind has come.
+                    error.is_kind_missing()
+                }
+            };
+            if is_settled {
+                let rest = next_expiry.map_or(Duration::MAX, |at| at.since(now())).min(checkpoint::REFRESH / 2);
+                let change = async {
+                    tokio::select! {
+                        () = store.changed.notified() => {}
+                        () = self.writer.object.edited() => {}
+                    }
+                };
+                if timeout(rest, change).await.is_err() {
+                    self.writer.object.doubt_unless_watching();
+                }
+            }
+            sleep_until(not_before).await;
+        }
+    }
+}
+
+async fn measure_size(mut objects: watch::Receiver<Option<DynamicObject>>, bytes: Gauge) {
+    while objects.changed().await.is_ok() {
+        bytes.set(serde_json::to_vec(&*objects.borrow_and_update()).map_or(0, |json| json.len() as i64));
+    }
+}

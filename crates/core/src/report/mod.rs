@@ -1,0 +1,21 @@
+//! The node report: what each source says, what they say together, and what must change in the stored object.
+//!
+//! Values stay JSON throughout, guided by one table of shapes, so that a stored object with a bad value in it can
+//! still be read and repaired.
+
+mod contribution;
+mod decode;
+mod kubelet;
+mod labels;
+mod merge;
+mod plan;
+mod shape;
+mod sources;
+
+pub use contribution::{Contribution, RawField};
+pub use kubelet::{ZoneSettings, pinned_cpus, topology_policy, zones};
+pub use labels::{NODE_LABELS, copy_node_labels};
+pub use merge::{BUILT_IN, Merged, merge};
+pub use plan::{Plan, SOURCES, plan};
+pub use shape::Field;
+pub use sources::Sources;

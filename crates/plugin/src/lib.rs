@@ -1,0 +1,137 @@
+//! Add facts to a node's CustomNodeResource from any program on the node.
+//!
+//! A [`Plugin`] listens on a socket, where Plimsoll's agent finds it. The agent merges its [`Report`] with those of
+//! other plugins, and removes it some minutes after the plugin has gone.
+//!
+//! ```
+//! use plimsoll_plugin::{Field, Plugin, Report};
+//! use serde_json::json;
+//!
+//! # #[tokio::main] async fn main() -> std::io::Result<()> {
+//! # let scratch = tempfile::tempdir()?;
+//! # let folder = scratch.path();
+//! let report = |count: u32| Report::new().with(Field::Resources, json!({ "capacity": { "example.com/fpga": count } }));
+//! let plugin = Plugin::listen(folder, "fpga", report(2))?;
+//! plugin.report(report(1));
+//! # assert!(folder.join("fpga.sock").exists());
+//! # assert!(Plugin::listen(folder, "../fpga", report(2)).is_err());
+//! # Ok(()) }
+//! ```
+#![warn(missing_docs)]
+
+mod service;
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use plimsoll_api::reporter::{FieldType, ReportField};
+use tokio::net::UnixListener;
+use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
+
+/// Where the agent looks for plugins, unless it is told otherwise.
+pub const DEFAULT_FOLDER: &str = "/var/lib/katalyst/plugin-socks";
+
+/// A part of the CustomNodeResource. Its value is the JSON that stands there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Field {
+    /// `metadata.annotations`
+    Annotations,
+    /// `metadata.labels`
+    Labels,
+    /// `spec.nodeResourceProperties`
+    NodeResourceProperties,
+    /// `spec.taints`
+    Taints,
+    /// `status.resources`
+    Resources,
+    /// `status.topologyZone`
+    TopologyZone,
+    /// `status.topologyPolicy`
+    TopologyPolicy,
+    /// `status.conditions`
+    Conditions,
+    /// `status.nodeMetricStatus`
+    NodeMetricStatus,
+}
+
+/// Everything that a plugin has to say. What a later report leaves out is removed.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Report(Vec<ReportField>);
+
+impl Report {
+    /// A report that says nothing.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a value. The agent checks it, and logs the reason if it refuses it.
+    #[must_use]
+    pub fn with(mut self, field: Field, value: serde_json::Value) -> Self {
+        let part = match field {
+            Field::Annotations | Field::Labels => FieldType::Metadata,
+            Field::NodeResourceProperties | Field::Taints => FieldType::Spec,
+            _ => FieldType::Status,
+        };
+        self.0.push(ReportField {
+            field_type: part.into(),
+            field_name: format!("{field:?}"),
+            value: value.to_string().into(),
+        });
+        self
+    }
+}
+
+/// A running plugin. Dropping it stops it and removes its socket.
+#[derive(Debug)]
+pub struct Plugin {
+    reports: watch::Sender<Report>,
+    socket: PathBuf,
+    inode: u64,
+    _server: AbortOnDropHandle<()>,
+}
+
+impl Plugin {
+    /// Listens at `<folder>/<name>.sock`, in place of any earlier socket there, and reports `first`.
+    ///
+    /// # Errors
+    ///
+    /// If `name` has anything but ASCII letters, digits, `-`, `_` and `.`, or the socket cannot be made.
+    ///
+    /// # Panics
+    ///
+    /// Outside a Tokio runtime.
+    pub fn listen(folder: impl AsRef<Path>, name: &str, first: Report) -> io::Result<Self> {
+        if !name.starts_with(|c: char| c.is_ascii_alphanumeric())
+            || !name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+        {
+            let problem =
+                format!("{name:?} cannot name a plugin; use letters and digits, with '-', '_' or '.' between them");
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, problem));
+        }
+        let socket = folder.as_ref().join(format!("{name}.sock"));
+        let _ = fs::remove_file(&socket);
+        let listener = fs::create_dir_all(folder).and_then(|()| UnixListener::bind(&socket));
+        let listener =
+            listener.map_err(|error| io::Error::new(error.kind(), format!("cannot listen at {socket:?}: {error}")))?;
+        let (reports, latest) = watch::channel(first);
+        let server = AbortOnDropHandle::new(tokio::spawn(service::serve(listener, name.to_owned(), latest)));
+        Ok(Self { reports, inode: fs::metadata(&socket)?.ino(), socket, _server: server })
+    }
+
+    /// Replaces the report. The agent hears of it at once, if it differs.
+    pub fn report(&self, report: Report) {
+        self.reports.send_if_modified(|latest| std::mem::replace(latest, report.clone()) != report);
+    }
+}
+
+impl Drop for Plugin {
+    fn drop(&mut self) {
+        // In a rolling update the socket may already be the successor's.
+        if fs::metadata(&self.socket).is_ok_and(|socket| socket.ino() == self.inode) {
+            let _ = fs::remove_file(&self.socket);
+        }
+    }
+}
