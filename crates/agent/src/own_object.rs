@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::BoxStream;
-use kube::api::{DynamicObject, PatchParams, PostParams};
-use kube::{Api, ResourceExt};
+use kube::api::{ApiResource, DynamicObject, PartialObjectMeta, PatchParams, PostParams};
+use kube::{Api, Client, ResourceExt};
 use plimsoll_kube::{Backoff, Change, named, watch};
 use tokio::time::Instant;
 
@@ -28,8 +28,10 @@ pub(crate) struct OwnObject {
 }
 
 impl OwnObject {
-    pub(crate) fn new(api: Api<DynamicObject>, name: &str, what: &str) -> Self {
-        let versions = watch(api, named(name), what, |object| object.resource_version().unwrap_or_default());
+    pub(crate) fn new(client: Client, resource: &ApiResource, name: &str) -> Self {
+        let api = Api::<PartialObjectMeta<DynamicObject>>::all_with(client, resource);
+        let versions =
+            watch(api, named(name), &resource.plural, |object| object.resource_version().unwrap_or_default());
         Self {
             stored: None,
             known_versions: VecDeque::new(),
@@ -98,6 +100,7 @@ pub(crate) fn post_params() -> PostParams {
     PostParams { field_manager: Some(FIELD_MANAGER.into()), ..PostParams::default() }
 }
 
+/// Without warnings: there is one header for each field that a CRD prunes, and too many make the reply unreadable.
 pub(crate) fn patch_params() -> PatchParams {
-    PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() }
+    PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() }.validation_ignore()
 }

@@ -35,7 +35,7 @@ async fn reconcile(context: &Context, name: String) -> Result<(), ApiError> {
     let api = Api::<DynamicObject>::all_with(context.client.clone(), &resource);
     context.pacer.wait().await;
     if exists {
-        api.patch(&name, &patch_params(), &Patch::Merge(json!({ "metadata": metadata })))
+        api.patch_metadata(&name, &patch_params(), &Patch::Merge(json!({ "metadata": metadata })))
             .doing("update a CustomNodeResource")
             .await?;
     } else {

@@ -15,12 +15,17 @@ pub struct ApiError {
     explanation: String,
     code: Option<u16>,
     kind_is_missing: bool,
+    is_undecodable: bool,
 }
 
 impl ApiError {
     pub(crate) fn new(action: impl fmt::Display, error: &kube::Error) -> Self {
         let kube::Error::Api(status) = error else {
-            return Self::unanswered(action, &causes(error));
+            let unanswered = Self::unanswered(action, &causes(error));
+            return match error {
+                kube::Error::SerdeError(_) => Self { explanation: causes(error), is_undecodable: true, ..unanswered },
+                _ => unanswered,
+            };
         };
         // The API server names the object that it cannot find, unless it does not know the whole kind.
         let kind_is_missing =
@@ -36,12 +41,18 @@ impl ApiError {
             }
             _ => status.message.clone(),
         };
-        Self { action: action.to_string(), explanation, code: Some(status.code), kind_is_missing }
+        Self {
+            action: action.to_string(),
+            explanation,
+            code: Some(status.code),
+            kind_is_missing,
+            is_undecodable: false,
+        }
     }
 
     pub(crate) fn unanswered(action: impl fmt::Display, cause: &str) -> Self {
         let explanation = format!("{cause}; check that the API server is up and that its address is right");
-        Self { action: action.to_string(), explanation, code: None, kind_is_missing: false }
+        Self { action: action.to_string(), explanation, code: None, kind_is_missing: false, is_undecodable: false }
     }
 
     pub fn is_forbidden(&self) -> bool {
@@ -55,6 +66,11 @@ impl ApiError {
 
     pub fn is_kind_missing(&self) -> bool {
         self.kind_is_missing
+    }
+
+    /// The reply came, but could not be read.
+    pub fn is_undecodable(&self) -> bool {
+        self.is_undecodable
     }
 
     /// The object breaks a rule of its schema.

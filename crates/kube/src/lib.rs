@@ -32,7 +32,7 @@ pub fn now() -> Timestamp {
     Timestamp(0) + SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()
 }
 
-/// Locks `mutex`. A panic ends the process, so there is no poisoned state to guard against.
+/// Locks `mutex`. Poisoning is ignored: a task that panicked must not take the others down with it.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -11,6 +11,7 @@ use plimsoll_api::reporter::reporter_plugin_client::ReporterPluginClient;
 use plimsoll_api::reporter::{Empty, FieldType, GetReportContentResponse, report_kind};
 use plimsoll_core::report::{BUILT_IN, RawField};
 use plimsoll_kube::{Backoff, Complaint};
+use prost::Message;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tonic::transport::Channel;
@@ -117,12 +118,9 @@ impl Plugin {
             let read = async {
                 let mut reports = self.reporter.clone().list_and_watch_report_content(Empty {}).await?.into_inner();
                 while let Some(report) = reports.message().await? {
-                    let bytes: usize = report
-                        .content
-                        .iter()
-                        .flat_map(|content| &content.field)
-                        .map(|field| field.value.len() + 16)
-                        .sum();
+                    // An entry costs more to decode than its size shows, when it is empty.
+                    let entries: usize = report.content.iter().map(|content| 1 + content.field.len()).sum();
+                    let bytes = report.encoded_len() + 64 * entries;
                     heard.send_modify(|heard| {
                         *heard = Heard {
                             report: Some(report),
@@ -149,7 +147,7 @@ impl Plugin {
 
     async fn poll(&self, heard: &watch::Sender<Heard>, interval: Duration) {
         let mut complaint = Complaint::default();
-        loop {
+        for round in 0u64.. {
             let streamed = heard.borrow().streamed;
             match call(self.reporter.clone().get_report_content(Empty {})).await {
                 Ok(report) => heard.send_modify(|heard| heard.polled(report, streamed)),
@@ -158,7 +156,8 @@ impl Plugin {
                     let is_streaming = heard.borrow().stream_is_open;
                     let alive = is_streaming && call(self.registration.clone().get_info(InfoRequest {})).await.is_ok();
                     heard.send_modify(|heard| heard.alive = alive || heard.streamed != streamed);
-                    if fault.0.code() != Code::Unimplemented {
+                    let has_said_nothing = round > 0 && heard.borrow().report.is_none();
+                    if fault.0.code() != Code::Unimplemented || has_said_nothing {
                         self.complain(&mut complaint, format_args!("GetReportContent failed: {fault}"));
                     }
                 }
@@ -191,7 +190,7 @@ fn accepted(info: &PluginInfo) -> Result<&str, String> {
 fn endpoint(socket: &Path, named: &str) -> PathBuf {
     let named = Path::new(named.strip_prefix("unix://").unwrap_or(named));
     let beside = named.file_name().map_or(socket.to_owned(), |name| socket.with_file_name(name));
-    if beside.exists() { beside } else { named.to_owned() }
+    if named.is_absolute() && named.exists() { named.to_owned() } else { beside }
 }
 
 /// The fields for the node's report, and what else the reply held.

@@ -19,24 +19,16 @@ pub(super) struct Writer {
     pub(super) object: OwnObject,
     /// The object as it was last read or written. Each receiver gets whole snapshots, and none can hold up the writer.
     pub(super) current: watch::Sender<Option<DynamicObject>>,
-    /// What the last round left undone. A CRD that prunes a field leaves the same plan for ever.
-    futile: Plan,
+    /// What the last round left undone, and at which version. A CRD that prunes a field leaves that for ever.
+    futile: Option<(Plan, Option<String>)>,
     writes: Counter,
 }
 
 impl Writer {
     pub(super) fn new(client: Client, node: &str, writes: Counter) -> Self {
         let api = Api::all_with(client.clone(), &resource());
-        let object = OwnObject::new(api.clone(), node, "the CustomNodeResource");
-        Self {
-            client,
-            api,
-            node: node.to_owned(),
-            object,
-            current: watch::Sender::default(),
-            futile: Plan::default(),
-            writes,
-        }
+        let object = OwnObject::new(client.clone(), &resource(), node);
+        Self { client, api, node: node.to_owned(), object, current: watch::Sender::default(), futile: None, writes }
     }
 
     /// Returns whether another round is needed, to give up the claims to what this one removed.
@@ -50,9 +42,9 @@ impl Writer {
             None => self.create(merged).await?,
         };
         let todo = plan(&json!(object), merged);
-        let is_needed = todo != self.futile && todo != Plan::default();
+        let is_needed = todo != Plan::default() && self.futile != Some((todo.clone(), object.resource_version()));
         let refusal = if is_needed { self.carry_out(&mut object, &todo).await? } else { None };
-        let left = plan(&json!(object), merged);
+        let (left, version) = (plan(&json!(object), merged), object.resource_version());
         self.current
             .send_if_modified(|current| current.replace(object.clone()).is_none_or(|earlier| earlier != object));
         self.object.remember(object);
@@ -60,7 +52,7 @@ impl Writer {
             return Err(refusal);
         }
         let is_unfinished = left.metadata.is_some() && left != todo;
-        self.futile = if is_unfinished { Plan::default() } else { left };
+        self.futile = (!is_unfinished).then_some((left, version));
         Ok(is_unfinished)
     }
 
@@ -98,6 +90,15 @@ impl Writer {
     async fn read(&self) -> Result<Option<DynamicObject>, ApiError> {
         match self.api.get(&self.node).doing("read the CustomNodeResource").await {
             Err(error) if error.is_not_found() => Ok(None),
+            // Any JSON can be read unless it is nested too deep, which only the zones can be.
+            Err(error) if error.is_undecodable() => {
+                let clear = Patch::Merge(json!({ "status": { "topologyZone": null } }));
+                self.api
+                    .patch_status(&self.node, &patch_params(), &clear)
+                    .doing("clear zones that cannot be read")
+                    .await
+                    .map(Some)
+            }
             result => result.map(Some),
         }
     }

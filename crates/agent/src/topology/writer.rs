@@ -31,7 +31,7 @@ impl Writer {
     pub(super) fn new(client: Client, node: &str, owner: Owner, startup_taint: Option<String>) -> Self {
         let api = Api::<DynamicObject>::all_with(client.clone(), &resource());
         Self {
-            object: OwnObject::new(api.clone(), node, "the NodeResourceTopology"),
+            object: OwnObject::new(client.clone(), &resource(), node),
             node: node.to_owned(),
             owner: OwnerLookup::new(owner),
             may_be_tainted: true,

@@ -22,8 +22,20 @@ pub struct RawField {
 }
 
 /// Valid values in their normal form. This is part of a stored format.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Contribution(pub(super) BTreeMap<Field, Value>);
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Contribution {
+    pub(super) values: BTreeMap<Field, Value>,
+    /// A field can be sent several times, and each of those has a last good value of its own.
+    #[serde(skip)]
+    parts: BTreeMap<Field, Vec<Value>>,
+}
+
+impl PartialEq for Contribution {
+    fn eq(&self, other: &Self) -> bool {
+        self.values == other.values
+    }
+}
 
 impl RawField {
     pub fn new(field: Field, value: &Value) -> Self {
@@ -50,32 +62,27 @@ impl RawField {
 }
 
 impl Contribution {
-    /// The report that replaces this one, and why any of its values were refused. A field with a refused value keeps
-    /// what it had.
+    /// The report that replaces this one, and why any of its values were refused. In place of a refused value, the
+    /// last good one stays.
     pub fn replaced_by(&self, fields: &[RawField]) -> (Self, Vec<String>) {
-        let (mut values, mut refusals, mut spoilt) = (BTreeMap::<Field, Vec<Value>>::new(), Vec::new(), Vec::new());
+        let (mut parts, mut refusals) = (BTreeMap::<Field, Vec<Value>>::new(), Vec::new());
         for raw in fields {
-            match raw.field().map(|field| (field, raw.value(field))) {
-                Ok((field, Ok(value))) => values.entry(field).or_default().push(value),
-                Ok((field, Err(fault))) => {
-                    refusals.push(format!("{field:?}{fault}"));
-                    spoilt.push(field);
-                }
-                Err(refusal) => refusals.push(refusal),
-            }
-        }
-        for (&field, last_good) in self.0.iter().filter(|(field, _)| spoilt.contains(field)) {
-            values.entry(field).or_default().push(last_good.clone());
+            let Ok(field) = raw.field().map_err(|refusal| refusals.push(refusal)) else { continue };
+            let so_far = parts.entry(field).or_default();
+            so_far.push(raw.value(field).unwrap_or_else(|fault| {
+                refusals.push(format!("{field:?}{fault}"));
+                self.parts.get(&field).and_then(|earlier| earlier.get(so_far.len())).cloned().unwrap_or_default()
+            }));
         }
         let folded =
-            values.into_iter().map(|(field, values)| (field, fold(field.shape(), values, "", &mut Vec::new())));
-        (Self(folded.filter(|(_, value)| !value.is_null()).collect()), refusals)
+            parts.iter().map(|(&field, parts)| (field, fold(field.shape(), parts.clone(), "", &mut Vec::new())));
+        (Self { values: folded.filter(|(_, value)| !value.is_null()).collect(), parts }, refusals)
     }
 
     /// Checks a contribution again that was read from a file.
     pub(super) fn validated(&self) -> Self {
         Self::default()
-            .replaced_by(&self.0.iter().map(|(&field, value)| RawField::new(field, value)).collect::<Vec<_>>())
+            .replaced_by(&self.values.iter().map(|(&field, value)| RawField::new(field, value)).collect::<Vec<_>>())
             .0
     }
 }
@@ -128,9 +135,19 @@ mod tests {
                 json!([{ "type": "Socket", "name": "0", "children": [{ "type": "Numa", "name": "10" }, { "type": "Numa", "name": "2" }] }]),
             ),
         ] {
-            assert_eq!(contribution(&[(field, sent)]).0[&field], want);
+            assert_eq!(contribution(&[(field, sent)]).values[&field], want);
         }
         assert_eq!(contribution(&[(Field::Taints, json!(null)), (Field::Labels, json!({}))]), Contribution::default());
+    }
+
+    #[test]
+    fn a_value_that_stays_bad_does_not_keep_what_its_neighbour_withdraws() {
+        let mut report = contribution(&[(Field::Labels, json!({ "a": "" })), (Field::Labels, json!({ "kept": "" }))]);
+        for key in ["b", "c"] {
+            report =
+                report.replaced_by(&[json!({ key: "" }), json!(7)].map(|value| RawField::new(Field::Labels, &value))).0;
+        }
+        assert_eq!(report.values[&Field::Labels], json!({ "c": "", "kept": "" }));
     }
 
     #[test]
@@ -139,6 +156,7 @@ mod tests {
             .fold(json!([]), |children, _| json!([{ "type": "T", "name": "n", "children": children }]))
             .to_string();
         let large = json!({ "k": "v".repeat(MAX_METADATA_BYTES) }).to_string();
+        let many = json!({ "capacity": BTreeMap::from_iter((0..1025).map(|key| (key, 1))) }).to_string();
         let kept =
             [(Field::TopologyZone, json!([{ "type": "GPU", "name": "0" }])), (Field::Annotations, json!({ "a": "b" }))];
         for (part, name, text, reason) in [
@@ -153,6 +171,8 @@ mod tests {
                 r#"{"capacity":{"cpu":"abc"}}"#,
                 r#"Resources.capacity["cpu"] is "abc", but must be a quantity"#,
             ),
+            ("status", "Resources", &many, "has more than 1024 entries"),
+            ("status", "Conditions", &json!([{ "type": "x".repeat(513) }]).to_string(), "type is longer than 512"),
             ("status", "NodeMetricStatus", "{}", "NodeMetricStatus.updateTime is missing"),
             ("spec", "Taints", r#"[{"key":"k","effect":"NoSchedule"}]"#, "Taints[0].qosLevel is missing"),
             ("metadata", "Labels", r#"{"a":"b c"}"#, "must be a label value"),

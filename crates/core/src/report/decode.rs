@@ -9,6 +9,10 @@ use crate::names::{is_key, is_label_value};
 
 /// In levels of JSON, of which a zone takes two. Real zones nest three or four deep.
 const MAX_DEPTH: usize = 24;
+/// The API server keeps a record of who wrote each key, which makes a large map slow for everyone.
+const MAX_ENTRIES: usize = 1024;
+/// A pod's `namespace/name/uid` fits.
+const MAX_NAME_BYTES: usize = 512;
 const QOS_LEVELS: [&str; 4] = ["reclaimed_cores", "shared_cores", "dedicated_cores", "system_cores"];
 const SHOWN_CHARS: usize = 60;
 
@@ -38,8 +42,11 @@ pub(super) fn decode(shape: &Shape, value: &Value, depth: usize) -> Result<Value
             Ok(unless_empty(texts.cloned().collect()))
         }
         Shape::Map(inner) | Shape::Metadata(inner) => {
-            let mut entries = Map::new();
-            for (key, entry) in value.as_object().ok_or_else(|| wanted("an object"))? {
+            let (given, mut entries) = (value.as_object().ok_or_else(|| wanted("an object"))?, Map::new());
+            if given.len() > MAX_ENTRIES {
+                return Err(format!(" has more than {MAX_ENTRIES} entries"));
+            }
+            for (key, entry) in given {
                 if matches!(shape, Shape::Metadata(_)) && !is_key(key) {
                     return Err(format!(" has the key {:?}, but a key must look like example.com/name", shown(key)));
                 }
@@ -75,6 +82,9 @@ fn decode_struct(members: &[Member], value: &Value, depth: usize) -> Result<Valu
                 json!(QOS_LEVELS[0])
             }
             (Value::Null, ..) => return Err(format!(".{name} is missing")),
+            (Value::String(text), Role::Identity, _) if text.len() > MAX_NAME_BYTES => {
+                return Err(format!(".{name} is longer than {MAX_NAME_BYTES} bytes"));
+            }
             (member, ..) => member,
         };
         decoded.insert(name.to_owned(), member);

@@ -192,7 +192,7 @@ mod tests {
             ..Observation::default()
         };
         let settings = ZoneSettings { device_types: [("x/gpu".into(), "GPU".into())].into(), sibling_distance: 12 };
-        let tree = &contribution(&[(Field::TopologyZone, zones(&seen, &settings))]).0[&Field::TopologyZone];
+        let tree = &contribution(&[(Field::TopologyZone, zones(&seen, &settings))]).values[&Field::TopologyZone];
         let (first, second) = (&tree[1]["children"][0], &tree[2]["children"]);
         assert_eq!((&tree[0]["type"], &tree[0]["name"]), (&json!("GPU"), &json!("c")));
         assert_eq!(first["resources"]["allocatable"], json!({ "cpu": "3", "memory": "8Gi", "x/gpu": "2" }));

@@ -32,11 +32,11 @@ pub fn merge<'a>(sources: impl IntoIterator<Item = (&'a str, &'a Contribution)>)
     let mut sources = within_limits(sources.into_iter().collect(), &mut merged.problems);
     sources.sort_by_key(|&(name, _)| (!name.starts_with(BUILT_IN), name));
     for (rank, &(name, contribution)) in sources.iter().enumerate() {
-        for (&field, value) in &contribution.0 {
+        for (&field, value) in &contribution.values {
             let (together, conflict) = join(field, merged.values.remove(&field).unwrap_or_default(), value);
             merged.values.insert(field, together);
             let overrules = |(rival, earlier): &(&str, &Contribution)| {
-                Some(format!("{} is overruled by {rival}", join(field, earlier.0.get(&field)?.clone(), value).1?))
+                Some(format!("{} is overruled by {rival}", join(field, earlier.values.get(&field)?.clone(), value).1?))
             };
             if let Some(problem) = conflict.and_then(|_| sources[..rank].iter().find_map(overrules)) {
                 merged.problems.entry(name.to_owned()).or_default().push(problem);
@@ -82,11 +82,18 @@ fn within_limits<'a>(
 
 /// The bytes in all, and those that end up in annotations and labels.
 fn size(name: &str, contribution: &Contribution) -> (usize, usize) {
-    contribution.0.iter().fold((0, 0), |(total, metadata), (&field, value)| {
-        let bytes = value.to_string().len();
-        let record: usize = entry_names(field, value).iter().map(|entry| entry.len() + name.len() + 8).sum();
+    contribution.values.iter().fold((0, 0), |(total, metadata), (&field, value)| {
+        let bytes = stored_len(value);
+        let record: usize =
+            entry_names(field, value).iter().map(|entry| stored_len(&entry.as_str().into()) + name.len() + 8).sum();
         (total + bytes, metadata + record + if field.path().0 == "metadata" { bytes } else { 0 })
     })
+}
+
+/// The API server writes these characters as six bytes each.
+fn stored_len(value: &Value) -> usize {
+    let text = value.to_string();
+    text.len() + 5 * text.matches(['<', '>', '&', '\u{2028}', '\u{2029}']).count()
 }
 
 /// The names under which a value is claimed.
@@ -200,6 +207,8 @@ mod tests {
         let (large, medium) = (of_size(500), of_size(300));
         let merged = merge([("a", &large), ("b", &medium), ("c", &medium)]);
         assert!(merged.problems.keys().eq(["a"]) && merged.claims[&Field::TopologyPolicy][""].iter().eq(["b", "c"]));
+        let escaped = contribution(&[(Field::TopologyPolicy, json!("<".repeat(200 << 10)))]);
+        assert!(merge([("a", &escaped)]).problems.contains_key("a"));
     }
 
     fn any_report() -> impl Strategy<Value = Contribution> {
@@ -234,11 +243,11 @@ mod tests {
         #[test]
         fn the_result_is_in_normal_form_and_loses_no_entry(a in any_report(), b in any_report()) {
             let merged = merge([("a", &a), ("b", &b)]);
-            let together = Contribution(merged.values.clone());
+            let together = contribution(&Vec::from_iter(merged.values.clone()));
             prop_assert_eq!(&together.validated(), &together);
             prop_assert_eq!(&merge([("a", &together), ("b", &b), ("c", &a)]).values, &merged.values);
             prop_assert!(merge([("a", &together), ("b", &a)]).problems.is_empty(), "the winner's values all stand");
-            for key in b.0.get(&Field::Labels).into_iter().flat_map(|labels| entry_names(Field::Labels, labels)) {
+            for key in b.values.get(&Field::Labels).into_iter().flat_map(|labels| entry_names(Field::Labels, labels)) {
                 prop_assert!(merged.claims[&Field::Labels][&key].contains("b"));
             }
         }

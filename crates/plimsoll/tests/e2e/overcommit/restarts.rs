@@ -1,11 +1,11 @@
 //! A kubelet that restarts admits its pods afresh, against the allocatable on the API server.
 
 use anyhow::Result;
-use plimsoll_lab::{Node, Pod, until_equal};
-use serde_json::{Value, json};
+use plimsoll_lab::{Node, Pod, eventually, until_equal};
+use serde_json::json;
 
-use super::{Lab, Mode, NODE, POOL};
-use crate::support::event;
+use super::{Lab, Mode, NODE, POOL, shown};
+use crate::support::{amounts, event};
 
 in_both_modes!(
     pods_outlive_a_restart_after_a_lowered_ratio_a_deleted_config_and_the_controllers_death,
@@ -76,6 +76,20 @@ async fn pods_outlive_a_restart_after_a_lowered_ratio_a_deleted_config_and_the_c
     lab.assert_at_rest().await
 }
 
+#[tokio::test]
+async fn the_policy_holds_from_an_api_servers_first_request_with_no_controller() -> Result<()> {
+    let mut lab = Lab::start(Mode::Policy).await?;
+    lab.doubled_bare_node(&[]).await?.kill();
+    lab.cluster.stop_apiserver();
+    let heartbeat = json!({ "status": amounts("30/32", "120Gi/128Gi") });
+    let first_accepted = eventually("a status is accepted", async || {
+        lab.api.patch("/api/v1/nodes/node-a/status", heartbeat.clone()).await
+    });
+    let ((), node) = tokio::try_join!(lab.cluster.start_apiserver(), first_accepted)?;
+    assert_eq!(shown(&node), "60/64 120Gi/128Gi");
+    Ok(())
+}
+
 /// Shows that the tests above can fail.
 #[tokio::test]
 async fn without_the_backstop_a_restart_kills_pods_while_the_webhook_is_away() -> Result<()> {
@@ -114,6 +128,5 @@ async fn a_reboot_or_a_new_reservation_keeps_the_pods_and_a_resize_is_followed(m
     node.machine.cores_per_zone = 4;
     node.start(&lab.cluster).await?;
     lab.until_shown("30", false).await?;
-    assert_ne!(lab.annotation("overcommit.plimsoll.dev/overfull").await?, Value::Null);
-    Ok(())
+    lab.until_annotated("overcommit.plimsoll.dev/overfull", "cpu").await
 }

@@ -59,8 +59,11 @@ async fn a_deleted_or_undecodable_object_is_repaired_while_the_node_exists() -> 
     let cpus = "/status/topologyZone/0/children/0/resources/capacity/cpu";
     let spoilt =
         json!([{ "type": "Socket", "name": "0", "children": [{ "resources": { "capacity": { "cpu": "abc" } } }, 7] }]);
-    api.patch(&format!("{REPORT}/status"), json!({ "status": { "topologyZone": spoilt } })).await?;
-    until_reported(api, cpus, "16").await?;
+    let too_deep = (0..70).fold(json!([]), |children, _| json!([{ "type": "T", "name": "n", "children": children }]));
+    for zones in [spoilt, too_deep] {
+        api.patch(&format!("{REPORT}/status"), json!({ "status": { "topologyZone": zones } })).await?;
+        until_reported(api, cpus, "16").await?;
+    }
 
     api.delete(REPORT).await?;
     until_reported(api, cpus, "16").await?;

@@ -143,12 +143,19 @@ async fn a_crd_that_refuses_the_spec_or_prunes_a_field_blocks_nothing_and_causes
     let schema = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"];
     schema["spec"]["properties"]["taints"]["maxItems"] = json!(0);
     schema["status"]["properties"].as_object_mut().and_then(|fields| fields.remove("nodeMetricStatus"));
+    schema["status"]["properties"]["conditions"]["items"]["properties"]
+        .as_object_mut()
+        .and_then(|fields| fields.remove("reason"));
     api.replace(path, crd).await?;
 
     let agent = start_agent(&cluster, &node, &[])?;
     let report = Report::new()
         .with(Field::NodeMetricStatus, json!({ "updateTime": "2026-01-01T00:00:00Z" }))
         .with(Field::Labels, json!({ "a": "b" }))
+        .with(
+            Field::Conditions,
+            (100..300).map(|kind| json!({ "type": kind.to_string(), "reason": "pruned" })).collect(),
+        )
         .with(Field::Resources, json!({ "resourcePools": [{ "poolName": "twice" }, { "poolName": "twice" }] }));
     let taints = json!([{ "key": "k", "effect": "NoSchedule", "qosLevel": "shared_cores" }]);
     let plugin = Plugin::listen(plugin_folder(&node), "plugin", report.clone().with(Field::Taints, taints))?;
@@ -157,5 +164,7 @@ async fn a_crd_that_refuses_the_spec_or_prunes_a_field_blocks_nothing_and_causes
     until_reported(api, "/status/resources/resourcePools", json!([{ "poolName": "twice" }])).await?;
     plugin.report(report);
     agent.until_ready().await?;
-    assert_at_rest(&cluster, &agent).await
+    assert_at_rest(&cluster, &agent).await?;
+    api.patch(&format!("{REPORT}/status"), json!({ "status": { "conditions": null } })).await?;
+    until_reported(api, "/status/conditions/199/type", "299").await
 }

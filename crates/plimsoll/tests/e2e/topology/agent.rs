@@ -1,4 +1,4 @@
-use anyhow::Result;
+use anyhow::{Context, Result};
 use plimsoll_lab::{ClusterSetup, Machine, Node, Pod, find, stdout_of, topology_path, until_equal};
 use serde_json::{Value, json};
 
@@ -35,16 +35,15 @@ async fn publishes_the_whole_object_at_once_and_then_only_changes() -> Result<()
         json!({ "apiVersion": "v1", "kind": "Node", "name": NODE, "uid": api.node(NODE).await?["metadata"]["uid"] });
     assert_eq!(object["metadata"]["ownerReferences"], json!([owner]));
 
-    for index in 0..10 {
-        pinned(&format!("pod-{index}"), "2").create(api).await?;
-    }
-    for index in 0..10 {
-        api.until_phase(&format!("pod-{index}"), "Running").await?;
+    let names: [String; 10] = std::array::from_fn(|index| format!("pod-{index}"));
+    for name in &names {
+        pinned(name, "2").create(api).await?;
     }
     api.until_available(NODE, "cpu", &["0", "10"]).await?;
     agent
         .until_metric(r#"plimsoll_topology_zone_resource{zone="node-1",resource="cpu",kind="available"}"#, 10.0)
         .await?;
+    until_hashed(api, &names.each_ref().map(String::as_str)).await?;
     agent.until_counted(SCANS, 3.0).await?;
     let requests = cluster.requests("agent")?;
     assert!(!requests.iter().any(|request| request.resource == "pods" && request.verb == "get"), "no request per pod");
@@ -126,19 +125,19 @@ async fn outlives_restarts_of_the_kubelet_and_the_api_server() -> Result<()> {
     pinned("first", "4").run(&api).await?;
     until_hashed(&api, &["first"]).await?;
 
-    let writes = agent.metric("plimsoll_topology_writes_total").await?;
+    let generation = async || api.topology(NODE).await?["metadata"]["generation"].as_u64().context("no generation");
+    let before = generation().await?;
     node.config["topologyManagerScope"] = json!("pod");
     node.start(&cluster).await?;
     until_attribute(&api, "topologyManagerScope", "pod").await?;
-    assert_eq!(api.available(NODE, "cpu").await?, ["10", "16"], "the zones never look empty while the kubelet starts");
-    agent.until_metric("plimsoll_topology_writes_total", writes + 1.0).await?;
+    assert_eq!(generation().await?, before + 1, "the zones never look empty while the kubelet starts");
 
     cluster.stop_apiserver();
     agent.until_unready("check that the API server is up").await?;
     node.start_unready(&cluster).await?;
     cluster.start_apiserver().await?;
     agent.until_ready().await?;
-    assert_eq!(agent.metric("plimsoll_topology_writes_total").await?, writes + 1.0, "nor while it waits for its pods");
+    assert_eq!(generation().await?, before + 1, "nor while it waits for its pods");
     pinned("second", "2").run(&api).await?;
     api.until_available(NODE, "cpu", &["8", "16"]).await?;
     agent.until_ready().await?;
