@@ -21,13 +21,16 @@ pub struct Options {
     #[arg(long, env = "PLIMSOLL_MAX_RATIO", value_name = "RATIO", default_value = "10")]
     pub max_ratio: Ratio,
     /// How old a node's estimate may get before the node falls back to a ratio of 1
-    #[arg(long, env = "PLIMSOLL_ESTIMATE_MAX_AGE", value_name = "DURATION", default_value = "5m", value_parser = at_least::<1>)]
+    #[arg(long, env = "PLIMSOLL_ESTIMATE_MAX_AGE", value_name = "DURATION")]
+    #[arg(default_value = "5m", value_parser = at_least::<1>)]
     pub estimate_max_age: Duration,
     /// Give each Node a CustomNodeResource with its labels, and remove those whose Node is gone
-    #[arg(long, env = "PLIMSOLL_MANAGE_REPORTS", value_name = "BOOL", default_value_t = true, action = clap::ArgAction::Set)]
+    #[arg(long, env = "PLIMSOLL_MANAGE_REPORTS", value_name = "BOOL")]
+    #[arg(default_value_t = true, action = clap::ArgAction::Set)]
     pub manage_reports: bool,
     /// How long a dead leader is waited for
-    #[arg(long, env = "PLIMSOLL_LEASE_DURATION", value_name = "DURATION", default_value = "15s", value_parser = at_least::<1>)]
+    #[arg(long, env = "PLIMSOLL_LEASE_DURATION", value_name = "DURATION")]
+    #[arg(default_value = "15s", value_parser = at_least::<1>)]
     pub lease_duration: Duration,
     /// The most writes a second to Nodes, configs, reports and Events
     #[arg(long, env = "PLIMSOLL_KUBE_API_QPS", value_name = "N", default_value = "50")]
@@ -51,13 +54,15 @@ pub struct AdmissionOptions {
     #[arg(long, env = "PLIMSOLL_WEBHOOK_URL", value_name = "URL", value_parser = base_url)]
     pub webhook_url: Option<Uri>,
     /// The Service whose port 443 leads to the webhook
-    #[arg(long, env = "PLIMSOLL_WEBHOOK_SERVICE", value_name = "NAME", default_value = "plimsoll-controller", value_parser = parse_name)]
+    #[arg(long, env = "PLIMSOLL_WEBHOOK_SERVICE", value_name = "NAME")]
+    #[arg(default_value = "plimsoll-controller", value_parser = parse_name)]
     pub webhook_service: String,
     /// While the webhook is away, refuse a status that would put a node below its pods
     #[arg(long, env = "PLIMSOLL_BACKSTOP", value_name = "BOOL", default_value_t = true, action = clap::ArgAction::Set)]
     pub backstop: bool,
     /// How long the webhook's certificate authority is valid; it is replaced after two thirds of that
-    #[arg(long, env = "PLIMSOLL_CERTIFICATE_LIFETIME", value_name = "DURATION", default_value = "365d", value_parser = at_least::<30>)]
+    #[arg(long, env = "PLIMSOLL_CERTIFICATE_LIFETIME", value_name = "DURATION")]
+    #[arg(default_value = "365d", value_parser = at_least::<30>)]
     pub certificate_lifetime: Duration,
 }
 

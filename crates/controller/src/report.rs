@@ -62,7 +62,10 @@ fn changes(node: &NodeEntry, report: &ReportMetadata) -> Option<Value> {
         return None;
     }
     owners.push(&wanted);
-    Some(
-        json!({ "resourceVersion": report.version, "labels": labels, "annotations": { NODE_LABELS: record }, "ownerReferences": owners }),
-    )
+    Some(json!({
+        "resourceVersion": report.version,
+        "labels": labels,
+        "annotations": { NODE_LABELS: record },
+        "ownerReferences": owners,
+    }))
 }

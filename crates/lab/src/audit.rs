@@ -26,7 +26,10 @@ impl Request {
 pub(crate) fn policy() -> Value {
     json!({
         "apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"],
-        "rules": [{ "level": "None", "users": ["system:apiserver", "admin", "control-plane"] }, { "level": "Metadata" }],
+        "rules": [
+            { "level": "None", "users": ["system:apiserver", "admin", "control-plane"] },
+            { "level": "Metadata" },
+        ],
     })
 }
 

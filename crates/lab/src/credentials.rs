@@ -38,7 +38,9 @@ pub(crate) fn write(dir: &Path, server: &str, nodes: &[&str]) -> Result<()> {
         writeln!(tokens, "{token},{user},{user},{group}")?;
         let config = json!({
             "apiVersion": "v1", "kind": "Config", "current-context": "lab",
-            "clusters": [{ "name": "lab", "cluster": { "server": server, "certificate-authority": dir.join("ca.crt") } }],
+            "clusters": [
+                { "name": "lab", "cluster": { "server": server, "certificate-authority": dir.join("ca.crt") } },
+            ],
             "users": [{ "name": "lab", "user": { "token": token } }],
             "contexts": [{ "name": "lab", "context": { "cluster": "lab", "user": "lab", "namespace": "default" } }],
         });

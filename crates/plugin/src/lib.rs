@@ -10,7 +10,7 @@
 //! # #[tokio::main] async fn main() -> std::io::Result<()> {
 //! # let scratch = tempfile::tempdir()?;
 //! # let folder = scratch.path();
-//! let report = |count: u32| Report::new().with(Field::Resources, json!({ "capacity": { "example.com/fpga": count } }));
+//! let report = |n: u32| Report::new().with(Field::Resources, json!({ "capacity": { "example.com/fpga": n } }));
 //! let plugin = Plugin::listen(folder, "fpga", report(2))?;
 //! plugin.report(report(1));
 //! # assert!(folder.join("fpga.sock").exists());

@@ -60,6 +60,7 @@ fn interface(folder: &Path, name: &str, addresses: &[Interface]) -> Value {
     let own = addresses.iter().filter(|address| address.name == name && address.index.map(i64::from) == index);
     let (v4, v6): (Vec<_>, Vec<_>) = own.map(Interface::ip).partition(|address| address.is_ipv4());
     let device = std::fs::read_link(folder.join("device")).unwrap_or_default();
+    let address = device.file_name().and_then(|address| address.to_str()).filter(|address| address.contains(':'));
     json!({
         "Name": name,
         "Iface": name,
@@ -68,7 +69,7 @@ fn interface(folder: &Path, name: &str, addresses: &[Interface]) -> Value {
         "NumaNode": number("device/numa_node").unwrap_or(-1),
         "Enable": read(&folder.join("operstate")).as_deref() == Some("up"),
         "Addr": { "IPV4": v4, "IPV6": v6 },
-        "PCIAddr": device.file_name().and_then(|address| address.to_str()).filter(|address| address.contains(':')).unwrap_or_default(),
+        "PCIAddr": address.unwrap_or_default(),
     })
 }
 

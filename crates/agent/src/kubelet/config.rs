@@ -80,7 +80,8 @@ enum Fault {
     #[error("cannot read the token {0:?}: {1}")]
     Token(PathBuf, io::Error),
     #[error(
-        "{0}; name its authority with --kubelet-ca-file, use a file:// URI, or accept the risk with --kubelet-insecure-tls"
+        "{0}; name its authority with --kubelet-ca-file, use a file:// URI, or accept the risk with \
+         --kubelet-insecure-tls"
     )]
     Unverified(String),
     #[error("it refuses the credentials; grant get on nodes/configz, or before Kubernetes 1.33 on nodes/proxy")]

@@ -20,7 +20,8 @@ const MAX_REPLY_BYTES: usize = 16 << 20;
 #[derive(Debug, thiserror::Error)]
 pub enum ResourcesError {
     #[error(
-        "cannot reach the kubelet at {socket:?}: {cause}; check that it runs and that this user may use the socket's folder, or set {flag}"
+        "cannot reach the kubelet at {socket:?}: {cause}; check that it runs and that this user may use the \
+         socket's folder, or set {flag}"
     )]
     Unreachable { socket: PathBuf, cause: String, flag: &'static str },
     #[error("the kubelet's rate limit on pod resources is used up by its other clients")]

@@ -60,7 +60,8 @@ impl Checkpoint {
         match replace(&self.path, &stored) {
             Ok(()) => self.saved = Some(stored),
             Err(error) => self.complaint.raise(format_args!(
-                "cannot write the checkpoint {:?}: {error}; make that folder writable, or name another with --state-dir",
+                "cannot write the checkpoint {:?}: {error}; make that folder writable, or name another with \
+                 --state-dir",
                 self.path
             )),
         }

@@ -13,10 +13,12 @@ pub struct ReportOptions {
     #[arg(long, env = "PLIMSOLL_DISABLE_REPORTERS", value_enum, value_name = "NAME,...", value_delimiter = ',')]
     pub(super) disable_reporters: Vec<BuiltIn>,
     /// Labels to put on the report
-    #[arg(long, env = "PLIMSOLL_REPORT_LABELS", value_name = "KEY=VALUE,...", value_delimiter = ',', value_parser = label)]
+    #[arg(long, env = "PLIMSOLL_REPORT_LABELS", value_name = "KEY=VALUE,...")]
+    #[arg(value_delimiter = ',', value_parser = label)]
     pub(super) report_labels: Vec<(String, String)>,
     /// Give each device of a resource a zone of that type, such as nvidia.com/gpu=GPU
-    #[arg(long, env = "PLIMSOLL_DEVICE_ZONES", value_name = "RESOURCE=TYPE,...", value_delimiter = ',', value_parser = pair)]
+    #[arg(long, env = "PLIMSOLL_DEVICE_ZONES", value_name = "RESOURCE=TYPE,...")]
+    #[arg(value_delimiter = ',', value_parser = pair)]
     pub(super) device_zones: Vec<(String, String)>,
     /// The greatest distance at which a NUMA node's nearest neighbours count as its siblings
     #[arg(long, env = "PLIMSOLL_NUMA_SIBLING_DISTANCE", value_name = "N", default_value = "0")]

@@ -180,7 +180,8 @@ fn accepted(info: &PluginInfo) -> Result<&str, String> {
         && info.name.chars().all(|c| c.is_ascii_graphic() && !r#""\"#.contains(c));
     if !is_plain || info.name.starts_with(BUILT_IN) {
         return Err(format!(
-            "its name must be 1 to {MAX_NAME_BYTES} ASCII characters with no space or quote, and not start with {BUILT_IN}"
+            "its name must be 1 to {MAX_NAME_BYTES} ASCII characters with no space or quote, and not start with \
+             {BUILT_IN}"
         ));
     }
     Ok(&info.endpoint)

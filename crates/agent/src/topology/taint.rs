@@ -11,7 +11,10 @@ pub(super) async fn lift(client: &Client, node: &str, key: &str) -> Result<(), A
     let (ours, others): (Vec<_>, Vec<_>) =
         stored.spec.and_then(|spec| spec.taints).unwrap_or_default().into_iter().partition(|taint| taint.key == key);
     if !ours.is_empty() {
-        let patch = json!({ "metadata": { "resourceVersion": stored.metadata.resource_version }, "spec": { "taints": others } });
+        let patch = json!({
+            "metadata": { "resourceVersion": stored.metadata.resource_version },
+            "spec": { "taints": others },
+        });
         nodes.patch(node, &PatchParams::default(), &Patch::Merge(patch)).doing(&action).await?;
         tracing::info!("lifted the taint {key:?}");
     }

@@ -47,7 +47,12 @@ impl Kind {
         let metadata = json!({ "name": NAME, "labels": { "app.kubernetes.io/managed-by": "plimsoll" } });
         (
             self,
-            json!({ "apiVersion": format!("{GROUP}/{}", self.version), "kind": self.name, "metadata": metadata, field: content }),
+            json!({
+                "apiVersion": format!("{GROUP}/{}", self.version),
+                "kind": self.name,
+                "metadata": metadata,
+                field: content,
+            }),
         )
     }
 }
@@ -77,7 +82,9 @@ fn rules() -> Value {
 
 /// Keeps nodes that are in no pool, and the controller's own writes, out of the admission step altogether.
 fn match_conditions() -> Value {
-    json!([{ "name": "overcommitted", "expression": format!("({}) || ({})", cel::is_ours_to_admit(), cel::is_probe()) }])
+    json!([
+        { "name": "overcommitted", "expression": format!("({}) || ({})", cel::is_ours_to_admit(), cel::is_probe()) },
+    ])
 }
 
 // Every step ignores its own failure, or a fault in it would keep every node from reporting. The mutating ones ask to
@@ -101,7 +108,9 @@ fn webhook_object(context: &Context, ca_bundle: &str) -> (Kind, Value) {
     let mut client_config = match &options.webhook_url {
         Some(base) => json!({ "url": format!("{}{}", base.to_string().trim_end_matches('/'), webhook::PATH) }),
         None => {
-            json!({ "service": { "namespace": context.namespace, "name": options.webhook_service, "path": webhook::PATH } })
+            json!({
+                "service": { "namespace": context.namespace, "name": options.webhook_service, "path": webhook::PATH },
+            })
         }
     };
     client_config["caBundle"] = json!(BASE64_STANDARD.encode(ca_bundle));

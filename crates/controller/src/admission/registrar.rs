@@ -11,7 +11,7 @@ use kube::{Api, ResourceExt};
 use plimsoll_api::overcommit::{katalyst, keys};
 use plimsoll_kube::{ApiError, Backoff, Change, Complaint, Doing, named, watch};
 use serde_json::{Value, json};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::mode::{Mode, Support};
 use super::objects::{self, Kind, NAME, WEBHOOK};
@@ -74,12 +74,21 @@ impl<'a> Registrar<'a> {
             let (edits, rest) = (edits.get_or_insert_with(|| self.watch_objects()), Instant::now() + BETWEEN_TESTS);
             loop {
                 tokio::select! {
-                    _ = bundles.changed() => break self.applied.clear(),
-                    _ = requests.changed() => break if admission.enforcement().works() { tokio::time::sleep_until(rest).await },
-                    Some((kind, version)) = edits.next() => if self.applied.get(&kind) != Some(&version) {
-                        break self.applied.clear();
-                    },
+                    _ = bundles.changed() => self.applied.clear(),
+                    _ = requests.changed() => {
+                        // Nodes wait for the first test. Later ones are asked for at every status that was missed.
+                        if admission.enforcement().works() {
+                            sleep_until(rest).await;
+                        }
+                    }
+                    Some((kind, version)) = edits.next() => {
+                        if self.applied.get(&kind) == Some(&version) {
+                            continue;
+                        }
+                        self.applied.clear();
+                    }
                 }
+                break;
             }
         }
     }

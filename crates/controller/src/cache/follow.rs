@@ -46,14 +46,20 @@ pub(crate) async fn follow(context: &Context) {
     loop {
         tokio::select! {
             Some(change) = pods.next() => views.feed(PODS, change, feed_pods),
-            Some(change) = nodes.next() => views.feed(NODES, change, by_name(|cache| cache.nodes.keys().collect(), Cache::set_node)),
-            Some(change) = configs.next() => views.feed(CONFIGS, change, by_name(|cache| cache.configs.keys().collect(), Cache::set_config)),
+            Some(change) = nodes.next() => {
+                views.feed(NODES, change, by_name(|cache| cache.nodes.keys().collect(), Cache::set_node));
+            }
+            Some(change) = configs.next() => {
+                views.feed(CONFIGS, change, by_name(|cache| cache.configs.keys().collect(), Cache::set_config));
+            }
             Some(change) = reports.next() => {
                 context.update(|cache, dirty| note_report_crd(&change, cache, dirty));
-                views.feed(REPORTS, empty_if_unknown(change), by_name(|cache| cache.reports.keys().collect(), Cache::set_report));
+                let apply = by_name(|cache| cache.reports.keys().collect(), Cache::set_report);
+                views.feed(REPORTS, empty_if_unknown(change), apply);
             }
             Some(change) = topologies.next() => {
-                views.feed(TOPOLOGIES, empty_if_unknown(change), by_name(|cache| cache.topologies.keys().collect(), Cache::set_topology));
+                let apply = by_name(|cache| cache.topologies.keys().collect(), Cache::set_topology);
+                views.feed(TOPOLOGIES, empty_if_unknown(change), apply);
             }
         }
     }

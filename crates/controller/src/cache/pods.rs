@@ -232,7 +232,11 @@ mod tests {
         for (spec, status, want) in [
             (json!({ "containers": apps, "initContainers": [sidecar, container("init", "4")] }), json!({}), "5"),
             (
-                json!({ "containers": apps, "overhead": { "cpu": "100m" }, "resources": { "requests": { "cpu": "3" } } }),
+                json!({
+                    "containers": apps,
+                    "overhead": { "cpu": "100m" },
+                    "resources": { "requests": { "cpu": "3" } },
+                }),
                 json!({}),
                 "3100m",
             ),

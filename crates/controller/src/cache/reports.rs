@@ -109,7 +109,10 @@ mod tests {
 
     #[test]
     fn reads_the_size_of_the_machine() {
-        let properties = json!([{ "propertyName": "cpu", "propertyQuantity": 64 }, { "propertyName": "memory", "propertyQuantity": "8Gi" }]);
+        let properties = json!([
+            { "propertyName": "cpu", "propertyQuantity": 64 },
+            { "propertyName": "memory", "propertyQuantity": "8Gi" },
+        ]);
         let machine = read(json!({}), json!({ "nodeResourceProperties": properties })).machine;
         assert_eq!((machine.cpu.to_string(), machine.memory.to_string()), ("64".into(), "8Gi".into()));
     }

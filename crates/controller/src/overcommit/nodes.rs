@@ -59,7 +59,7 @@ fn next_step(context: &Context, name: &str) -> Step {
         return Step::Wait;
     }
     if let Some(version) = annotations::newer_version(&node.annotations) {
-        tracing::warn!(node = %name, "leaving the node alone: its marks have format {version}, from a later release; upgrade this controller");
+        tracing::warn!(node = %name, "not touching marks of the later format {version}; upgrade this controller");
         return Step::LeaveAlone;
     }
     let load = cache.pods.load(name);

@@ -192,7 +192,8 @@ impl Pool<'_> {
                 Some(false),
                 "EstimateExpired",
                 format!(
-                    "The estimate is too old or gone on {nodes}, which puts the ratio at 1; check the agent, or set spec.enableDynamicOvercommit to false"
+                    "The estimate is too old or gone on {nodes}, which puts the ratio at 1; check the agent, or set \
+                     spec.enableDynamicOvercommit to false"
                 ),
             )
         } else if let Some(nodes) = self.named(|outcome| outcome.estimate_awaited) {

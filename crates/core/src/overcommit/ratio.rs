@@ -177,7 +177,12 @@ mod tests {
         #![proptest_config(crate::seeded())]
 
         #[test]
-        fn a_higher_ratio_never_gives_less(millis in 0i64..1 << 40, pinned in 0i64..512, a in BILLION..100 * BILLION, b in BILLION..100 * BILLION) {
+        fn a_higher_ratio_never_gives_less(
+            millis in 0i64..1 << 40,
+            pinned in 0i64..512,
+            a in BILLION..100 * BILLION,
+            b in BILLION..100 * BILLION,
+        ) {
             let physical = Quantity::from_millis(millis);
             let amount = |billionths| Ratio { billionths }.amplify(Cpu, physical, Quantity::from_units(pinned));
             prop_assert!(physical <= amount(a.min(b)) && amount(a.min(b)) <= amount(a.max(b)));

@@ -131,8 +131,12 @@ mod tests {
             ),
             (
                 Field::TopologyZone,
-                json!([{ "type": "Socket", "name": "0", "children": [{ "type": "Numa", "name": "2" }, { "type": "Numa", "name": "10" }] }]),
-                json!([{ "type": "Socket", "name": "0", "children": [{ "type": "Numa", "name": "10" }, { "type": "Numa", "name": "2" }] }]),
+                json!([
+                    { "type": "Socket", "name": "0", "children": [{ "type": "Numa", "name": "2" }, { "type": "Numa", "name": "10" }] },
+                ]),
+                json!([
+                    { "type": "Socket", "name": "0", "children": [{ "type": "Numa", "name": "10" }, { "type": "Numa", "name": "2" }] },
+                ]),
             ),
         ] {
             assert_eq!(contribution(&[(field, sent)]).values[&field], want);

@@ -55,14 +55,18 @@ pub fn zones(seen: &Observation, settings: &ZoneSettings) -> Value {
             .iter()
             .filter(|(_, value)| !value.is_empty())
             .map(|(name, value)| json!({ "name": name, "value": value }));
+        let siblings = siblings(id, node, settings).map(|id| json!({ "type": "Numa", "name": id.to_string() }));
         let numa = json!({
             "type": "Numa",
             "name": id.to_string(),
-            "resources": { "capacity": amounts(|resource| resource.capacity), "allocatable": amounts(|resource| resource.allocatable) },
+            "resources": {
+                "capacity": amounts(|resource| resource.capacity),
+                "allocatable": amounts(|resource| resource.allocatable),
+            },
             "attributes": attributes.collect::<Value>(),
             "allocations": allocations.remove(&id),
             "children": device_zones(&allocatable, &holders, settings, Some(id)),
-            "siblings": siblings(id, node, settings).map(|id| json!({ "type": "Numa", "name": id.to_string() })).collect::<Value>(),
+            "siblings": siblings.collect::<Value>(),
         });
         top_level.push(json!({ "type": "Socket", "name": socket(seen, node).to_string(), "children": [numa] }));
     }
@@ -120,7 +124,10 @@ fn device_zones(
             "type": settings.device_types.get(&device.resource)?,
             "name": device.id,
             "resources": { "capacity": one, "allocatable": one },
-            "allocations": users.map(|(consumer, _)| json!({ "consumer": consumer, "requests": one })).collect::<Value>(),
+            "allocations": users.map(|(consumer, _)| json!({
+                "consumer": consumer,
+                "requests": one,
+            })).collect::<Value>(),
         }))
     };
     allocatable

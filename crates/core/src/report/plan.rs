@@ -153,7 +153,10 @@ mod tests {
     #[test]
     fn what_a_source_gave_goes_with_it_and_nothing_foreign_does() {
         let foreign = json!({
-            "metadata": { "annotations": { "theirs": "1", NODE_LABELS: "v1:zone" }, "labels": { "theirs": "1", "zone": "a" } },
+            "metadata": {
+                "annotations": { "theirs": "1", NODE_LABELS: "v1:zone" },
+                "labels": { "theirs": "1", "zone": "a" },
+            },
             "spec": { "taints": [{ "key": "theirs" }], "nodeResourceProperties": [{ "propertyName": "theirs" }] },
             "status": { "conditions": [{ "type": "Theirs" }], "topologyPolicy": "none" },
         });

@@ -50,7 +50,8 @@ const LOGGING: [(Kind, &str); 3] = [
     (Kind::Text, "vmodule log_dir log_file log_backtrace_at stderrthreshold alsologtostderrthreshold"),
     (
         Kind::Switch,
-        "logtostderr alsologtostderr add_dir_header one_output skip_headers skip_log_headers legacy_stderr_threshold_behavior",
+        "logtostderr alsologtostderr add_dir_header one_output skip_headers skip_log_headers \
+         legacy_stderr_threshold_behavior",
     ),
 ];
 

@@ -86,7 +86,8 @@ async fn setup(flags: &Flags, extras: &Extras) -> Result<Setup> {
     let config = match given("kubelet-config-uri") {
         Some(uri) => uri.parse().map_err(|hint| anyhow!("cannot use -kubelet-config-uri={uri:?}; {hint}"))?,
         None => from_environment("NODE_ADDRESS").and_then(|address| ConfigUri::at_address(&address)).context(
-            "cannot tell where the kubelet's settings are; pass -kubelet-config-uri, or set NODE_ADDRESS from the pod's status.hostIP",
+            "cannot tell where the kubelet's settings are; pass -kubelet-config-uri, or set NODE_ADDRESS from the \
+             pod's status.hostIP",
         )?,
     };
     let publish = flags.switch("no-publish") != Some(true);

@@ -95,7 +95,8 @@ async fn fetch(client: Client, node: &str) -> Result<NodeResourceTopology> {
     match topologies.get(node).doing("read the NodeResourceTopology").await {
         Err(error) if error.is_not_found() => {
             bail!(
-                "no zones are published for {node}; check the name with `kubectl get nodes`, and that `plimsoll agent` runs there"
+                "no zones are published for {node}; check the name with `kubectl get nodes`, and that `plimsoll \
+                 agent` runs there"
             )
         }
         result => Ok(result?),

@@ -15,7 +15,13 @@ impl Lab {
             "spec": { "type": "object", "x-kubernetes-preserve-unknown-fields": true },
             "status": { "type": "object", "properties": { "matchedNodeList": list } },
         } });
-        let version = json!({ "name": "v1alpha1", "served": true, "storage": true, "subresources": { "status": {} }, "schema": { "openAPIV3Schema": schema } });
+        let version = json!({
+            "name": "v1alpha1",
+            "served": true,
+            "storage": true,
+            "subresources": { "status": {} },
+            "schema": { "openAPIV3Schema": schema },
+        });
         let crd = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/nodeovercommitconfigs.overcommit.katalyst.kubewharf.io";
         self.api.patch(crd, json!({ "spec": { "versions": [version] } })).await?;
         plimsoll_lab::eventually("the loose schema is served", async || {

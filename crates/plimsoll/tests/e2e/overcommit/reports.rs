@@ -22,7 +22,11 @@ impl Lab {
             annotations["overcommit.plimsoll.dev/reported-at"] = json!(humantime::format_rfc3339(made).to_string());
         }
         let metadata = json!({ "name": NODE, "annotations": annotations });
-        let report = json!({ "apiVersion": "node.katalyst.kubewharf.io/v1alpha1", "kind": "CustomNodeResource", "metadata": metadata });
+        let report = json!({
+            "apiVersion": "node.katalyst.kubewharf.io/v1alpha1",
+            "kind": "CustomNodeResource",
+            "metadata": metadata,
+        });
         let apply = ["apply", "--server-side", "--filename=-"];
         self.cluster.kubectl(&apply, &report.to_string()).await.map(drop)
     }

@@ -14,7 +14,14 @@ async fn each_node_has_one_report_with_its_labels_for_as_long_as_it_exists() -> 
     api.patch(node, json!({ "metadata": { "labels": { "a": "" } } })).await?;
     until_reported(api, "/metadata/labels", json!({ "a": "" })).await?;
     let uid = api.node(NODE).await?["metadata"]["uid"].take();
-    let owner = json!({ "apiVersion": "v1", "kind": "Node", "name": NODE, "uid": uid, "controller": true, "blockOwnerDeletion": true });
+    let owner = json!({
+        "apiVersion": "v1",
+        "kind": "Node",
+        "name": NODE,
+        "uid": uid,
+        "controller": true,
+        "blockOwnerDeletion": true,
+    });
     until_reported(api, "/metadata/ownerReferences", json!([owner])).await?;
 
     let other = json!({ "apiVersion": "v1", "kind": "Namespace", "name": "theirs", "uid": "1" });

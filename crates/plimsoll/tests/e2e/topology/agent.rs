@@ -12,12 +12,23 @@ async fn publishes_the_whole_object_at_once_and_then_only_changes() -> Result<()
     let agent = start_agent(&cluster, &node, &["--rescan-interval=100ms"])?;
     agent.until_ready().await?;
     let object = api.topology(NODE).await?;
-    let resource = |name, capacity, allocatable| json!({ "name": name, "capacity": capacity, "allocatable": allocatable, "available": allocatable });
+    let resource = |name, capacity, allocatable| {
+        json!({
+            "name": name,
+            "capacity": capacity,
+            "allocatable": allocatable,
+            "available": allocatable,
+        })
+    };
     let zone = |name, costs: [u32; 2], cpus, memory| {
         json!({
             "name": name, "type": "Node",
             "costs": [{ "name": "node-0", "value": costs[0] }, { "name": "node-1", "value": costs[1] }],
-            "resources": [resource("cpu", "16", cpus), resource("hugepages-2Mi", "1073741824", "1073741824"), resource("memory", "68719476736", memory)],
+            "resources": [
+                resource("cpu", "16", cpus),
+                resource("hugepages-2Mi", "1073741824", "1073741824"),
+                resource("memory", "68719476736", memory),
+            ],
         })
     };
     assert_eq!(
@@ -210,7 +221,12 @@ async fn the_controller_removes_the_objects_of_nodes_that_are_gone_for_good() ->
     agent.until_ready().await?;
     add_bare_node(&cluster, "stays", None).await?;
     for name in ["stays", "long-gone"] {
-        let object = json!({ "apiVersion": "topology.node.k8s.io/v1alpha2", "kind": "NodeResourceTopology", "metadata": { "name": name }, "zones": [] });
+        let object = json!({
+            "apiVersion": "topology.node.k8s.io/v1alpha2",
+            "kind": "NodeResourceTopology",
+            "metadata": { "name": name },
+            "zones": [],
+        });
         cluster.apply(&object.to_string()).await?;
     }
     let _controller = Daemon::start(&cluster, plimsoll().controller(&cluster, cluster.sandbox.port()?))?;

@@ -118,8 +118,13 @@ async fn takes_over_nfds_object(release: Release, verbs: [&[&str]; 2]) -> Result
     let nfds = json!({
         "apiVersion": "topology.node.k8s.io/v1alpha2", "kind": "NodeResourceTopology",
         "metadata": { "name": NODE, "ownerReferences": owners },
-        "attributes": [{ "name": "nodeTopologyPodsFingerprint", "value": "stale" }, { "name": "theirs", "value": "kept" }],
-        "zones": [{ "name": "node-1", "type": "Node", "resources": [{ "name": "cpu", "capacity": 16, "allocatable": 1, "available": -1 }] }],
+        "attributes": [
+            { "name": "nodeTopologyPodsFingerprint", "value": "stale" },
+            { "name": "theirs", "value": "kept" },
+        ],
+        "zones": [
+            { "name": "node-1", "type": "Node", "resources": [{ "name": "cpu", "capacity": 16, "allocatable": 1, "available": -1 }] },
+        ],
     });
     let apply = ["apply", "--server-side", "--field-manager=node-feature-discovery-topology-updater", "--filename=-"];
     cluster.kubectl(&apply, &nfds.to_string()).await?;

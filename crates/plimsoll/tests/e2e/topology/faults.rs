@@ -64,7 +64,9 @@ async fn a_rate_limit_a_large_reply_pod_level_cpus_and_a_refused_write_are_taken
     let webhooks = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";
     let webhook = json!({
         "name": "away.example.com", "clientConfig": { "url": format!("https://127.0.0.1:{}", cluster.sandbox.port()?) },
-        "rules": [{ "apiGroups": ["topology.node.k8s.io"], "apiVersions": ["*"], "operations": ["*"], "resources": ["*"] }],
+        "rules": [
+            { "apiGroups": ["topology.node.k8s.io"], "apiVersions": ["*"], "operations": ["*"], "resources": ["*"] },
+        ],
         "sideEffects": "None", "admissionReviewVersions": ["v1"],
     });
     api.create(webhooks, json!({ "metadata": { "name": "away" }, "webhooks": [webhook] })).await?;

@@ -51,8 +51,13 @@ pub(super) async fn register(cluster: &Cluster) -> Result<AbortOnDropHandle<()>>
     ));
     let webhook = json!({
         "name": "node-mutation.katalyst.kubewharf.io",
-        "clientConfig": { "url": format!("https://127.0.0.1:{port}"), "caBundle": BASE64_STANDARD.encode(fs::read(dir.join("ca.crt"))?) },
-        "rules": [{ "apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["nodes/status"] }],
+        "clientConfig": {
+            "url": format!("https://127.0.0.1:{port}"),
+            "caBundle": BASE64_STANDARD.encode(fs::read(dir.join("ca.crt"))?),
+        },
+        "rules": [
+            { "apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["nodes/status"] },
+        ],
         "failurePolicy": "Ignore", "sideEffects": "None", "admissionReviewVersions": ["v1beta1"],
     });
     let configuration =
