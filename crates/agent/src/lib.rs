@@ -9,8 +9,11 @@
 //! report::discovery ─▶ report::plugin ───┘
 //! ```
 //!
+//! `config` follows the node's AgentConfig, and every part reads its live settings from there.
+//!
 //! This crate is a part of the `plimsoll` binary and has no stable API of its own.
 
+mod config;
 mod host;
 mod kubelet;
 mod options;
@@ -23,10 +26,10 @@ pub mod topology;
 
 use std::path::PathBuf;
 
+pub use config::ConfigOptions;
 pub use host::{Host, HostOptions, SysfsError};
 pub use kubelet::{ConfigError, ConfigUri, KubeletAccess, ResourcesError};
 pub use options::{FingerprintOptions, Options};
-use plimsoll_core::topology::Settings;
 use plimsoll_kube::{ConnectError, Health, ListenError, Listener};
 pub use pods::read_pods;
 pub use report::ReportOptions;
@@ -40,6 +43,8 @@ pub enum Error {
     Connect(#[from] ConnectError),
     #[error(transparent)]
     Listen(#[from] ListenError),
+    #[error(transparent)]
+    Config(#[from] plimsoll_config::Error),
     #[error("cannot tell which node this is; pass --node-name, or set NODE_NAME to the name that kubectl shows")]
     NoNodeName,
     #[error("cannot read {0:?}; check --kubelet-ca-file")]
@@ -57,8 +62,9 @@ pub async fn run(options: Options, stop: CancellationToken) -> Result<(), Error>
         Some(address) => Some(Listener::bind(address, "--listen").await?),
         None => None,
     };
+    let (settings, configured) = config::follow(&options, &node, connection.client.clone(), &health)?;
+    let reporter = report::Reporter::new(&options, settings.clone(), &node, connection.client.clone(), &health);
     let config_uri = options.kubelet_config_uri.or_else(|| ConfigUri::at_address(&from_environment("NODE_ADDRESS")?));
-    let reporter = report::Reporter::new(options.report, &options.host, &node, connection.client.clone(), &health);
     let setup = Setup {
         kubelet: KubeletAccess {
             config: config_uri.unwrap_or_else(|| ConfigUri::File(host.kubelet_root.join("config.yaml"))),
@@ -68,10 +74,7 @@ pub async fn run(options: Options, stop: CancellationToken) -> Result<(), Error>
         },
         watch_state_files: true,
         interval: Some(options.rescan_interval),
-        settings: Settings {
-            excluded_resources: options.exclude_resources.into_iter().collect(),
-            ..options.fingerprint.settings()
-        },
+        settings: options.fingerprint.settings(),
         destination: Destination::Cluster { connection, owner: Owner::Node, startup_taint: options.remove_taint },
         node,
         host,
@@ -83,7 +86,12 @@ pub async fn run(options: Options, stop: CancellationToken) -> Result<(), Error>
         }
     };
     let observations = publisher.observations();
-    let work = async { tokio::join!(publisher.run(|_| {}), reporter.run(observations)) };
+    let work = async {
+        // Else a restart would publish what the flags say, and correct it a moment later.
+        let _following = configured.await;
+        publisher.follow(settings);
+        tokio::join!(publisher.run(|_| {}), reporter.run(observations))
+    };
     tokio::join!(serve, stop.run_until_cancelled(work));
     Ok(())
 }

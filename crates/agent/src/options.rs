@@ -5,7 +5,9 @@ use std::time::Duration;
 use plimsoll_core::topology::{ExclusiveRule, FingerprintSettings, Informer, Method, Settings};
 use plimsoll_kube::{ClusterOptions, Listener, parse_duration, parse_name};
 
-use crate::{ConfigUri, HostOptions, ReportOptions};
+use crate::{ConfigOptions, ConfigUri, HostOptions, ReportOptions};
+
+pub(crate) const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Options {
@@ -20,8 +22,11 @@ pub struct Options {
     pub exclude_resources: Vec<String>,
     /// How often to look again when nothing has signalled a change
     #[arg(long, env = "PLIMSOLL_RESCAN_INTERVAL", value_name = "DURATION", default_value = "60s")]
-    #[arg(value_parser = |text: &str| parse_duration(text, Duration::from_millis(100)))]
+    #[arg(value_parser = |text: &str| parse_duration(text, SHORTEST_INTERVAL))]
     pub rescan_interval: Duration,
+    /// Where the agent keeps its checkpoints [default: var/lib/plimsoll under the host root]
+    #[arg(long, env = "PLIMSOLL_STATE_DIR", value_name = "DIR")]
+    state_dir: Option<PathBuf>,
     /// A taint to lift from the node once its zones are published
     #[arg(long, env = "PLIMSOLL_REMOVE_TAINT", value_name = "KEY")]
     pub remove_taint: Option<String>,
@@ -43,9 +48,17 @@ pub struct Options {
     #[command(flatten)]
     pub report: ReportOptions,
     #[command(flatten)]
+    pub config: ConfigOptions,
+    #[command(flatten)]
     pub host: HostOptions,
     #[command(flatten)]
     pub cluster: ClusterOptions,
+}
+
+impl Options {
+    pub(crate) fn state_dir(&self) -> PathBuf {
+        self.host.or_under_root(self.state_dir.as_ref(), "var/lib/plimsoll")
+    }
 }
 
 /// What has to match the settings and the version of the NodeResourceTopologyMatch scheduler plugin.

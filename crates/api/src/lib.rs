@@ -2,6 +2,7 @@
 //!
 //! This crate is a part of the `plimsoll` binary and has no stable API of its own.
 
+pub mod config;
 pub mod overcommit;
 mod quantity;
 pub mod report;
@@ -42,8 +43,14 @@ pub mod health {
 
 /// Every CustomResourceDefinition that Plimsoll needs.
 pub fn crds() -> Result<Vec<CustomResourceDefinition>, serde_json::Error> {
-    let derived = [overcommit::NodeOvercommitConfig::crd(), report::CustomNodeResource::crd()];
-    Ok([topology::crd()?].into_iter().chain(derived.map(with_optional_spec)).collect())
+    let katalysts = [
+        overcommit::NodeOvercommitConfig::crd(),
+        report::CustomNodeResource::crd(),
+        config::KatalystCustomConfig::crd(),
+        config::CustomNodeConfig::crd(),
+    ];
+    let own = [config::AgentConfig::crd(), config::ConfigRevision::crd()];
+    Ok([topology::crd()?].into_iter().chain(katalysts.map(with_optional_spec)).chain(own).collect())
 }
 
 /// The derive demands a spec, and Katalyst's objects may have none.

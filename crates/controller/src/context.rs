@@ -1,8 +1,8 @@
 use std::sync::{Mutex, MutexGuard};
 
 use kube::Client;
-use kube::api::PatchParams;
-use plimsoll_kube::{Connection, Events, Health, Pacer, WorkQueue, lock};
+use kube::api::{PatchParams, PostParams};
+use plimsoll_kube::{Connection, Events, Health, Pacer, WorkQueue, lock, publish};
 use tokio::sync::watch;
 
 use crate::Options;
@@ -15,6 +15,10 @@ pub(crate) const FIELD_MANAGER: &str = "plimsoll-controller";
 
 pub(crate) fn patch_params() -> PatchParams {
     PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() }
+}
+
+pub(crate) fn post_params() -> PostParams {
+    PostParams { field_manager: Some(FIELD_MANAGER.into()), ..PostParams::default() }
 }
 
 /// What the parts of one replica share.
@@ -30,6 +34,7 @@ pub(crate) struct Context {
     pub(crate) node_queue: WorkQueue,
     pub(crate) config_queue: WorkQueue,
     pub(crate) report_queue: WorkQueue,
+    pub(crate) node_config_queue: WorkQueue,
     pub(crate) orphan_queue: WorkQueue,
     cache: Mutex<Cache>,
     cache_is_complete: watch::Sender<bool>,
@@ -46,6 +51,7 @@ impl Context {
             node_queue: WorkQueue::default(),
             config_queue: WorkQueue::default(),
             report_queue: WorkQueue::default(),
+            node_config_queue: WorkQueue::default(),
             orphan_queue: WorkQueue::default(),
             cache: Mutex::default(),
             cache_is_complete: watch::Sender::new(false),
@@ -66,11 +72,12 @@ impl Context {
         dirty.nodes.iter().for_each(|name| self.node_queue.add(name));
         dirty.configs.iter().for_each(|name| self.config_queue.add_after(name, crate::overcommit::STATUS_DELAY));
         dirty.reports.iter().for_each(|name| self.report_queue.add(name));
+        dirty.node_configs.iter().for_each(|name| self.node_config_queue.add(name));
         dirty.orphans.iter().for_each(|name| self.orphan_queue.add_after(name, crate::orphans::GRACE));
     }
 
     pub(crate) fn set_cache_is_complete(&self, complete: bool) {
-        self.cache_is_complete.send_if_modified(|state| std::mem::replace(state, complete) != complete);
+        publish(&self.cache_is_complete, complete);
     }
 
     pub(crate) async fn until_cache_is_complete(&self) {
@@ -95,6 +102,8 @@ impl Context {
         self.cache().outcomes.clear();
         self.metrics.leader.set(0);
         self.metrics.held_up_nodes.set(0);
+        self.metrics.config_targets.clear();
+        self.metrics.config_nodes.clear();
         self.metrics.pool_nodes.clear();
         self.metrics.pool_allocatable.clear();
     }

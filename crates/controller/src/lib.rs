@@ -4,7 +4,7 @@
 //! every replica:  watches ─▶ cache          Secret ─▶ certificates ─▶ webhook
 //!                              │                           │
 //! the leader:      overcommit::{nodes, configs}  ◀──  admission::registrar
-//!                  report, orphans
+//!                  report, config, orphans
 //! ```
 //!
 //! This crate is a part of the `plimsoll` binary and has no stable API of its own.
@@ -12,6 +12,7 @@
 mod admission;
 mod cache;
 mod certificates;
+mod config;
 mod context;
 mod metrics;
 mod options;
@@ -23,7 +24,7 @@ use std::time::Duration;
 
 use admission::Enforcement;
 use context::Context;
-pub use options::{AdmissionOptions, Enforce, Options};
+pub use options::{AdmissionOptions, ConfigOptions, Enforce, Options};
 use plimsoll_kube::{ConnectError, Election, Health, ListenError, Listener};
 use tokio_util::sync::CancellationToken;
 
@@ -99,6 +100,7 @@ async fn reconcile(context: &Context) {
         overcommit::reconcile_nodes(context),
         overcommit::report_on_configs(context),
         report::keep_reports(context),
+        config::roll_out_configs(context),
         orphans::remove_orphans(context)
     );
 }

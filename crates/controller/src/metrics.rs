@@ -19,6 +19,8 @@ pub(crate) struct Metrics {
     pub(crate) held_up_nodes: Gauge,
     pub(crate) pool_nodes: Gauges,
     pub(crate) pool_allocatable: Gauges,
+    pub(crate) config_targets: Gauges,
+    pub(crate) config_nodes: Gauges,
 }
 
 impl Metrics {
@@ -41,6 +43,17 @@ impl Metrics {
             pool_nodes: health.metric("plimsoll_overcommit_nodes", "The nodes of each config, by state"),
             pool_allocatable: health
                 .metric("plimsoll_overcommit_allocatable", "Physical and advertised cores and bytes of each config"),
+            config_targets: health.metric("plimsoll_config_targets", "The targets of each kind, by validity"),
+            config_nodes: health.metric("plimsoll_config_nodes", "The nodes that each kind's targets cover, by state"),
         }
+    }
+}
+
+/// Sets a series, or removes it.
+pub(crate) fn show(family: &Gauges, labels: &[(&'static str, &str)], value: Option<f64>) {
+    let labels = labels.iter().map(|&(key, value)| (key, value.to_owned())).collect();
+    match value {
+        Some(value) => drop(family.get_or_create(&labels).set(value)),
+        None => drop(family.remove(&labels)),
     }
 }

@@ -3,6 +3,7 @@ use std::num::NonZeroU32;
 use std::time::Duration;
 
 use http::Uri;
+use plimsoll_core::config::{Key, Kind};
 use plimsoll_core::overcommit::Ratio;
 use plimsoll_kube::{ClusterOptions, Listener, parse_name};
 
@@ -38,7 +39,41 @@ pub struct Options {
     #[command(flatten)]
     pub admission: AdmissionOptions,
     #[command(flatten)]
+    pub config: ConfigOptions,
+    #[command(flatten)]
     pub cluster: ClusterOptions,
+}
+
+#[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "Dynamic configuration")]
+pub struct ConfigOptions {
+    /// Roll out the kinds that KatalystCustomConfigs register
+    #[arg(long, env = "PLIMSOLL_DYNAMIC_CONFIG", value_name = "BOOL")]
+    #[arg(default_value_t = true, action = clap::ArgAction::Set)]
+    pub dynamic_config: bool,
+    /// The API groups whose kinds may be registered
+    #[arg(long, env = "PLIMSOLL_CONFIG_GROUPS", value_name = "GROUP,...", value_delimiter = ',')]
+    #[arg(default_value = "config.katalyst.kubewharf.io,config.plimsoll.dev", value_parser = parse_name)]
+    pub config_groups: Vec<String>,
+    /// Take configuration from these namespaces only [default: all]
+    #[arg(long, env = "PLIMSOLL_CONFIG_NAMESPACES", value_name = "NAME,...", value_delimiter = ',')]
+    #[arg(value_parser = parse_name)]
+    pub config_namespaces: Vec<String>,
+    /// Kinds that need no registration, and whose objects are for the node of the same name
+    #[arg(long, env = "PLIMSOLL_CONFIG_KINDS_BY_NAME", value_name = "RESOURCE.VERSION.GROUP,...")]
+    #[arg(value_delimiter = ',')]
+    pub config_kinds_by_name: Vec<Kind>,
+    /// Give each Node a CustomNodeConfig with its labels, and remove those whose Node is gone
+    #[arg(long, env = "PLIMSOLL_MANAGE_NODE_CONFIGS", value_name = "BOOL")]
+    #[arg(default_value_t = true, action = clap::ArgAction::Set)]
+    pub manage_node_configs: bool,
+}
+
+impl ConfigOptions {
+    /// A cluster-scoped object is in no namespace, and always counts.
+    pub(crate) fn allows(&self, key: &Key) -> bool {
+        self.config_namespaces.is_empty() || key.namespace.is_empty() || self.config_namespaces.contains(&key.namespace)
+    }
 }
 
 #[derive(Clone, Debug, clap::Args)]

@@ -1,11 +1,10 @@
-//! Removes the NodeResourceTopology and the CustomNodeResource of a Node that is gone. Garbage collection would miss
-//! those that have no owner, or a second one.
+//! Removes the objects of a Node that is gone. Garbage collection would miss those that have no owner, or a second one.
 
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Node;
 use kube::Api;
-use kube::api::{DeleteParams, DynamicObject, Preconditions};
+use kube::api::{ApiResource, DeleteParams, DynamicObject, Preconditions};
 use plimsoll_kube::{ApiError, Doing};
 
 use crate::context::Context;
@@ -20,8 +19,13 @@ pub(crate) async fn remove_orphans(context: &Context) {
 async fn remove_if_orphaned(context: &Context, name: String) -> Result<(), ApiError> {
     context.until_cache_is_complete().await;
     let orphans = context.cache().orphans(&name, context.options.manage_reports);
+    remove(context, &name, orphans).await
+}
+
+/// Removes the objects of these kinds and UIDs, once the API server confirms that there is no Node called `name`.
+pub(crate) async fn remove(context: &Context, name: &str, orphans: Vec<(ApiResource, String)>) -> Result<(), ApiError> {
     if orphans.is_empty()
-        || Api::<Node>::all(context.client.clone()).get_metadata_opt(&name).doing("read a Node").await?.is_some()
+        || Api::<Node>::all(context.client.clone()).get_metadata_opt(name).doing("read a Node").await?.is_some()
     {
         return Ok(());
     }
@@ -33,7 +37,7 @@ async fn remove_if_orphaned(context: &Context, name: String) -> Result<(), ApiEr
         let params = DeleteParams::default().preconditions(Preconditions { uid: Some(uid), resource_version: None });
         let api = Api::<DynamicObject>::all_with(context.client.clone(), &resource);
         context.pacer.wait().await;
-        match api.delete(&name, &params).doing(format!("delete a {}", resource.kind)).await {
+        match api.delete(name, &params).doing(format!("delete a {}", resource.kind)).await {
             Err(error) if !error.is_not_found() => return Err(error),
             _ => tracing::info!(node = %name, "removed the {} of a Node that is gone", resource.kind),
         }

@@ -1,15 +1,14 @@
 //! Gives each Node a CustomNodeResource, with the Node's labels and the Node as its owner.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::Api;
-use kube::api::{ApiResource, DynamicObject, Patch, PostParams};
-use plimsoll_api::report::{CustomNodeResource, owner};
+use kube::api::{ApiResource, DynamicObject, Patch};
+use plimsoll_api::report::CustomNodeResource;
 use plimsoll_core::report::{NODE_LABELS, copy_node_labels};
 use plimsoll_kube::{ApiError, Doing};
 use serde_json::{Value, json};
 
 use crate::cache::{NodeEntry, ReportMetadata};
-use crate::context::{Context, FIELD_MANAGER, patch_params};
+use crate::context::{Context, patch_params, post_params};
 
 pub(crate) async fn keep_reports(context: &Context) {
     context.report_queue.run(4, |name| reconcile(context, name)).await;
@@ -42,8 +41,7 @@ async fn reconcile(context: &Context, name: String) -> Result<(), ApiError> {
         let mut object = DynamicObject::new(&name, &resource).data(json!({}));
         object.metadata = serde_json::from_value(metadata).unwrap_or_default();
         object.metadata.name = Some(name);
-        let params = PostParams { field_manager: Some(FIELD_MANAGER.into()), ..PostParams::default() };
-        api.create(&params, &object).doing("create a CustomNodeResource").await?;
+        api.create(&post_params(), &object).doing("create a CustomNodeResource").await?;
     }
     Ok(())
 }
@@ -51,21 +49,14 @@ async fn reconcile(context: &Context, name: String) -> Result<(), ApiError> {
 /// A merge patch for the report's metadata, if it needs one.
 fn changes(node: &NodeEntry, report: &ReportMetadata) -> Option<Value> {
     let (labels, record) = copy_node_labels(&node.labels, &report.labels, report.copied_labels.as_deref());
-    let is_the_node = |reference: &&OwnerReference| reference.kind == "Node" && reference.name == node.name;
-    let (ours, mut owners): (Vec<_>, Vec<_>) = report.owners.iter().partition(is_the_node);
-    let mut wanted = owner(&node.name, node.uid.as_deref()?);
-    // An object may have only one controller.
-    if owners.iter().any(|other| other.controller == Some(true)) {
-        wanted.controller = None;
-    }
-    if labels.is_empty() && report.copied_labels.as_ref() == Some(&record) && ours == [&wanted] {
+    let owners = node.adopt(&report.owners);
+    if labels.is_empty() && report.copied_labels.as_ref() == Some(&record) && owners.is_none() {
         return None;
     }
-    owners.push(&wanted);
     Some(json!({
         "resourceVersion": report.version,
         "labels": labels,
         "annotations": { NODE_LABELS: record },
-        "ownerReferences": owners,
+        "ownerReferences": owners.as_ref().unwrap_or(&report.owners),
     }))
 }

@@ -2,8 +2,10 @@
 //!
 //! This crate is a part of the `plimsoll` binary and has no stable API of its own.
 
+pub mod config;
 mod cpuset;
 mod decimal;
+mod duration;
 mod names;
 pub mod overcommit;
 mod quantity;
@@ -12,6 +14,7 @@ mod timestamp;
 pub mod topology;
 
 pub use cpuset::{CpuSet, CpuSetError};
+pub use duration::go_duration;
 pub use names::{is_key, is_label_value};
 pub use quantity::{Quantity, QuantityError};
 pub use timestamp::Timestamp;

@@ -4,6 +4,7 @@
 
 mod backoff;
 mod client;
+mod disk;
 mod error;
 mod events;
 mod health;
@@ -18,6 +19,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 pub use backoff::Backoff;
 pub use client::{ClusterOptions, ConnectError, Connection};
+pub use disk::{Checkpoint, replace_file};
 pub use error::{ApiError, Complaint, Doing, causes};
 pub use events::Events;
 pub use health::{Check, Health};
@@ -35,6 +37,15 @@ pub fn now() -> Timestamp {
 /// Locks `mutex`. Poisoning is ignored: a task that panicked must not take the others down with it.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Stores `value`, and wakes the receivers only if it is news.
+pub fn publish<T: PartialEq>(channel: &tokio::sync::watch::Sender<T>, value: T) -> bool {
+    channel.send_if_modified(|held| {
+        let is_news = *held != value;
+        *held = value;
+        is_news
+    })
 }
 
 /// Reads a flag such as `90s` or `1h30m`. The upper bound keeps arithmetic on clocks from overflowing.

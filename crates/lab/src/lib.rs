@@ -20,6 +20,7 @@ mod product;
 mod runtime;
 mod sandbox;
 mod socket;
+mod targets;
 mod usage;
 mod wait;
 
@@ -34,6 +35,7 @@ pub use pod::Pod;
 pub use product::{Plimsoll, find, items, output_of, stdout_of, topology_path};
 pub use sandbox::{Process, Sandbox};
 pub use socket::serve_on_socket;
+pub use targets::{Kind, NODE_CONFIGS};
 pub use wait::{eventually, until_equal};
 
 #[allow(unreachable_pub, reason = "generated")]

@@ -6,7 +6,7 @@ use std::process::{Command, Output};
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
-use crate::{Api, Cluster, Node, Process};
+use crate::{Api, Cluster, Node, Process, Request};
 
 const CONFIGS: &str = "/apis/overcommit.katalyst.kubewharf.io/v1alpha1/nodeovercommitconfigs";
 
@@ -54,6 +54,35 @@ pub async fn stdout_of(command: Command) -> Result<String> {
     let output = output_of(command).await?;
     ensure!(output.status.success(), "{}: {}", output.status, String::from_utf8_lossy(&output.stderr));
     Ok(String::from_utf8(output.stdout)?)
+}
+
+impl Cluster {
+    /// A user's writes, but for Leases, as `verb resource name`.
+    pub fn writes(&self, user: &str) -> Result<Vec<String>> {
+        let writes =
+            self.requests(user)?.into_iter().filter(|request| request.is_write() && request.resource != "leases");
+        Ok(writes.map(|request| format!("{} {} {}", request.verb, request.resource, request.name)).collect())
+    }
+
+    /// Lets the leader renew its Lease a few times: long enough for any write that it has in mind.
+    pub async fn let_the_leader_work(&self) -> Result<()> {
+        let renewals = || {
+            let is_renewal = |request: &Request| request.resource == "leases" && request.is_write();
+            self.requests("controller").map(|requests| requests.into_iter().filter(is_renewal).count())
+        };
+        let enough = renewals()? + 4;
+        crate::until_equal("enough renewals", true, async || Ok(renewals()? >= enough)).await
+    }
+
+    /// Fails if the controller goes on writing.
+    pub async fn assert_at_rest(&self) -> Result<()> {
+        self.let_the_leader_work().await?;
+        let before = self.writes("controller")?.len();
+        self.let_the_leader_work().await?;
+        let more = &self.writes("controller")?[before..];
+        ensure!(more.is_empty(), "the controller is not at rest: {more:?}");
+        Ok(())
+    }
 }
 
 impl Api {

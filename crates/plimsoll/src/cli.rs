@@ -23,8 +23,11 @@ pub(crate) struct Cli {
 pub(crate) enum Command {
     /// Publish this node's NUMA zones and its report; runs on every node
     Agent(Box<plimsoll_agent::Options>),
-    /// Overcommit the nodes that NodeOvercommitConfigs select
+    /// Overcommit the nodes that NodeOvercommitConfigs select, and roll configuration out
     Controller(Box<plimsoll_controller::Options>),
+    /// See and take back the configuration that is rolled out to nodes
+    #[command(subcommand)]
+    Config(crate::config::Command),
     /// Print every CustomResourceDefinition as YAML
     #[command(after_help = "Example:\n  plimsoll crds | kubectl apply -f -")]
     Crds,
@@ -42,7 +45,9 @@ mod tests {
     #[test]
     fn every_flag_has_an_environment_variable_of_its_name() {
         Cli::command().debug_assert();
-        for flag in Cli::command().get_subcommands().flat_map(|command| command.get_arguments()) {
+        let root = Cli::command();
+        let commands = root.get_subcommands().flat_map(|command| command.get_subcommands().chain([command]));
+        for flag in commands.flat_map(|command| command.get_arguments()) {
             let want = flag.get_long().map(|name| format!("PLIMSOLL_{}", name.to_uppercase().replace('-', "_")));
             assert_eq!(flag.get_env().and_then(|name| name.to_str()), want.as_deref());
         }

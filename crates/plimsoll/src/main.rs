@@ -1,6 +1,7 @@
 //! The `plimsoll` binary, which is also `nfd-topology-updater` when it is invoked by that name.
 
 mod cli;
+mod config;
 mod nfd;
 mod output;
 mod process;
@@ -26,10 +27,8 @@ async fn execute(command: Command) -> Result<()> {
     match command {
         Command::Agent(options) => Ok(plimsoll_agent::run(*options, process::stop_on_signal()?).await?),
         Command::Controller(options) => Ok(plimsoll_controller::run(*options, process::stop_on_signal()?).await?),
-        Command::Crds => {
-            let documents = plimsoll_api::crds()?.iter().map(output::yaml).collect::<Result<Vec<_>>>()?;
-            output::print(&documents.join("---\n"))
-        }
+        Command::Config(command) => config::execute(command).await,
+        Command::Crds => output::print(&output::yaml_documents(&plimsoll_api::crds()?)?),
         Command::Topology(options) => topology::show(options).await,
     }
 }

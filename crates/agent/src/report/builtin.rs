@@ -1,70 +1,65 @@
 //! The agent's own reporters.
 
-use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
+use plimsoll_api::config::BuiltInReporter;
 use plimsoll_api::overcommit::katalyst;
-use plimsoll_core::report::{self, BUILT_IN, Field, RawField, ZoneSettings};
+use plimsoll_core::report::{self, BUILT_IN, Field, RawField};
 use plimsoll_core::topology::Observation;
 use plimsoll_kube::Complaint;
 use serde_json::json;
 use tokio::sync::watch;
 
-use super::options::{BuiltIn, ReportOptions};
 use super::store::{Store, Voice};
 use crate::Host;
+use crate::config::{Settings, rest};
 
 const REREAD_PROPERTIES: Duration = Duration::from_secs(60);
 
 pub(super) async fn run(
-    options: &ReportOptions,
+    settings: &watch::Receiver<Settings>,
     host: &Host,
     store: &Store,
     mut observations: watch::Receiver<Option<Observation>>,
 ) {
     let voice = |name| store.voice(&format!("{BUILT_IN}{name}"), SystemTime::UNIX_EPOCH);
     // One that is off says nothing, which at once removes what it said before.
-    let say = |voice: &mut Voice<'_>, reporter, fields| {
-        voice.report(if options.disable_reporters.contains(&reporter) { Vec::new() } else { fields }, Vec::new());
+    let say = |voice: &mut Voice<'_>, reporter, fields: Option<Vec<RawField>>| {
+        let is_off = settings.borrow().disabled_reporters.contains(&reporter);
+        match if is_off { Some(Vec::new()) } else { fields } {
+            Some(fields) => voice.report(fields, Vec::new()),
+            None => voice.fall_silent(),
+        }
     };
-    let mut flags = voice("flags");
-    let labels: BTreeMap<_, _> = options.report_labels.iter().cloned().collect();
-    flags.report(vec![RawField::new(Field::Labels, &json!(labels))], Vec::new());
-
     let of_the_machine = async {
-        let (mut system, mut complaint) = (voice("system"), Complaint::default());
+        let (mut flags, mut system) = (voice("flags"), voice("system"));
+        let (mut settings, mut complaint) = (settings.clone(), Complaint::default());
         loop {
-            match host.read_properties() {
-                Ok(properties) => {
-                    say(&mut system, BuiltIn::System, vec![RawField::new(Field::NodeResourceProperties, &properties)])
-                }
-                Err(error) => {
-                    complaint.raise(error);
-                    system.fall_silent();
-                }
-            }
-            tokio::time::sleep(REREAD_PROPERTIES).await;
+            let labels = json!(settings.borrow_and_update().report_labels);
+            flags.report(vec![RawField::new(Field::Labels, &labels)], Vec::new());
+            let properties = host.read_properties().map_err(|error| complaint.raise(error)).ok();
+            let fields = properties.map(|properties| vec![RawField::new(Field::NodeResourceProperties, &properties)]);
+            say(&mut system, BuiltInReporter::System, fields);
+            rest(REREAD_PROPERTIES, &mut settings).await;
         }
     };
     let of_the_kubelet = async {
-        let (mut kubelet, mut overcommit) = (voice("kubelet"), voice("overcommit"));
-        let settings = ZoneSettings {
-            device_types: options.device_zones.iter().cloned().collect(),
-            sibling_distance: options.numa_sibling_distance,
-        };
-        while observations.changed().await.is_ok() {
-            let Some(seen) = &*observations.borrow_and_update() else {
-                kubelet.fall_silent();
-                overcommit.fall_silent();
-                continue;
-            };
-            let zones = RawField::new(Field::TopologyZone, &report::zones(seen, &settings));
-            say(
-                &mut kubelet,
-                BuiltIn::Kubelet,
-                vec![zones, RawField::new(Field::TopologyPolicy, &json!(report::topology_policy(seen)))],
-            );
-            say(&mut overcommit, BuiltIn::Overcommit, vec![overcommit_annotations(seen)]);
+        let (mut kubelet, mut overcommit, mut settings) = (voice("kubelet"), voice("overcommit"), settings.clone());
+        loop {
+            let zones = settings.borrow_and_update().zones.clone();
+            let fields = observations.borrow_and_update().as_ref().map(|seen| {
+                let zones = RawField::new(Field::TopologyZone, &report::zones(seen, &zones));
+                let policy = RawField::new(Field::TopologyPolicy, &json!(report::topology_policy(seen)));
+                (vec![zones, policy], vec![overcommit_annotations(seen)])
+            });
+            let (topology, pinning) = fields.unzip();
+            say(&mut kubelet, BuiltInReporter::Kubelet, topology);
+            say(&mut overcommit, BuiltInReporter::Overcommit, pinning);
+            tokio::select! {
+                Ok(()) = observations.changed() => {}
+                Ok(()) = settings.changed() => {}
+                else => return,
+            }
         }
     };
     tokio::join!(of_the_machine, of_the_kubelet);

@@ -1,13 +1,10 @@
 //! The sources' reports on disk, so that a restart of the agent removes nothing from the object.
 
-use std::fs::{self, File};
-use std::io::{self, ErrorKind, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use plimsoll_core::Timestamp;
 use plimsoll_core::report::Sources;
-use plimsoll_kube::Complaint;
 use serde::{Deserialize, Serialize};
 
 const VERSION: u32 = 1;
@@ -18,69 +15,40 @@ pub(super) const REFRESH: Duration = Duration::from_secs(120);
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Stored {
-    version: u32,
     saved_at: Timestamp,
     sources: Sources,
 }
 
 pub(super) struct Checkpoint {
-    path: PathBuf,
+    file: plimsoll_kube::Checkpoint,
     saved: Option<Stored>,
-    complaint: Complaint,
 }
 
 impl Checkpoint {
     pub(super) fn new(folder: &Path) -> Self {
-        Self { path: folder.join("report.json"), saved: None, complaint: Complaint::default() }
+        Self { file: plimsoll_kube::Checkpoint::new(folder.join("report.json"), VERSION), saved: None }
     }
 
-    /// A file that cannot be used is set aside.
     pub(super) fn load(&self, now: Timestamp) -> Sources {
-        let fault = match fs::read(&self.path).map(|bytes| serde_json::from_slice::<Stored>(&bytes)) {
-            Ok(Ok(stored)) if stored.version == VERSION => {
-                return stored.sources.restored(now.min(stored.saved_at + REFRESH));
-            }
-            Err(error) if error.kind() == ErrorKind::NotFound => return Sources::default(),
-            Ok(Ok(stored)) => format!("it has format {}, from a later release", stored.version),
-            Ok(Err(error)) => error.to_string(),
-            Err(error) => error.to_string(),
-        };
-        let aside = self.path.with_added_extension("unusable");
-        let moved =
-            if fs::rename(&self.path, &aside).is_ok() { format!("; it is now {aside:?}") } else { String::new() };
-        tracing::warn!("starting without the checkpoint {:?}: {fault}{moved}", self.path);
-        Sources::default()
+        let restore = |stored: Stored| stored.sources.restored(now.min(stored.saved_at + REFRESH));
+        self.file.load(|_| true).map(restore).unwrap_or_default()
     }
 
     pub(super) fn save(&mut self, sources: &Sources, now: Timestamp) {
         if self.saved.as_ref().is_some_and(|saved| saved.sources == *sources && now < saved.saved_at + REFRESH / 2) {
             return;
         }
-        let stored = Stored { version: VERSION, saved_at: now, sources: sources.clone() };
-        match replace(&self.path, &stored) {
-            Ok(()) => self.saved = Some(stored),
-            Err(error) => self.complaint.raise(format_args!(
-                "cannot write the checkpoint {:?}: {error}; make that folder writable, or name another with \
-                 --state-dir",
-                self.path
-            )),
+        let stored = Stored { saved_at: now, sources: sources.clone() };
+        if self.file.save(&stored) {
+            self.saved = Some(stored);
         }
     }
 }
 
-/// After a crash the file is the old one or the new one, whole.
-fn replace(path: &Path, content: &impl Serialize) -> io::Result<()> {
-    let (folder, draft) = (path.parent().unwrap_or(path), path.with_added_extension("draft"));
-    fs::create_dir_all(folder)?;
-    let mut file = File::create(&draft)?;
-    file.write_all(&serde_json::to_vec(content)?)?;
-    file.sync_all()?;
-    fs::rename(draft, path)?;
-    File::open(folder)?.sync_all()
-}
-
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
 
     /// As the first release wrote it. Every later one must read this whole.
@@ -89,21 +57,22 @@ mod tests {
     fn checkpoint_with(text: &str) -> (tempfile::TempDir, Checkpoint) {
         let folder = tempfile::tempdir().unwrap();
         let checkpoint = Checkpoint::new(folder.path());
-        fs::write(&checkpoint.path, text).unwrap();
+        fs::write(folder.path().join("report.json"), text).unwrap();
         (folder, checkpoint)
     }
 
     #[test]
     fn the_first_format_is_read_whole_and_a_long_absence_counts_against_the_grace() {
-        let (_folder, mut checkpoint) = checkpoint_with(VERSION_1);
+        let (folder, mut checkpoint) = checkpoint_with(VERSION_1);
+        let path = folder.path().join("report.json");
         let sources = checkpoint.load(Timestamp(9_000_000));
         checkpoint.save(&sources, Timestamp(1000));
         let want = VERSION_1.replace(r#""2"}}}"#, r#""2"}}},"goneSince":121000"#);
-        assert_eq!(fs::read_to_string(&checkpoint.path).unwrap(), want);
+        assert_eq!(fs::read_to_string(&path).unwrap(), want);
 
-        fs::remove_file(&checkpoint.path).unwrap();
+        fs::remove_file(&path).unwrap();
         checkpoint.save(&sources, Timestamp(2000));
-        assert!(!checkpoint.path.exists(), "nothing has changed");
+        assert!(!path.exists(), "nothing has changed");
     }
 
     #[test]

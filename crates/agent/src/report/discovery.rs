@@ -10,10 +10,12 @@ use std::time::{Duration, SystemTime};
 use futures::StreamExt;
 use inotify::{Inotify, WatchMask};
 use plimsoll_kube::Complaint;
+use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::plugin;
 use super::store::Store;
+use crate::config::Settings;
 
 const MAX_SOCKETS: usize = 64;
 const MAX_FOLDERS: usize = 256;
@@ -29,7 +31,7 @@ pub(super) struct Socket {
     inode: u64,
 }
 
-pub(super) async fn host_plugins(root: &Path, store: &Arc<Store>, poll_interval: Duration) {
+pub(super) async fn host_plugins(root: &Path, store: &Arc<Store>, settings: &watch::Receiver<Settings>) {
     let mut events = Inotify::init().and_then(|inotify| inotify.into_event_stream(vec![0; 4096])).ok();
     let (mut tasks, mut complaint) = (BTreeMap::new(), Complaint::default());
     loop {
@@ -52,7 +54,7 @@ pub(super) async fn host_plugins(root: &Path, store: &Arc<Store>, poll_interval:
         tasks.retain(|socket, _| sockets.contains(socket));
         for socket in sockets {
             let serve =
-                || AbortOnDropHandle::new(tokio::spawn(plugin::serve(socket.clone(), store.clone(), poll_interval)));
+                || AbortOnDropHandle::new(tokio::spawn(plugin::serve(socket.clone(), store.clone(), settings.clone())));
             tasks.entry(socket.clone()).or_insert_with(serve);
         }
         tokio::time::sleep(BETWEEN_SCANS).await;

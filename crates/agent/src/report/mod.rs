@@ -26,7 +26,8 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use writer::Writer;
 
-use crate::{Host, HostOptions};
+use crate::config::Settings;
+use crate::{Host, Options};
 
 /// However fast the sources change, there is one round of writes in this time.
 const BETWEEN_ROUNDS: Duration = Duration::from_secs(1);
@@ -35,7 +36,8 @@ const FIRST_WORDS: Duration = Duration::from_secs(1);
 const RETRY: Backoff = Backoff::new(BETWEEN_ROUNDS, Duration::from_secs(30));
 
 pub(crate) struct Reporter {
-    options: ReportOptions,
+    is_on: bool,
+    settings: watch::Receiver<Settings>,
     host: Host,
     plugin_dir: PathBuf,
     checkpoint: Checkpoint,
@@ -44,18 +46,25 @@ pub(crate) struct Reporter {
 }
 
 impl Reporter {
-    pub(crate) fn new(options: ReportOptions, host: &HostOptions, node: &str, client: Client, health: &Health) -> Self {
+    pub(crate) fn new(
+        options: &Options,
+        settings: watch::Receiver<Settings>,
+        node: &str,
+        client: Client,
+        health: &Health,
+    ) -> Self {
         Self {
-            host: host.resolve(),
-            plugin_dir: host.or_under_root(options.plugin_dir.as_ref(), "var/lib/katalyst/plugin-socks"),
-            checkpoint: Checkpoint::new(&host.or_under_root(options.state_dir.as_ref(), "var/lib/plimsoll")),
+            is_on: options.report.report,
+            host: options.host.resolve(),
+            plugin_dir: options.host.or_under_root(options.report.plugin_dir.as_ref(), "var/lib/katalyst/plugin-socks"),
+            checkpoint: Checkpoint::new(&options.state_dir()),
             writer: Writer::new(
                 client,
                 node,
                 health.metric("plimsoll_report_writes", "Writes of the CustomNodeResource"),
             ),
             health: health.clone(),
-            options,
+            settings,
         }
     }
 
@@ -65,14 +74,14 @@ impl Reporter {
     }
 
     pub(crate) async fn run(mut self, observations: watch::Receiver<Option<Observation>>) {
-        if !self.options.report {
+        if !self.is_on {
             return;
         }
         let store = Arc::new(Store::new(self.checkpoint.load(now())));
-        let (options, host, plugin_dir) = (self.options.clone(), self.host.clone(), self.plugin_dir.clone());
+        let (settings, host, plugin_dir) = (self.settings.clone(), self.host.clone(), self.plugin_dir.clone());
         tokio::join!(
-            builtin::run(&options, &host, &store, observations),
-            discovery::host_plugins(&plugin_dir, &store, options.plugin_poll_interval),
+            builtin::run(&settings, &host, &store, observations),
+            discovery::host_plugins(&plugin_dir, &store, &settings),
             measure_size(
                 self.subscribe(),
                 self.health.metric("plimsoll_report_bytes", "The size of the CustomNodeResource")
@@ -87,7 +96,8 @@ impl Reporter {
         sleep(FIRST_WORDS).await;
         loop {
             let mut not_before = Instant::now() + BETWEEN_ROUNDS;
-            let (sources, refusals, next_expiry) = store.snapshot(self.options.plugin_grace);
+            let grace = self.settings.borrow_and_update().plugin_grace;
+            let (sources, refusals, next_expiry) = store.snapshot(grace);
             let merged = sources.merged();
             tally.update(&sources, [&refusals, &merged.problems]);
             self.checkpoint.save(&sources, now());
@@ -118,6 +128,7 @@ impl Reporter {
                     tokio::select! {
                         () = store.changed.notified() => {}
                         () = self.writer.object.edited() => {}
+                        Ok(()) = self.settings.changed() => {}
                     }
                 };
                 if timeout(rest, change).await.is_err() {

@@ -19,6 +19,7 @@ use tonic::{Code, Response, Status};
 
 use super::discovery::Socket;
 use super::store::{Store, Voice};
+use crate::config::{Settings, rest};
 use crate::socket::connect;
 
 const MAX_REPORT_BYTES: usize = 512 << 10;
@@ -31,7 +32,7 @@ const BETWEEN_REPORTS: Duration = Duration::from_millis(100);
 const STREAM_BYTES_PER_MILLISECOND: usize = 8 << 10;
 const REDIAL: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(30));
 
-pub(super) async fn serve(socket: Socket, store: Arc<Store>, poll_interval: Duration) {
+pub(super) async fn serve(socket: Socket, store: Arc<Store>, settings: watch::Receiver<Settings>) {
     let (mut backoff, mut complaint) = (REDIAL, Complaint::default());
     let plugin = loop {
         match Plugin::register(&socket.path).await {
@@ -47,7 +48,7 @@ pub(super) async fn serve(socket: Socket, store: Arc<Store>, poll_interval: Dura
         }
     };
     tracing::info!(plugin = plugin.name, "registered");
-    plugin.follow(store.voice(&plugin.name, socket.created), poll_interval).await;
+    plugin.follow(store.voice(&plugin.name, socket.created), settings).await;
 }
 
 struct Plugin {
@@ -96,7 +97,7 @@ impl Plugin {
         Ok(Some(Self { name: info.name, registration, reporter }))
     }
 
-    async fn follow(&self, mut voice: Voice<'_>, poll_interval: Duration) {
+    async fn follow(&self, mut voice: Voice<'_>, settings: watch::Receiver<Settings>) {
         let (heard, mut news) = watch::channel(Heard::default());
         let pass_on = async {
             while news.changed().await.is_ok() {
@@ -109,7 +110,7 @@ impl Plugin {
                 sleep(BETWEEN_REPORTS).await;
             }
         };
-        tokio::join!(self.stream(&heard), self.poll(&heard, poll_interval), pass_on);
+        tokio::join!(self.stream(&heard), self.poll(&heard, settings), pass_on);
     }
 
     async fn stream(&self, heard: &watch::Sender<Heard>) {
@@ -145,7 +146,7 @@ impl Plugin {
         }
     }
 
-    async fn poll(&self, heard: &watch::Sender<Heard>, interval: Duration) {
+    async fn poll(&self, heard: &watch::Sender<Heard>, mut settings: watch::Receiver<Settings>) {
         let mut complaint = Complaint::default();
         for round in 0u64.. {
             let streamed = heard.borrow().streamed;
@@ -162,7 +163,8 @@ impl Plugin {
                     }
                 }
             }
-            sleep(interval).await;
+            let interval = settings.borrow_and_update().plugin_poll_interval;
+            rest(interval, &mut settings).await;
         }
     }
 

@@ -45,8 +45,7 @@ impl Writer {
         let is_needed = todo != Plan::default() && self.futile != Some((todo.clone(), object.resource_version()));
         let refusal = if is_needed { self.carry_out(&mut object, &todo).await? } else { None };
         let (left, version) = (plan(&json!(object), merged), object.resource_version());
-        self.current
-            .send_if_modified(|current| current.replace(object.clone()).is_none_or(|earlier| earlier != object));
+        plimsoll_kube::publish(&self.current, Some(object.clone()));
         self.object.remember(object);
         if let Some(refusal) = refusal {
             return Err(refusal);

@@ -16,12 +16,13 @@ use plimsoll_core::topology::{Observation, Settings, Topology};
 use plimsoll_kube::{Backoff, Check, Complaint, Connection, Health};
 pub use scanner::ScanError;
 use scanner::Scanner;
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until, timeout_at};
 use writer::Writer;
 
 use crate::kubelet::StateFiles;
 use crate::pods::Pods;
-use crate::{Host, KubeletAccess};
+use crate::{Host, KubeletAccess, config};
 
 /// The kubelet writes several checkpoints for one pod, and one scan should see them all.
 const MERGE_BURSTS: Duration = Duration::from_millis(10);
@@ -60,6 +61,7 @@ pub struct Publisher {
     writer: Option<Writer>,
     state_files: Option<StateFiles>,
     interval: Option<Duration>,
+    live: Option<watch::Receiver<config::Settings>>,
     last: Option<Topology>,
     ready: Check,
     metrics: Metrics,
@@ -82,6 +84,7 @@ impl Publisher {
         Self {
             scanner: Scanner::new(setup.node, setup.host, setup.kubelet, setup.settings, connection),
             interval: setup.interval,
+            live: None,
             last: None,
             ready: health.readiness("topology"),
             metrics: Metrics::new(health),
@@ -91,8 +94,13 @@ impl Publisher {
     }
 
     /// What each scan saw, or `None` while the kubelet cannot be read.
-    pub(crate) fn observations(&self) -> tokio::sync::watch::Receiver<Option<Observation>> {
+    pub(crate) fn observations(&self) -> watch::Receiver<Option<Observation>> {
         self.scanner.observations.subscribe()
+    }
+
+    /// Takes the exclusions and the interval from `live` from now on.
+    pub(crate) fn follow(&mut self, live: watch::Receiver<config::Settings>) {
+        self.live = Some(live);
     }
 
     /// Publishes once, with a few tries.
@@ -113,6 +121,12 @@ impl Publisher {
         let (mut backoff, mut complaint) = (Backoff::new(ms(100), ms(5000)), Complaint::default());
         let (mut follow_ups, mut next_round) = (FOLLOW_UPS.iter(), self.next_round());
         loop {
+            if let Some(live) = self.live.as_mut().map(|live| live.borrow_and_update().clone()) {
+                self.scanner.settings.excluded_resources = live.excluded_resources;
+                if self.interval.replace(live.rescan_interval) != Some(live.rescan_interval) {
+                    next_round = self.next_round();
+                }
+            }
             let started = Instant::now();
             let result = self.publish().await;
             observe(result.as_ref().map(|(topology, _)| topology));
@@ -179,6 +193,7 @@ impl Publisher {
                 self.scanner.pods.iter_mut().for_each(Pods::note_checkpoint);
             }
             Some(()) = async { self.writer.as_mut()?.object.edited().await; Some(()) } => {}
+            Some(()) = async { self.live.as_mut()?.changed().await.ok() } => {}
             else => std::future::pending().await,
         }
     }

@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use plimsoll_core::topology::{ManagerPolicy, Observation, Settings, Topology};
-use plimsoll_kube::{ApiError, Complaint, Connection};
+use plimsoll_kube::{ApiError, Complaint, Connection, publish};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
@@ -47,7 +47,7 @@ pub(super) struct Scanner {
     node: String,
     host: Host,
     kubelet: KubeletAccess,
-    settings: Settings,
+    pub(super) settings: Settings,
     cluster: Option<kube::Config>,
     pub(super) pods: Option<Pods>,
     policy: Option<ManagerPolicy>,
@@ -92,7 +92,7 @@ impl Scanner {
         }
         let (allocatable, listed) = self.host.read_allocations().await.inspect_err(|error| {
             if !matches!(error, ResourcesError::RateLimited) {
-                self.share(None);
+                publish(&self.observations, None);
             }
         })?;
         let started = std::fs::metadata(&self.host.pod_resources_socket).and_then(|socket| socket.modified()).ok();
@@ -112,16 +112,8 @@ impl Scanner {
             return Err(ScanError::KubeletStarting);
         }
         let outcome = (observation.topology(&self.settings), observation.is_consistent());
-        self.share(Some(observation));
+        publish(&self.observations, Some(observation));
         Ok(outcome)
-    }
-
-    fn share(&self, observation: Option<Observation>) {
-        self.observations.send_if_modified(|shared| {
-            let is_news = *shared != observation;
-            *shared = observation;
-            is_news
-        });
     }
 
     pub(super) fn doubt_policy(&mut self) {

@@ -60,8 +60,7 @@ pub(crate) async fn follow_mode(context: &Context) {
             (Enforce::Policy, _) | (Enforce::Auto, Some(_)) => Mode::Policy,
             (Enforce::Webhook, _) | (Enforce::Auto, None) => Mode::Webhook,
         };
-        let support = Support { mode, policy_version };
-        context.admission.support.send_if_modified(|known| known.replace(support) != Some(support));
+        plimsoll_kube::publish(&context.admission.support, Some(Support { mode, policy_version }));
         backoff.reset();
         tokio::time::sleep(REDISCOVER_AFTER).await;
     }

@@ -26,6 +26,7 @@ pub(crate) struct Dirty {
     pub(crate) nodes: BTreeSet<String>,
     pub(crate) configs: BTreeSet<String>,
     pub(crate) reports: BTreeSet<String>,
+    pub(crate) node_configs: BTreeSet<String>,
     pub(crate) orphans: BTreeSet<String>,
 }
 
@@ -108,6 +109,7 @@ impl Cache {
         if earlier.as_ref().map(|node| (&node.uid, &node.labels)) != node.as_ref().map(|node| (&node.uid, &node.labels))
         {
             dirty.reports.insert(name.to_owned());
+            dirty.node_configs.insert(name.to_owned());
         }
         if !earlier.zip(node.as_ref()).is_some_and(|(earlier, node)| earlier.says_the_same_as(node)) {
             dirty.nodes.insert(name.to_owned());

@@ -1,8 +1,10 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::{Node, ObjectReference, Taint};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::ResourceExt;
 use plimsoll_api::overcommit::{katalyst, keys};
+use plimsoll_api::report::owner;
 use plimsoll_core::overcommit::{NodeState, PerResource, Resource};
 
 use crate::overcommit::annotations::{self, Annotations};
@@ -61,6 +63,20 @@ impl NodeEntry {
     pub(super) fn says_the_same_as(&self, later: &Self) -> bool {
         !self.superseded
             && (&self.uid, &self.state, &self.annotations) == (&later.uid, &later.state, &later.annotations)
+    }
+
+    /// The `owners` of an object that belongs to this Node, unless they are right as they are.
+    pub(crate) fn adopt(&self, owners: &[OwnerReference]) -> Option<Vec<OwnerReference>> {
+        let is_the_node = |reference: &OwnerReference| reference.kind == "Node" && reference.name == self.name;
+        let (ours, mut others): (Vec<_>, Vec<_>) = owners.iter().cloned().partition(is_the_node);
+        let mut wanted = owner(&self.name, self.uid.as_deref()?);
+        // An object may have only one controller.
+        if others.iter().any(|other| other.controller == Some(true)) {
+            wanted.controller = None;
+        }
+        let is_right = ours == std::slice::from_ref(&wanted);
+        others.push(wanted);
+        (!is_right).then_some(others)
     }
 
     pub(crate) fn reference(&self) -> ObjectReference {

@@ -121,7 +121,7 @@ impl Keeper<'_> {
             .signer
             .as_ref()
             .map(|_| self.keyring.trusted().map(|authority| authority.certificate.as_str()).collect());
-        self.ca_bundle.send_if_modified(|published| std::mem::replace(published, bundle.clone()) != bundle);
+        plimsoll_kube::publish(self.ca_bundle, bundle);
 
         // A new authority reaches the keyring only by way of the Secret, so one that loses a race is never used.
         let mut wanted: Vec<_> = self.keyring.trusted().cloned().collect();

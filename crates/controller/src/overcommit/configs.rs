@@ -16,7 +16,7 @@ use serde_json::json;
 use super::status::{Outcome, Pool};
 use crate::cache::ConfigEntry;
 use crate::context::{Context, patch_params};
-use crate::metrics::Metrics;
+use crate::metrics::{Metrics, show};
 
 /// Lets one status cover all the nodes that change in this time.
 pub(crate) const STATUS_DELAY: Duration = Duration::from_millis(500);
@@ -155,28 +155,21 @@ async fn announce(context: &Context, entry: &ConfigEntry, earlier: &Written, sta
 
 /// Sets a config's series, or removes them.
 fn measure(metrics: &Metrics, config: &str, pool: Option<&Pool<'_>>) {
-    let set = |family: &crate::metrics::Gauges, labels: &[(&'static str, &str)], value: Option<f64>| {
-        let labels = [("config", config)].iter().chain(labels).map(|&(key, value)| (key, value.to_owned())).collect();
-        match value {
-            Some(value) => drop(family.get_or_create(&labels).set(value)),
-            None => drop(family.remove(&labels)),
-        }
-    };
     for (state, count) in [
         ("matched", pool.map(|pool| pool.nodes.len())),
         ("applied", pool.map(Pool::applied)),
         ("held_up", pool.map(|pool| pool.count(|outcome| outcome.held_up))),
         ("estimate_expired", pool.map(|pool| pool.count(|outcome| outcome.estimate_expired))),
     ] {
-        set(&metrics.pool_nodes, &[("state", state)], count.map(|count| count as f64));
+        show(&metrics.pool_nodes, &[("config", config), ("state", state)], count.map(|count| count as f64));
     }
     let total = |amounts: fn(&Outcome) -> _| pool.map(|pool| pool.total(amounts));
     for (kind, total) in
         [("physical", total(|outcome| outcome.physical)), ("advertised", total(|outcome| outcome.advertised))]
     {
         for resource in Resource::ALL {
-            let labels = [("resource", resource.name()), ("kind", kind)];
-            set(&metrics.pool_allocatable, &labels, total.map(|total| total[resource].approximate()));
+            let labels = [("config", config), ("resource", resource.name()), ("kind", kind)];
+            show(&metrics.pool_allocatable, &labels, total.map(|total| total[resource].approximate()));
         }
     }
 }

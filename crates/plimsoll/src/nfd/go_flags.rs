@@ -78,9 +78,9 @@ impl Kind {
             Self::Switch if ["0", "f", "F", "false", "FALSE", "False"].contains(&text) => Ok(Value::Switch(false)),
             Self::Switch => Err("true or false"),
             Self::Integer => integer(text).map(Value::Integer).ok_or("a whole number"),
-            Self::Duration => {
-                duration(text).map(Value::Duration).ok_or("a duration with units, such as 500ms or 1m30s")
-            }
+            Self::Duration => plimsoll_core::go_duration(text)
+                .map(Value::Duration)
+                .ok_or("a duration with units, such as 500ms or 1m30s"),
         }
     }
 }
@@ -99,27 +99,6 @@ fn integer(text: &str) -> Option<i64> {
     let (digits, base) = prefixed.unwrap_or((&digits, if digits.starts_with('0') { 8 } else { 10 }));
     let magnitude = i64::from_str_radix(digits, base).ok().filter(|_| !digits.starts_with(['+', '-']))?;
     Some(if negative { -magnitude } else { magnitude })
-}
-
-fn duration(text: &str) -> Option<Duration> {
-    let is_numeric = |c: char| c.is_ascii_digit() || c == '.';
-    let (negative, mut rest) = split_sign(text);
-    if rest == "0" {
-        return Some(Duration::ZERO);
-    }
-    let mut nanos = 0.0;
-    loop {
-        let (number, tail) = rest.split_at(rest.find(|c| !is_numeric(c))?);
-        let (unit, tail) = tail.split_at(tail.find(is_numeric).unwrap_or(tail.len()));
-        let units =
-            [("ns", 1.0), ("us", 1e3), ("µs", 1e3), ("μs", 1e3), ("ms", 1e6), ("s", 1e9), ("m", 6e10), ("h", 3.6e12)];
-        nanos += number.parse::<f64>().ok()? * units.into_iter().find(|(name, _)| *name == unit)?.1;
-        rest = tail;
-        if rest.is_empty() {
-            return (nanos < i64::MAX as f64)
-                .then(|| Duration::from_nanos(if negative { 0 } else { nanos.round() as u64 }));
-        }
-    }
 }
 
 #[cfg(test)]
@@ -163,19 +142,11 @@ mod tests {
     }
 
     #[test]
-    fn integers_and_durations_read_as_in_go() {
+    fn integers_read_as_in_go() {
         for (text, want) in
             [("8080", Some(8080)), ("0", Some(0)), ("010", Some(8)), ("8_080", Some(8080)), ("08", None), ("", None)]
         {
             assert_eq!(integer(text), want, "{text}");
-        }
-        for (text, micros) in
-            [("1m30s", 90_000_000), ("1.5h", 5_400_000_000), (".5ms", 500), ("2µs", 2), ("0", 0), ("-3s", 0)]
-        {
-            assert_eq!(duration(text), Some(Duration::from_micros(micros)), "{text}");
-        }
-        for text in ["", "60", "1d", "s", "1 s", "1m30", "1.2.3s", ".s", "9999999h"] {
-            assert_eq!(duration(text), None, "{text}");
         }
     }
 }

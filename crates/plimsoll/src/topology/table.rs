@@ -2,12 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use comfy_table::{CellAlignment, Table, presets};
 use plimsoll_agent::topology::read_zones;
 use plimsoll_api::topology::NodeResourceTopology;
 use plimsoll_core::topology::{Holdings, Machine, ManagerPolicy, Observation, Zone, ZoneResource, attribute};
 
-use crate::output::printable;
+use crate::output::{printable, table};
 
 const BAR_WIDTH: u64 = 20;
 
@@ -79,19 +78,6 @@ fn holders(here: &Observation) -> Option<String> {
 
 fn list(items: impl IntoIterator<Item = String>) -> String {
     items.into_iter().collect::<Vec<_>>().join(", ")
-}
-
-fn table(header: &[&str], numeric: &[usize], rows: impl IntoIterator<Item = Vec<String>>) -> String {
-    let mut table = Table::new();
-    table.load_style(presets::NOTHING).set_header(header);
-    for row in rows {
-        table.add_row(row.iter().map(|cell| if cell.is_empty() { "-".into() } else { printable(cell) }));
-    }
-    for (index, column) in table.column_iter_mut().enumerate() {
-        column.set_padding((0, 2));
-        column.set_cell_alignment(if numeric.contains(&index) { CellAlignment::Right } else { CellAlignment::Left });
-    }
-    table.trim_fmt()
 }
 
 /// Sizes are rounded down to one decimal, so that nothing seems to fit that does not.

@@ -1,6 +1,7 @@
 //! The real binary against a real API server and real kubelets. It is one test binary, so that it links once.
 
 mod commands;
+mod config;
 mod overcommit;
 mod permissions;
 mod quantities;

@@ -1,7 +1,7 @@
 //! The daemons under the roles that the manual gives them.
 
 use anyhow::Result;
-use plimsoll_lab::{Cluster, ClusterSetup, Node, Pod};
+use plimsoll_lab::{Cluster, ClusterSetup, Kind, Node, Pod};
 use serde_json::json;
 
 use crate::support::{Daemon, add_bare_node, cluster_with_crds, event, plimsoll};
@@ -20,6 +20,11 @@ async fn cluster_with_documented_roles(roles: &[(&str, &str)]) -> Result<Cluster
     Ok(cluster)
 }
 
+async fn until_status(cluster: &Cluster, count: &str) -> Result<()> {
+    let read = async || Ok(cluster.api.get(&Kind::AGENT_CONFIG.path("fleet")).await?["status"][count].take());
+    plimsoll_lab::until_equal(count, 1, read).await
+}
+
 fn assert_nothing_was_forbidden(cluster: &Cluster) -> Result<()> {
     assert_eq!(cluster.requests("limited")?.into_iter().filter(|request| request.code == 403).collect::<Vec<_>>(), []);
     Ok(())
@@ -36,6 +41,10 @@ async fn the_agents_role_is_enough() -> Result<()> {
     agent.until_ready().await?;
     Pod::guaranteed("pinned", json!({ "cpu": "4", "memory": "1Gi" })).on("node-a").run(&cluster.api).await?;
     cluster.api.until_available("node-a", "cpu", &["10", "16"]).await?;
+    let _controller = Daemon::start(&cluster, plimsoll().controller(&cluster, cluster.sandbox.port()?))?;
+    cluster.api.register("agents", Kind::AGENT_CONFIG).await?;
+    cluster.api.put(Kind::AGENT_CONFIG, "fleet", json!({ "config": {} })).await?;
+    until_status(&cluster, "appliedNodes").await?;
     assert_nothing_was_forbidden(&cluster)
 }
 
@@ -54,6 +63,11 @@ async fn the_controllers_roles_are_enough_in_both_modes() -> Result<()> {
         cluster.api.set_ratio("batch", ratio).await?;
         cluster.api.until_allocatable("node-a", "cpu", cpus).await?;
         event(&cluster, "batch", "Applied").await?;
+        cluster.api.register("agents", Kind::AGENT_CONFIG).await?;
+        cluster.api.put(Kind::AGENT_CONFIG, "fleet", json!({ "config": {} })).await?;
+        until_status(&cluster, "updatedNodes").await?;
+        cluster.api.delete(&Kind::AGENT_CONFIG.path("fleet")).await?;
+        cluster.let_the_leader_work().await?;
         controller.logs(last_words).await?;
         controller.terminate().await?;
     }

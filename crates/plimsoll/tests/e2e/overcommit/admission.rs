@@ -127,7 +127,7 @@ async fn every_write_is_held_to_the_terms(mode: Mode) -> Result<()> {
     add_bare_node(&lab.cluster, "in-no-pool", None).await?;
     let untouched = lab.patch_status("in-no-pool", amounts("14/16", "1Gi/2Gi")).await?;
     assert_eq!(shown(&untouched), "14/16 1Gi/2Gi");
-    lab.assert_at_rest().await?;
+    lab.cluster.assert_at_rest().await?;
     assert_eq!(lab.api.node("in-no-pool").await?, untouched);
     assert_eq!(untouched["metadata"]["annotations"], Value::Null);
     Ok(())
@@ -200,5 +200,5 @@ async fn an_amplified_node_at_rest_stores_nothing(mode: Mode) -> Result<()> {
             .await?;
         assert_eq!(shown(&patched), shown(&before));
     }
-    lab.assert_at_rest().await
+    lab.cluster.assert_at_rest().await
 }

@@ -52,7 +52,7 @@ async fn every_replica_serves_and_a_frozen_leader_writes_nothing_when_it_wakes()
     assert!(second.metric(r#"plimsoll_webhook_reviews_total{outcome="patched"}"#).await? >= 1.0);
     assert_eq!(second.metric("plimsoll_leader").await?, 0.0);
 
-    lab.let_the_leader_work().await?;
+    lab.cluster.let_the_leader_work().await?;
     first.freeze()?;
     lab.api.set_ratio(POOL, "3").await?;
     lab.until_shown("90", false).await?;
@@ -114,7 +114,7 @@ async fn a_registration_that_is_deleted_or_edited_comes_back() -> Result<()> {
     until_equal("the webhooks", registered.clone(), webhooks).await?;
     lab.api.delete(&path).await?;
     until_equal("the webhooks", registered, webhooks).await?;
-    lab.assert_at_rest().await
+    lab.cluster.assert_at_rest().await
 }
 
 #[tokio::test]

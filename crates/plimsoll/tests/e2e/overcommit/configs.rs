@@ -108,13 +108,17 @@ async fn the_status_says_whether_it_worked() -> Result<()> {
     ] {
         assert_eq!(lab.annotation(&format!("katalyst.kubewharf.io/{key}")).await?, want, "{key}");
     }
-    lab.assert_at_rest().await?;
+    lab.cluster.assert_at_rest().await?;
 
-    let before = lab.writes()?.len();
+    let before = lab.cluster.writes("controller")?.len();
     lab.api.set_ratio(POOL, "1.5").await?;
     lab.condition(POOL, "Ready", "Applied").await?;
-    lab.let_the_leader_work().await?;
-    assert_eq!(lab.writes()?[before..].iter().filter(|write| write.contains(" nodes")).count(), 3, "one write a node");
+    lab.cluster.let_the_leader_work().await?;
+    assert_eq!(
+        lab.cluster.writes("controller")?[before..].iter().filter(|write| write.contains(" nodes")).count(),
+        3,
+        "one write a node"
+    );
 
     lab.api.delete("/api/v1/nodes/node-b").await?;
     lab.until_matched(POOL, json!(["node-a", "node-c"])).await?;
@@ -168,7 +172,7 @@ async fn a_bad_config_that_is_stored_harms_nothing_across_a_restart() -> Result<
         controller.terminate().await?;
         controller = lab.controller(&[])?;
         controller.logs("Invalid: spec.").await?;
-        lab.assert_at_rest().await?;
+        lab.cluster.assert_at_rest().await?;
     }
     assert_eq!(lab.history(&before).await?, ["60"]);
 
@@ -194,7 +198,7 @@ async fn katalysts_own_crd_and_sample_work() -> Result<()> {
     lab.api.until_allocatable(NODE, "memory", "300Gi").await?;
     lab.until_matched("overcommit-demo", json!([NODE])).await?;
     controller.until_ready().await?;
-    lab.assert_at_rest().await?;
+    lab.cluster.assert_at_rest().await?;
 
     crate::support::plimsoll().install_crds(&lab.cluster).await?;
     lab.api.put_config("overcommit-demo", json!({ "resourceOvercommitRatio": { "cpu": "2" } })).await?;

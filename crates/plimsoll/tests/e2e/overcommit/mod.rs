@@ -145,39 +145,6 @@ impl Lab {
         let enough = sent()? + more;
         until_equal("enough heartbeats", true, async || Ok(sent()? >= enough)).await
     }
-
-    /// The controller's writes, but for its Lease, as `verb resource name`.
-    fn writes(&self) -> Result<Vec<String>> {
-        let writes = self
-            .cluster
-            .requests("controller")?
-            .into_iter()
-            .filter(|request| request.is_write() && request.resource != "leases");
-        Ok(writes.map(|request| format!("{} {} {}", request.verb, request.resource, request.name)).collect())
-    }
-
-    /// Lets the leader renew its Lease a few times: long enough for any write that it has in mind.
-    async fn let_the_leader_work(&self) -> Result<()> {
-        let renewals = || {
-            Ok::<_, anyhow::Error>(
-                self.cluster
-                    .requests("controller")?
-                    .iter()
-                    .filter(|request| request.resource == "leases" && request.is_write())
-                    .count(),
-            )
-        };
-        let enough = renewals()? + 4;
-        until_equal("enough renewals", true, async || Ok(renewals()? >= enough)).await
-    }
-
-    async fn assert_at_rest(&self) -> Result<()> {
-        self.let_the_leader_work().await?;
-        let before = self.writes()?.len();
-        self.let_the_leader_work().await?;
-        assert_eq!(self.writes()?[before..], [""; 0]);
-        Ok(())
-    }
 }
 
 fn worker(index: usize) -> Pod {

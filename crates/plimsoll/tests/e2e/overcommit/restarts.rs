@@ -73,7 +73,7 @@ async fn pods_outlive_a_restart_after_a_lowered_ratio_a_deleted_config_and_the_c
             .count())
     };
     until_equal("the marks that are left", 0, marks).await?;
-    lab.assert_at_rest().await
+    lab.cluster.assert_at_rest().await
 }
 
 #[tokio::test]

@@ -1,0 +1,98 @@
+//! The configuration that is rolled out to this node: the agent's own settings, and files for other programs.
+
+mod settings;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use kube::Client;
+use plimsoll_api::config::{AgentConfig, AgentSettings, kind_of};
+use plimsoll_config::{Loader, Running};
+use plimsoll_core::config::Kind;
+use plimsoll_kube::{Health, parse_duration, publish, replace_file};
+use serde::Deserialize;
+use serde_json::Value;
+pub(crate) use settings::Settings;
+use tokio::sync::watch;
+
+use crate::Options;
+
+/// The name under which the agent reports what it applied.
+const PROGRAM: &str = "agent";
+
+#[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "Dynamic configuration")]
+pub struct ConfigOptions {
+    /// Follow the AgentConfig that is rolled out to this node
+    #[arg(long, env = "PLIMSOLL_DYNAMIC_CONFIG", value_name = "BOOL", default_value_t = true)]
+    #[arg(action = clap::ArgAction::Set)]
+    dynamic_config: bool,
+    /// Kinds of target whose content is written to files, each as RESOURCE.VERSION.GROUP
+    #[arg(long, env = "PLIMSOLL_CONFIG_FILES", value_name = "KIND,...", value_delimiter = ',')]
+    config_files: Vec<Kind>,
+    /// Where those files go [default: config in the state folder]
+    #[arg(long, env = "PLIMSOLL_CONFIG_DIR", value_name = "DIR")]
+    config_dir: Option<PathBuf>,
+    /// Return to the defaults when the API server has not confirmed a configuration for this long [default: never]
+    #[arg(long, env = "PLIMSOLL_CONFIG_MAX_AGE", value_name = "DURATION")]
+    #[arg(value_parser = |text: &str| parse_duration(text, Duration::from_secs(1)))]
+    config_max_age: Option<Duration>,
+}
+
+/// The settings start as the flags say. They are final for the start when the future is ready.
+pub(crate) fn follow(
+    options: &Options,
+    node: &str,
+    client: Client,
+    health: &Health,
+) -> Result<(watch::Receiver<Settings>, impl Future<Output = Option<Running>> + use<>), plimsoll_config::Error> {
+    let (config, state_dir, flags) = (&options.config, options.state_dir(), Settings::from_flags(options));
+    let (live, settings) = watch::channel(flags.clone());
+    let folder = config.config_dir.clone().unwrap_or_else(|| state_dir.join("config"));
+    let mut kinds: BTreeMap<_, _> =
+        config.config_files.iter().map(|kind| (kind.clone(), Some(folder.join(kind.crd_name() + ".json")))).collect();
+    let own_kind = config.dynamic_config.then(kind_of::<AgentConfig>);
+    if let Some(kind) = &own_kind {
+        kinds.entry(kind.clone()).or_default();
+    }
+    let mut loader = Loader::inside(client, health, PROGRAM, node, &state_dir);
+    config.config_max_age.into_iter().for_each(|age| loader.expire_after(age));
+    let is_idle = kinds.is_empty();
+    for (kind, file) in kinds {
+        let (is_own, flags, live) = (own_kind.as_ref() == Some(&kind), flags.clone(), live.clone());
+        loader.follow(&kind.to_string(), move |content: Option<Value>| {
+            let settings = is_own.then(|| overlay(&flags, content.as_ref())).transpose()?;
+            file.iter().try_for_each(|file| write(file, content.as_ref()))?;
+            if settings.is_some_and(|settings| publish(&live, settings)) {
+                tracing::debug!("the settings are now {:?}", *live.borrow());
+            }
+            Ok::<_, String>(())
+        })?;
+    }
+    Ok((settings, async move { if is_idle { None } else { Some(loader.start().await) } }))
+}
+
+/// Waits for `interval`, or less if the settings change.
+pub(crate) async fn rest(interval: Duration, settings: &mut watch::Receiver<Settings>) {
+    tokio::select! {
+        () = tokio::time::sleep(interval) => {}
+        Ok(()) = settings.changed() => {}
+    }
+}
+
+fn overlay(flags: &Settings, content: Option<&Value>) -> Result<Settings, String> {
+    let wishes = content.map(AgentSettings::deserialize).transpose();
+    flags.overlaid(wishes.map_err(|error| format!("cannot decode it: {error}"))?.unwrap_or_default())
+}
+
+/// A file that is right already is left alone, so that a restart of the agent wakes no program that watches it.
+fn write(file: &Path, content: Option<&Value>) -> Result<(), String> {
+    let bytes = content.map(|content| format!("{content:#}\n").into_bytes());
+    if bytes.is_some() && std::fs::read(file).ok() == bytes {
+        return Ok(());
+    }
+    replace_file(file, bytes.as_deref(), 0o644).map_err(|error| {
+        format!("cannot write {file:?}: {error}; make that folder writable, or name another with --config-dir")
+    })
+}

@@ -1,0 +1,142 @@
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::ObjectReference;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{OwnerReference, Time};
+use kube::api::{ApiResource, GroupVersionKind, ObjectMeta};
+use kube::core::DynamicResourceScope;
+use kube::{Api, Client, Resource, ResourceExt};
+use plimsoll_core::Timestamp;
+use plimsoll_core::config::{Fault, Key, Kind, Target};
+use serde::Deserialize;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+/// An object of any kind. One that is nested too deeply to decode spoils only itself, and not the list that holds it.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(from = "Wire")]
+pub struct Untyped {
+    pub metadata: ObjectMeta,
+    pub reference: ObjectReference,
+    pub spec: Value,
+    pub status: Value,
+    /// Why the spec or the status is null, though it is there.
+    pub damage: Option<String>,
+}
+
+impl Untyped {
+    /// The objects of `kind` in `namespace`, or all of them if that is empty. It needs no discovery.
+    pub fn api(client: Client, kind: &Kind, namespace: &str) -> Api<Self> {
+        let gvk = GroupVersionKind::gvk(&kind.group, &kind.version, "");
+        let resource = ApiResource::from_gvk_with_plural(&gvk, &kind.resource);
+        match namespace {
+            "" => Api::all_with(client, &resource),
+            _ => Api::namespaced_with(client, namespace, &resource),
+        }
+    }
+
+    pub fn bare(metadata: ObjectMeta) -> Self {
+        Self { metadata, reference: ObjectReference::default(), spec: Value::Null, status: Value::Null, damage: None }
+    }
+
+    pub fn key(&self) -> Key {
+        Key::new(self.namespace().unwrap_or_default(), self.name_any())
+    }
+
+    pub fn is_terminating(&self) -> bool {
+        self.metadata.deletion_timestamp.is_some()
+    }
+
+    pub fn to_target(&self) -> Target {
+        let created = Timestamp(self.creation_timestamp().map_or(0, |time| time.0.as_millisecond()));
+        let target = Target::read(self.key(), created, self.metadata.generation, &self.spec, &self.status);
+        self.damage.iter().fold(target, |target, damage| target.refused(Fault::Unreadable(damage.clone())))
+    }
+}
+
+pub fn kind_of<K: Resource<DynamicType = ()>>() -> Kind {
+    Kind { group: K::group(&()).into(), version: K::version(&()).into(), resource: K::plural(&()).into() }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Wire {
+    api_version: Option<String>,
+    kind: Option<String>,
+    metadata: WireMetadata,
+    spec: Option<Box<RawValue>>,
+    status: Option<Box<RawValue>>,
+}
+
+/// Without `managedFields`, which is as deep as the object.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct WireMetadata {
+    name: Option<String>,
+    namespace: Option<String>,
+    uid: Option<String>,
+    resource_version: Option<String>,
+    generation: Option<i64>,
+    creation_timestamp: Option<Time>,
+    deletion_timestamp: Option<Time>,
+    labels: Option<BTreeMap<String, String>>,
+    annotations: Option<BTreeMap<String, String>>,
+    finalizers: Option<Vec<String>>,
+    owner_references: Option<Vec<OwnerReference>>,
+}
+
+impl From<Wire> for Untyped {
+    fn from(Wire { api_version, kind, metadata: wire, spec, status }: Wire) -> Self {
+        let mut damage = None;
+        let [spec, status] = [spec, status].map(|raw| {
+            let decoded = raw.map_or(Ok(Value::Null), |raw| serde_json::from_str(raw.get()));
+            decoded.map_err(|error| damage = Some(error.to_string())).unwrap_or_default()
+        });
+        let (name, namespace, uid) = (wire.name.clone(), wire.namespace.clone(), wire.uid.clone());
+        let reference = ObjectReference { api_version, kind, name, namespace, uid, ..ObjectReference::default() };
+        let metadata = ObjectMeta {
+            name: wire.name,
+            namespace: wire.namespace,
+            uid: wire.uid,
+            resource_version: wire.resource_version,
+            generation: wire.generation,
+            creation_timestamp: wire.creation_timestamp,
+            deletion_timestamp: wire.deletion_timestamp,
+            labels: wire.labels,
+            annotations: wire.annotations,
+            finalizers: wire.finalizers,
+            owner_references: wire.owner_references,
+            ..ObjectMeta::default()
+        };
+        Self { metadata, reference, spec, status, damage }
+    }
+}
+
+impl Resource for Untyped {
+    type DynamicType = ApiResource;
+    type Scope = DynamicResourceScope;
+
+    fn kind(resource: &ApiResource) -> Cow<'_, str> {
+        Cow::from(&resource.kind)
+    }
+
+    fn group(resource: &ApiResource) -> Cow<'_, str> {
+        Cow::from(&resource.group)
+    }
+
+    fn version(resource: &ApiResource) -> Cow<'_, str> {
+        Cow::from(&resource.version)
+    }
+
+    fn plural(resource: &ApiResource) -> Cow<'_, str> {
+        Cow::from(&resource.plural)
+    }
+
+    fn meta(&self) -> &ObjectMeta {
+        &self.metadata
+    }
+
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.metadata
+    }
+}

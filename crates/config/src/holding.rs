@@ -1,0 +1,194 @@
+//! The configuration of one kind that a program runs, and its checkpoint.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use plimsoll_core::Timestamp;
+use plimsoll_core::config::Content;
+use plimsoll_kube::{Checkpoint, Complaint};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+const VERSION: u32 = 1;
+
+pub(crate) type Apply = Box<dyn FnMut(Option<&Value>) -> Result<(), String> + Send>;
+
+/// This is a stored format.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Good {
+    hash: String,
+    /// When the API server last said that the node is to run this.
+    confirmed_at: Timestamp,
+    content: Content,
+}
+
+pub(crate) struct Holding {
+    apply: Apply,
+    max_age: Option<Duration>,
+    /// `None` means the defaults.
+    good: Option<Good>,
+    /// The program has been given `good`.
+    is_applied: bool,
+    checkpoint: Checkpoint,
+    /// The hash and the date in the checkpoint.
+    saved: Option<(String, Timestamp)>,
+    complaint: Complaint,
+}
+
+impl Holding {
+    pub(crate) fn restore(path: PathBuf, apply: Apply, max_age: Option<Duration>) -> Self {
+        let checkpoint = Checkpoint::new(path, VERSION);
+        let good = checkpoint.load(|good: &Good| good.content.has_hash(&good.hash));
+        let saved = good.as_ref().map(|good| (good.hash.clone(), good.confirmed_at));
+        Self { apply, max_age, good, is_applied: false, checkpoint, saved, complaint: Complaint::default() }
+    }
+
+    pub(crate) fn hash(&self) -> Option<&str> {
+        self.good.as_ref().map(|good| good.hash.as_str())
+    }
+
+    pub(crate) fn content_with(&self, hash: &str) -> Option<&Content> {
+        self.good.as_ref().filter(|good| good.hash == hash).map(|good| &good.content)
+    }
+
+    pub(crate) fn is_applied(&self) -> bool {
+        self.is_applied
+    }
+
+    /// If the program refuses it, what it had stays.
+    pub(crate) fn adopt(&mut self, hash: &str, content: &Content, now: Timestamp) -> Result<(), String> {
+        (self.apply)(Some(&content.config))?;
+        self.good = Some(Good { hash: hash.into(), confirmed_at: now, content: content.clone() });
+        self.is_applied = true;
+        Ok(())
+    }
+
+    pub(crate) fn return_to_defaults(&mut self) {
+        self.is_applied &= self.good.take().is_none();
+    }
+
+    pub(crate) fn confirm(&mut self, now: Timestamp) {
+        self.good.iter_mut().for_each(|good| good.confirmed_at = now);
+    }
+
+    /// For while the API server is away. Returns whether the configuration has just expired.
+    pub(crate) fn age(&mut self, now: Timestamp) -> bool {
+        let is_too_old = |good: &Good| self.max_age.is_some_and(|limit| now.since(good.confirmed_at) >= limit);
+        let has_expired = self.good.as_ref().is_some_and(is_too_old);
+        if has_expired {
+            self.return_to_defaults();
+        }
+        has_expired
+    }
+
+    /// Makes the program and the checkpoint agree with what is held. Returns how soon that is worth doing again.
+    pub(crate) fn settle(&mut self) -> Option<Duration> {
+        if !self.is_applied {
+            match (self.apply)(self.good.as_ref().map(|good| &good.content.config)) {
+                Ok(()) => self.is_applied = true,
+                Err(error) => {
+                    let message = format!("cannot apply {}: {error}", self.hash().unwrap_or("the defaults"));
+                    self.complaint.raise(message);
+                    // A program that has changed may refuse what it once took, and still needs a first call.
+                    if self.good.take().is_some() {
+                        return self.settle();
+                    }
+                }
+            }
+        }
+        // The date matters only under a limit, so without one a program at rest writes nothing.
+        let refresh = self.max_age.map(|limit| limit / 10);
+        let is_saved = match (&self.good, &self.saved) {
+            (Some(good), Some((hash, at))) => {
+                good.hash == *hash && refresh.is_none_or(|refresh| good.confirmed_at.since(*at) < refresh)
+            }
+            (good, saved) => good.is_none() && saved.is_none(),
+        };
+        let is_saved = is_saved || self.save();
+        let retry = (!self.is_applied || !is_saved).then_some(Duration::from_secs(10));
+        retry.into_iter().chain(refresh.filter(|_| self.good.is_some())).min()
+    }
+
+    fn save(&mut self) -> bool {
+        let has_worked = match &self.good {
+            Some(good) => self.checkpoint.save(good),
+            None => self.checkpoint.remove(),
+        };
+        if has_worked {
+            self.saved = self.good.as_ref().map(|good| (good.hash.clone(), good.confirmed_at));
+        }
+        has_worked
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::sync::mpsc::{Receiver, channel};
+
+    use serde_json::json;
+
+    use super::*;
+
+    /// As the first release wrote it. Every later one must read this whole.
+    const VERSION_1: &str =
+        r#"{"version":1,"hash":"d1fe755190cb","confirmedAt":1000,"content":{"config":{"a":"x<y&z"}}}"#;
+
+    /// With the calls of a program that refuses a config with the member `bad`.
+    fn restored(text: &str, max_age: Option<u64>) -> (Holding, Receiver<Value>, PathBuf, tempfile::TempDir) {
+        let (folder, (tell, calls)) = (tempfile::tempdir().unwrap(), channel());
+        let path = folder.path().join("checkpoint.json");
+        fs::write(&path, text).unwrap();
+        let apply: Apply = Box::new(move |config| match config.cloned().unwrap_or_default() {
+            config if config.get("bad").is_some() => Err("no".into()),
+            config => tell.send(config).map_err(|error| error.to_string()),
+        });
+        (Holding::restore(path.clone(), apply, max_age.map(Duration::from_secs)), calls, path, folder)
+    }
+
+    #[test]
+    fn the_last_good_content_is_kept_for_ever_and_not_written_again() {
+        let (mut holding, calls, path, _folder) = restored(VERSION_1, None);
+        assert!(!holding.age(Timestamp(i64::MAX)));
+        holding.confirm(Timestamp(9000));
+        assert_eq!([holding.settle(), holding.settle()], [None; 2]);
+        assert_eq!(Vec::from_iter(calls.try_iter()), [json!({ "a": "x<y&z" })]);
+        assert_eq!(fs::read_to_string(path).unwrap(), VERSION_1);
+    }
+
+    #[test]
+    fn age_counts_from_the_last_confirmation_and_not_from_the_last_use() {
+        let (mut holding, calls, path, _folder) = restored(VERSION_1, Some(10));
+        holding.confirm(Timestamp(5000));
+        holding.settle();
+        assert_eq!(fs::read_to_string(&path).unwrap(), VERSION_1.replace("1000", "5000"));
+        for (now, has_expired) in [(14_999, false), (15_000, true)] {
+            assert_eq!(holding.age(Timestamp(now)), has_expired);
+            holding.settle();
+        }
+        assert_eq!(calls.try_iter().last(), Some(Value::Null));
+        assert!(!path.exists());
+    }
+
+    #[test]
+    fn refused_content_changes_nothing() {
+        let (mut holding, _calls, path, _folder) = restored(VERSION_1, None);
+        holding.settle();
+        let bad = Content { config: json!({ "bad": 1 }), ..Content::default() };
+        assert_eq!(holding.adopt(&bad.hash(), &bad, Timestamp(0)), Err("no".into()));
+        holding.settle();
+        assert_eq!(holding.hash(), Some("d1fe755190cb"));
+        assert_eq!(fs::read_to_string(path).unwrap(), VERSION_1);
+    }
+
+    #[test]
+    fn a_damaged_checkpoint_is_set_aside_and_the_defaults_apply() {
+        for text in ["", &VERSION_1[..50], &VERSION_1.replace("x<y", "x>y"), &VERSION_1.replace(":1,", ":2,")] {
+            let (mut holding, calls, path, _folder) = restored(text, None);
+            holding.settle();
+            assert_eq!(Vec::from_iter(calls.try_iter()), [Value::Null]);
+            assert_eq!(fs::read_to_string(path.with_added_extension("unusable")).unwrap(), text);
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! Follow a node's centrally rolled-out configuration from any daemon on the node.
+//!
+//! A [`Loader`] watches the node's CustomNodeConfig, fetches a target when its hash changes, and hands your function
+//! its `spec.config` in a type of yours. What the function accepts is saved, and stands in while the API server is
+//! away. What it refuses is reported in the target's status, and the earlier configuration stays in force.
+//!
+//! ```no_run
+//! #[derive(Default, serde::Deserialize)]
+//! struct Fan {
+//!     rpm: u32,
+//! }
+//!
+//! # fn set_speed(_: u32) {}
+//! # #[tokio::main] async fn main() -> Result<(), plimsoll_config::Error> {
+//! let mut loader = plimsoll_config::Loader::connect("fand", "worker-3", "/var/lib/fand", None).await?;
+//! loader.follow("fans.v1.example.com", |fan: Option<Fan>| match fan.unwrap_or_default().rpm {
+//!     rpm @ ..=9000 => Ok(set_speed(rpm)),
+//!     _ => Err("rpm must be at most 9000"),
+//! })?;
+//! let _running = loader.start().await;
+//! # Ok(()) }
+//! ```
+#![warn(missing_docs)]
+
+mod fetch;
+mod follower;
+mod gauges;
+mod holding;
+mod node_config;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+#[doc(hidden)]
+pub use fetch::fetch;
+use follower::Follower;
+use gauges::Gauges;
+use holding::{Apply, Holding};
+use node_config::View;
+use plimsoll_core::config::Kind;
+use plimsoll_kube::{ClusterOptions, Health, causes, parse_name};
+use serde::de::DeserializeOwned;
+use tokio::sync::{oneshot, watch};
+use tokio::task::JoinSet;
+
+/// An argument that cannot be used. Its text names the remedy.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Error(String);
+
+/// Says which kinds of configuration to follow, and what to do with each.
+pub struct Loader {
+    client: kube::Client,
+    health: Health,
+    program: String,
+    node: String,
+    state_dir: PathBuf,
+    max_age: Option<Duration>,
+    kinds: BTreeMap<String, (Kind, Apply)>,
+}
+
+/// A loader at work. Dropping it stops the work.
+#[must_use = "the loader stops when this is dropped"]
+pub struct Running {
+    view: watch::Receiver<View>,
+    _tasks: JoinSet<()>,
+}
+
+impl Loader {
+    /// A loader for the `program` of that name on `node`, which keeps its checkpoints in `state_dir`.
+    ///
+    /// Without a `kubeconfig` it uses `$KUBECONFIG`, then the pod's service account, then `~/.kube/config`. It makes
+    /// no request, so it succeeds while the API server is away.
+    pub async fn connect(
+        program: &str,
+        node: &str,
+        state_dir: impl AsRef<Path>,
+        kubeconfig: Option<&Path>,
+    ) -> Result<Self, Error> {
+        for name in [program, node] {
+            parse_name(name).map_err(|hint| Error(format!("cannot use the name {name:?}; {hint}")))?;
+        }
+        if program.len() > 63 {
+            return Err(Error(format!("cannot use the name {program:?}; choose one of up to 63 characters")));
+        }
+        let cluster = ClusterOptions { kubeconfig: kubeconfig.map(Into::into), context: None };
+        let connection = cluster.connect().await.map_err(|error| Error(causes(&error)))?;
+        Ok(Self::inside(connection.client, &Health::default(), program, node, state_dir.as_ref()))
+    }
+
+    /// For Plimsoll's agent. It is not part of the stable API.
+    #[doc(hidden)]
+    pub fn inside(client: kube::Client, health: &Health, program: &str, node: &str, state_dir: &Path) -> Self {
+        let (program, node, state_dir) = (program.into(), node.into(), state_dir.into());
+        Self { client, health: health.clone(), program, node, state_dir, max_age: None, kinds: BTreeMap::new() }
+    }
+
+    /// Returns to the defaults once the API server has not confirmed a configuration for this long. Without it, the
+    /// last good one is kept for ever.
+    pub fn expire_after(&mut self, age: Duration) {
+        self.max_age = Some(age.clamp(Duration::from_secs(1), Duration::from_secs(u32::MAX.into())));
+    }
+
+    /// Calls `apply` at the start and at each change of the node's target of `kind`, which is written as
+    /// `resource.version.group`. `None` means that the node has no target, and should use its defaults.
+    ///
+    /// After an error `apply` is called again now and then, in case the cause has passed. It should not block.
+    pub fn follow<T, E>(
+        &mut self,
+        kind: &str,
+        mut apply: impl FnMut(Option<T>) -> Result<(), E> + Send + 'static,
+    ) -> Result<(), Error>
+    where
+        T: DeserializeOwned,
+        E: fmt::Display,
+    {
+        let kind: Kind = kind.parse().map_err(|hint| Error(format!("cannot follow {kind:?}; {hint}")))?;
+        if self.kinds.contains_key(&kind.crd_name()) {
+            return Err(Error(format!("{} is followed already; name each kind once", kind.crd_name())));
+        }
+        let apply: Apply = Box::new(move |config| {
+            let typed = config.map(T::deserialize).transpose().map_err(|error| format!("cannot decode it: {error}"))?;
+            apply(typed).map_err(|error| error.to_string())
+        });
+        self.kinds.insert(kind.crd_name(), (kind, apply));
+        Ok(())
+    }
+
+    /// Starts the work on the current Tokio runtime, and returns when each function has had its first call. With no
+    /// answer from the API server within some seconds, that call is made from the checkpoint.
+    pub async fn start(self) -> Running {
+        let (gauges, (publish, view), mut tasks) =
+            (Gauges::new(&self.health), watch::channel(View::Awaited), JoinSet::new());
+        tasks.spawn(node_config::follow(
+            self.client.clone(),
+            self.node.clone(),
+            publish,
+            self.health.readiness("config"),
+        ));
+        let mut first_calls = Vec::new();
+        for (crd, (kind, apply)) in self.kinds {
+            let holding =
+                Holding::restore(self.state_dir.join(format!("{}.{crd}.json", self.program)), apply, self.max_age);
+            let follower = Follower::new(self.client.clone(), &self.node, &self.program, kind, holding, gauges.clone());
+            let (called, first_call) = oneshot::channel();
+            tasks.spawn(follower.run(view.clone(), called));
+            first_calls.push(first_call);
+        }
+        futures::future::join_all(first_calls).await;
+        Running { view, _tasks: tasks }
+    }
+}
+
+impl Running {
+    /// False while the node's CustomNodeConfig cannot be read, so that what is in force may be out of date.
+    pub fn is_in_contact(&self) -> bool {
+        matches!(*self.view.borrow(), View::Decided(_) | View::Undecided { .. })
+    }
+}

@@ -1,0 +1,141 @@
+//! The configuration objects, as far as decisions need them.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube::ResourceExt;
+use plimsoll_api::config::{ConfigRevision, Untyped};
+use plimsoll_core::config::{
+    Entry, Feedback, Key, Kind, Labels, Listed, Objection, Progress, Registration, Revision, Rules, Target, Verdict,
+};
+use serde_json::Value;
+use tokio_util::sync::DropGuard;
+
+use super::store::{Store, Versioned};
+use crate::ConfigOptions;
+
+#[derive(Default)]
+pub(super) struct State {
+    pub(super) registrations: Store<Key, (Untyped, Registration)>,
+    pub(super) node_configs: Store<String, NodeConfig>,
+    pub(super) revisions: Store<String, StoredRevision>,
+    /// By the name of the CRD.
+    pub(super) kinds: BTreeMap<String, Followed>,
+    /// The entries on their way to a node. They count as held, or a canary could grow past its size.
+    pub(super) in_flight: HashMap<String, Vec<Listed>>,
+    /// By UID, the status that was last sent and what the API server kept of it: a CRD may prune fields.
+    pub(super) written: HashMap<String, (Value, Value)>,
+}
+
+/// A kind whose objects are watched.
+pub(super) struct Followed {
+    pub(super) kind: Kind,
+    pub(super) role: Role,
+    pub(super) targets: Store<Key, (Untyped, Target)>,
+    pub(super) verdicts: BTreeMap<Key, Verdict>,
+    pub(super) progress: BTreeMap<Key, Progress>,
+    /// `verdicts` and `progress` are of the targets as they stand.
+    pub(super) is_judged: bool,
+    /// The nodes whose entry is to change.
+    pub(super) wishes: HashMap<String, Option<Entry>>,
+    /// Nodes with no status yet. The first that they get must hold every kind, or an agent would drop the others.
+    pub(super) newcomers: BTreeSet<String>,
+    pub(super) _watch: DropGuard,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Role {
+    Registered(Result<Rules, Objection>),
+    /// Each object is for the node of the same name.
+    ByName,
+    /// No longer registered, and followed only until its targets have lost their finalizers.
+    Retired,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct NodeConfig {
+    pub(super) uid: String,
+    pub(super) version: String,
+    pub(super) labels: Labels,
+    pub(super) owners: Vec<OwnerReference>,
+    /// `None` if it has no status.
+    pub(super) listed: Option<Vec<Listed>>,
+    /// By CRD and program.
+    pub(super) feedback: Vec<(String, String, Feedback)>,
+}
+
+pub(super) struct StoredRevision {
+    pub(super) crd: String,
+    pub(super) target: Key,
+    pub(super) revision: Revision,
+}
+
+pub(super) fn registration(object: Untyped) -> Versioned<Key, (Untyped, Registration)> {
+    let read = Registration::read(object.key(), &object.spec);
+    Versioned::new(object, read.key.clone(), |object| (object, read))
+}
+
+pub(super) fn target(object: Untyped) -> Versioned<Key, (Untyped, Target)> {
+    let read = object.to_target();
+    Versioned::new(object, read.key.clone(), |object| (Untyped { spec: Value::Null, ..object }, read))
+}
+
+pub(super) fn node_config(object: Untyped) -> Versioned<String, NodeConfig> {
+    let name = object.name_any();
+    Versioned::new(object, name, |object| NodeConfig {
+        uid: object.uid().unwrap_or_default(),
+        version: object.resource_version().unwrap_or_default(),
+        listed: (!object.status.is_null()).then(|| Listed::all(&object.status).collect()),
+        feedback: Feedback::all(object.annotations()).map(|(crd, by, said)| (crd.into(), by.into(), said)).collect(),
+        labels: object.metadata.labels.unwrap_or_default(),
+        owners: object.metadata.owner_references.unwrap_or_default(),
+    })
+}
+
+pub(super) fn revision(object: ConfigRevision) -> Versioned<String, StoredRevision> {
+    let name = object.name_any();
+    Versioned::new(object, name, |ConfigRevision { spec, .. }| StoredRevision {
+        crd: spec.crd_name(),
+        target: spec.target(),
+        revision: spec.to_revision(),
+    })
+}
+
+impl NodeConfig {
+    pub(super) fn listed(&self) -> &[Listed] {
+        self.listed.as_deref().unwrap_or_default()
+    }
+}
+
+impl State {
+    /// What the roll-out of each kind rests on, by the name of its CRD.
+    pub(super) fn roles(&self, options: &ConfigOptions) -> BTreeMap<String, (Kind, Role)> {
+        let mut roles: BTreeMap<_, _> =
+            options.config_kinds_by_name.iter().map(|kind| (kind.crd_name(), (kind.clone(), Role::ByName))).collect();
+        let (leaving, live): (Vec<_>, Vec<_>) = self.admitted(options).partition(|(object, _)| object.is_terminating());
+        // One that is being deleted serves the targets that it waits for, unless another has taken over.
+        for (_, registration) in live.iter().chain(&leaving) {
+            let rules = || registration.rules(live.iter().map(|(_, rival)| rival));
+            let kind = &registration.kind;
+            roles.entry(kind.crd_name()).or_insert_with(|| (kind.clone(), Role::Registered(rules())));
+        }
+        roles
+    }
+
+    /// The registrations that the controller's flags allow.
+    pub(super) fn admitted(&self, options: &ConfigOptions) -> impl Iterator<Item = &(Untyped, Registration)> {
+        self.registrations.values().filter(|(_, registration)| admit(registration, options).is_ok())
+    }
+
+    /// Whether anything, valid or not, still names the kind. Until nothing does, its entries and revisions stay.
+    pub(super) fn is_named(&self, crd: &str, options: &ConfigOptions) -> bool {
+        let registered = self.registrations.values().map(|(_, registration)| &registration.kind);
+        !self.registrations.is_complete()
+            || registered.chain(&options.config_kinds_by_name).any(|kind| kind.crd_name() == crd)
+    }
+}
+
+pub(super) fn admit(registration: &Registration, options: &ConfigOptions) -> Result<(), Objection> {
+    options.allows(&registration.key).then_some(()).ok_or(Objection::NamespaceNotAllowed)?;
+    registration.check_kind(&options.config_groups)
+}

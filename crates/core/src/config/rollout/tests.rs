@@ -1,0 +1,182 @@
+use proptest::prelude::*;
+use serde_json::{Value, json};
+
+use super::*;
+
+/// A cluster in which every decision is carried out at once. Content is one letter, which also stands for its hash.
+#[derive(Default)]
+struct Fleet {
+    targets: BTreeMap<String, Target>,
+    histories: BTreeMap<Key, History>,
+    nodes: BTreeMap<String, (Labels, Option<Entry>)>,
+    now: Timestamp,
+}
+
+impl Fleet {
+    fn of(nodes: &[&str]) -> Self {
+        let mut fleet = Self::default();
+        nodes.iter().for_each(|node| drop(fleet.join(node, "")));
+        fleet
+    }
+
+    /// Also relabels. `pool` is the value of the label `a`.
+    fn join(&mut self, node: &str, pool: &str) -> String {
+        self.nodes.entry(node.into()).or_default().0 = [("a".into(), pool.into())].into();
+        self.settle()
+    }
+
+    fn apply(&mut self, name: &str, content: &str, spec: Value) -> String {
+        self.targets.insert(name.into(), Target { hash: content.into(), ..Target::example(name, spec) });
+        self.settle()
+    }
+
+    fn delete(&mut self, name: &str) -> String {
+        self.targets.remove(name);
+        self.settle()
+    }
+
+    fn decide(&self) -> Rollout {
+        let members = self.nodes.iter().map(|(name, (labels, entry))| Member { name, labels, entry: entry.as_ref() });
+        let targets = Vec::from_iter(self.targets.values());
+        roll_out(&targets, &Rules::example(), &self.histories, &Vec::from_iter(members), self.now)
+    }
+
+    /// Returns each node's content, in the order of their names.
+    fn settle(&mut self) -> String {
+        let rollout = self.decide();
+        for (key, progress) in &rollout.progress {
+            let history = self.histories.entry(key.clone()).or_default();
+            if let Some(new) = history.record(&self.targets[&key.name].hash, progress.is_released) {
+                let others = history.revisions().iter().filter(|old| old.hash != new.hash).cloned();
+                *history = others.chain([new.clone()]).collect();
+            }
+        }
+        self.nodes.values_mut().zip(&rollout.entries).for_each(|(node, entry)| node.1 = entry.clone());
+        assert_eq!(self.decide().entries, rollout.entries, "a second pass changes nothing");
+        rollout.entries.iter().map(|entry| entry.as_ref().map_or("-", |entry| &entry.hash)).collect()
+    }
+}
+
+fn canary(size: impl Into<Value>) -> Value {
+    json!({ "updateStrategy": { "rollingUpdate": { "canary": size.into() } } })
+}
+
+#[test]
+fn a_named_node_beats_the_highest_selector_which_beats_the_global_target() {
+    let mut fleet = Fleet::of(&["1"]);
+    [("2", "x"), ("3", "y"), ("4", "y")].iter().for_each(|(node, pool)| drop(fleet.join(node, pool)));
+    assert_eq!(fleet.apply("global", "g", json!({})), "gggg");
+    assert_eq!(fleet.apply("high", "h", json!({ "nodeLabelSelector": "a=y", "priority": 1 })), "gghh");
+    assert_eq!(fleet.apply("low", "l", json!({ "nodeLabelSelector": "a in (x,y)" })), "glhh");
+    let named = json!({ "ephemeralSelector": { "nodeNames": ["4", "absent"], "lastDuration": "1s" } });
+    assert_eq!(fleet.apply("named", "n", named), "glhn");
+    fleet.now = Timestamp(1000);
+    assert_eq!(fleet.settle(), "glhh");
+}
+
+#[test]
+fn a_node_that_no_target_covers_any_more_returns_to_its_defaults() {
+    let mut fleet = Fleet::default();
+    fleet.join("1", "x");
+    fleet.join("2", "x");
+    assert_eq!(fleet.apply("pool", "p", json!({ "nodeLabelSelector": "a=x" })), "pp");
+    assert_eq!(fleet.join("1", "y"), "-p");
+    assert_eq!(fleet.delete("pool"), "--");
+}
+
+#[test]
+fn a_target_that_is_edited_into_a_fault_keeps_its_nodes_and_stops_no_other() {
+    for broken in [json!({ "nodeLabelSelector": "a in x" }), json!({ "nodeLabelSelector": 7 }), json!({})] {
+        let mut fleet = Fleet::of(&["1"]);
+        fleet.join("2", "x");
+        fleet.apply("global", "g", json!({}));
+        assert_eq!(fleet.apply("pool", "p", json!({ "nodeLabelSelector": "a=x" })), "gp");
+        assert_eq!(fleet.apply("pool", "q", broken), "gp");
+        assert_eq!(fleet.apply("global", "h", json!({})), "hp");
+        assert_eq!(fleet.join("3", "x"), "hph");
+        assert_eq!(fleet.apply("rescue", "r", json!({ "nodeLabelSelector": "a=x" })), "hrr");
+    }
+}
+
+#[test]
+fn a_canary_keeps_its_size_and_its_nodes_while_others_join_on_the_stable_content() {
+    let mut fleet = Fleet::of(&["2", "3", "4"]);
+    fleet.apply("t", "a", json!({}));
+    assert_eq!(fleet.apply("t", "b", canary(1)), "baa");
+    assert_eq!(fleet.join("1", ""), "abaa");
+    assert_eq!(fleet.apply("t", "c", canary(1)), "acaa");
+    assert_eq!(fleet.apply("t", "c", canary("50%")), "ccaa");
+    assert_eq!(fleet.apply("t", "c", canary(0)), "ccaa");
+    assert_eq!(fleet.apply("t", "c", canary("100%")), "cccc");
+    assert_eq!(fleet.apply("t", "a", canary(1)), "accc");
+}
+
+#[test]
+fn a_return_to_the_stable_content_reaches_the_canary_too() {
+    let mut fleet = Fleet::of(&["1", "2", "3"]);
+    fleet.apply("t", "a", json!({}));
+    assert_eq!(fleet.apply("t", "b", canary(1)), "baa");
+    assert_eq!(fleet.apply("t", "a", canary(1)), "aaa");
+}
+
+#[test]
+fn a_pause_moves_no_node_and_gives_a_new_one_the_stable_content() {
+    let mut fleet = Fleet::of(&["1", "2"]);
+    fleet.apply("t", "a", json!({}));
+    assert_eq!(fleet.apply("t", "b", json!({ "paused": true })), "aa");
+    assert_eq!(fleet.join("3", ""), "aaa");
+    assert_eq!(fleet.apply("t", "b", json!({ "paused": false })), "bbb");
+}
+
+#[test]
+fn nodes_outside_the_canary_of_a_new_target_stay_with_the_next_one() {
+    let mut fleet = Fleet::of(&["1", "2"]);
+    fleet.apply("global", "g", json!({}));
+    let mut pool = canary(1);
+    pool["nodeLabelSelector"] = json!("a");
+    assert_eq!(fleet.apply("pool", "p", pool), "pg");
+    assert_eq!(fleet.join("3", ""), "pgg");
+    assert_eq!(fleet.apply("global", "h", json!({})), "phh");
+}
+
+#[test]
+fn a_percentage_rounds_down_even_to_nothing() {
+    let mut fleet = Fleet::of(&["1", "2", "3", "4", "5"]);
+    assert_eq!(fleet.apply("t", "a", canary("10%")), "-----");
+    let want = Progress { nodes: 5, cutoff: 0, updated: 0, is_released: false };
+    assert_eq!(fleet.decide().progress[&Key::new("", "t")], want);
+}
+
+#[test]
+fn content_that_all_nodes_held_before_there_was_a_history_counts_as_stable() {
+    let mut fleet = Fleet::of(&["1", "2"]);
+    fleet.apply("t", "a", json!({}));
+    fleet.histories.clear();
+    fleet.apply("t", "a", canary(1));
+    assert_eq!(fleet.join("3", ""), "aaa");
+}
+
+proptest! {
+    #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn unreleased_content_never_reaches_more_nodes_than_the_canary(
+        size in 0..3usize,
+        steps in prop::collection::vec((0..4u8, "[1-6]", "[b-d]"), 0..20),
+    ) {
+        let mut fleet = Fleet::of(&["3", "4"]);
+        fleet.apply("t", "a", json!({}));
+        fleet.apply("t", "a", canary(size));
+        for (step, node, content) in steps {
+            let mut spec = canary(size);
+            spec["paused"] = json!(step == 1);
+            match step {
+                0 | 1 => drop(fleet.apply("t", &content, spec)),
+                2 => drop(fleet.join(&node, "")),
+                _ => drop(fleet.nodes.remove(&node)),
+            }
+            let held = fleet.settle();
+            prop_assert!(!held.contains('-') && held.matches(|c| c != 'a').count() <= size, "{held}");
+        }
+    }
+}

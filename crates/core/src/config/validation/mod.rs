@@ -1,0 +1,106 @@
+//! Which targets of one kind may serve. A bad one affects only itself.
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Key, Rules, Scope, Target};
+use crate::Timestamp;
+
+/// Why a target is not valid.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Fault {
+    #[error("{0}")]
+    Invalid(String),
+    #[error("canary must be a number of nodes, or a percentage from 0% to 100%")]
+    Canary,
+    #[error("its content cannot be read ({0}); nest it less deeply")]
+    Unreadable(String),
+    #[error("the controller does not take configuration from this namespace; see its --config-namespaces")]
+    NamespaceNotAllowed,
+    #[error("its KatalystCustomConfig is not valid: {0}")]
+    Unregistered(String),
+}
+
+impl Fault {
+    pub fn reason(&self) -> &'static str {
+        match self {
+            Self::Invalid(_) => "ValidateFailed",
+            Self::Canary => "CalculateCanaryCutoffFailed",
+            Self::Unreadable(_) => "HashFailed",
+            Self::NamespaceNotAllowed => "NamespaceNotAllowed",
+            Self::Unregistered(_) => "MatchMoreOrLessThanOneKCC",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Verdict {
+    Valid,
+    /// Valid until its time ran out. It is to be deleted, which an invalid target never is.
+    Expired,
+    Invalid(Fault),
+}
+
+/// Of targets that overlap, the incumbent stays valid: the one that was valid as it stands, else before an edit,
+/// else the one that nodes are `serving`, else the oldest.
+pub fn judge(targets: &[&Target], rules: &Rules, serving: &BTreeSet<&Key>, now: Timestamp) -> BTreeMap<Key, Verdict> {
+    let mut in_turn = targets.to_vec();
+    in_turn.sort_by_key(|target| (target.tenure, !serving.contains(&target.key), target.created, &target.key));
+    let (mut incumbents, mut verdicts) = (Vec::new(), BTreeMap::new());
+    for target in in_turn {
+        let checked = target.scope.as_ref().map_err(Fault::clone).and_then(|scope| {
+            check_keys(scope, rules).and_then(|()| check_overlap(&target.key, scope, &incumbents)).map(|()| scope)
+        });
+        let verdict = match checked {
+            Err(fault) => Verdict::Invalid(fault),
+            Ok(_) if target.expires().is_some_and(|at| at <= now) => Verdict::Expired,
+            Ok(scope) => {
+                incumbents.push((&target.key, scope));
+                Verdict::Valid
+            }
+        };
+        verdicts.insert(target.key.clone(), verdict);
+    }
+    verdicts
+}
+
+fn check_keys(scope: &Scope, rules: &Rules) -> Result<(), Fault> {
+    let Scope::Selector { selector, priority } = scope else { return Ok(()) };
+    let (registration, list) = (&rules.registration, "nodeLabelSelectorAllowedKeyList");
+    let Some(allowed) = rules.allowed_keys.get(&i64::from(*priority)) else {
+        return Err(Fault::Invalid(match rules.allowed_keys.is_empty() {
+            true => format!("kcc {registration} no support label selector; give it a {list}"),
+            false => format!("priority {priority} not supported; use one from the {list} of {registration}"),
+        }));
+    };
+    let refused: BTreeSet<_> = selector.keys().filter(|&key| !allowed.contains(key)).collect();
+    if refused.is_empty() {
+        return Ok(());
+    }
+    let [refused, allowed] =
+        [Vec::from_iter(refused), allowed.iter().map(String::as_str).collect()].map(|keys| keys.join(" "));
+    Err(Fault::Invalid(format!(
+        "labelSelector with invalid key [{refused}] ([{allowed}]); add it to the {list} of {registration}"
+    )))
+}
+
+fn check_overlap(key: &Key, scope: &Scope, incumbents: &[(&Key, &Scope)]) -> Result<(), Fault> {
+    let overlaps = |other: &Scope| match (scope, other) {
+        (Scope::Global, Scope::Global) => true,
+        (Scope::Nodes { names, .. }, Scope::Nodes { names: others, .. }) => !names.is_disjoint(others),
+        (Scope::Selector { selector, priority }, Scope::Selector { selector: other, priority: level }) => {
+            priority == level && selector.overlaps(other)
+        }
+        _ => false,
+    };
+    let rivals: BTreeSet<_> = incumbents.iter().filter(|(_, other)| overlaps(other)).map(|&(key, _)| key).collect();
+    let (what, remedy) = match scope {
+        _ if rivals.is_empty() => return Ok(()),
+        Scope::Global => (format!("global config {key}"), "give one of them a nodeLabelSelector"),
+        Scope::Selector { .. } => ("labelSelector".into(), "narrow it, or give it another priority"),
+        Scope::Nodes { .. } => ("nodeNames".into(), "name each node in one target only"),
+    };
+    Err(Fault::Invalid(format!("{what} overlay with others: {}; {remedy}", Key::list(rivals))))
+}
