@@ -1,6 +1,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use futures::{AsyncBufReadExt, Stream, StreamExt};
 use http::{Method, Request, header};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
@@ -54,6 +55,13 @@ impl Api {
 
     pub async fn delete(&self, path: &str) -> Result<()> {
         self.send(Method::DELETE, path, None).await.map(drop)
+    }
+
+    /// The objects in the collection at `path` as they are now, and then as each change leaves them.
+    pub async fn watch(&self, path: &str) -> Result<impl Stream<Item = Result<Value>> + Unpin + use<>> {
+        let request = Request::get(format!("{path}?watch=true")).body(Vec::new())?;
+        let lines = Box::pin(self.0.request_stream(request).await?).lines();
+        Ok(lines.map(|line| Ok(serde_json::from_str::<Value>(&line?)?["object"].take())))
     }
 
     /// A reply that is not JSON comes back as a string.

@@ -1,5 +1,6 @@
 //! Development tasks, run as `cargo xtask <task>`.
 
+mod bench;
 mod codegen;
 mod demo;
 
@@ -25,6 +26,8 @@ enum Task {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         arguments: Vec<String>,
     },
+    /// Measure a release build in the lab
+    Bench(bench::Options),
     /// Generate the gRPC bindings
     Codegen {
         /// Only check that the committed ones are current
@@ -36,13 +39,15 @@ enum Task {
 fn main() -> Result<()> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).context("xtask is not in its workspace")?;
     match Task::parse() {
-        Task::Demo { keep } => {
-            let plimsoll = build_plimsoll(root)?;
-            tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(demo::run(&plimsoll, keep))
-        }
+        Task::Demo { keep } => block_on(demo::run(&build_plimsoll(root, "dev")?, keep)),
+        Task::Bench(options) => block_on(bench::run(&build_plimsoll(root, "release")?, options)),
         Task::Test { arguments } => test(root, &arguments),
         Task::Codegen { check } => codegen::run(root, check),
     }
+}
+
+fn block_on(work: impl Future<Output = Result<()>>) -> Result<()> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
 }
 
 fn test(root: &Path, arguments: &[String]) -> Result<()> {
@@ -57,9 +62,17 @@ fn test(root: &Path, arguments: &[String]) -> Result<()> {
     Ok(())
 }
 
-fn build_plimsoll(root: &Path) -> Result<PathBuf> {
+fn build_plimsoll(root: &Path, profile: &str) -> Result<PathBuf> {
     let mut build = cargo(root);
-    build.args(["build", "--locked", "--bin", "plimsoll", "--message-format=json-render-diagnostics"]);
+    build.args([
+        "build",
+        "--locked",
+        "--bin",
+        "plimsoll",
+        "--profile",
+        profile,
+        "--message-format=json-render-diagnostics",
+    ]);
     let output = build.stderr(Stdio::inherit()).output()?;
     ensure!(output.status.success(), "the build failed");
     let mut messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<serde_json::Value>();

@@ -129,11 +129,15 @@ fn value<'a>(tokens: &mut Peekable<impl Iterator<Item = &'a str>>) -> Result<Str
 
 fn values<'a>(tokens: &mut Peekable<impl Iterator<Item = &'a str>>) -> Result<BTreeSet<String>, String> {
     expect(tokens, "(")?;
-    let mut values = BTreeSet::from([value(tokens)?]);
+    let mut values = vec![value(tokens)?];
     while tokens.next_if_eq(&",").is_some() {
-        values.insert(value(tokens)?);
+        values.push(value(tokens)?);
     }
-    expect(tokens, ")").map(|()| values)
+    // The API server reads commas in pairs, and wants a value after a pair.
+    match values[1..].iter().rev().take_while(|value| value.is_empty()).count() {
+        commas if commas > 0 && commas % 2 == 0 => Err(misplaced(tokens.next(), "a label value")),
+        _ => expect(tokens, ")").map(|()| values.into_iter().collect()),
+    }
 }
 
 fn bound<'a>(tokens: &mut Peekable<impl Iterator<Item = &'a str>>) -> Result<i64, String> {

@@ -67,7 +67,9 @@ async fn the_controllers_roles_are_enough_in_both_modes() -> Result<()> {
         cluster.api.put(Kind::AGENT_CONFIG, "fleet", json!({ "config": {} })).await?;
         until_status(&cluster, "updatedNodes").await?;
         cluster.api.delete(&Kind::AGENT_CONFIG.path("fleet")).await?;
-        cluster.let_the_leader_work().await?;
+        let revisions =
+            async || Ok(cluster.api.list("/apis/config.plimsoll.dev/v1alpha1/configrevisions").await?.len());
+        plimsoll_lab::until_equal("the number of revisions", 0, revisions).await?;
         controller.logs(last_words).await?;
         controller.terminate().await?;
     }

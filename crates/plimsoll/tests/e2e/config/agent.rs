@@ -43,10 +43,10 @@ async fn an_agent_config_changes_a_running_agent_and_its_deletion_undoes_that() 
 
     // A restart does not pass through what the flags say.
     agent.terminate().await?;
-    let before = lab.cluster.writes("agent")?;
+    let before = lab.api.topology("node-a").await?;
     let agent = start()?;
     agent.until_ready().await?;
-    assert_eq!(lab.cluster.writes("agent")?, before);
+    assert_eq!(lab.api.topology("node-a").await?, before);
 
     // Content that the agent refuses is counted, and the earlier one stays.
     let spoilt = json!({ "topology": null, "report": { "labels": { "no label": "x" } } });
