@@ -92,11 +92,13 @@ impl Follower {
             self.holding.confirm(now());
         }
         let entry = match view {
-            View::Decided(object) => Listed::all(&object.status).find(|listed| listed.config_type == self.kind),
+            View::Decided(object) => {
+                Listed::all(&object.status).find(|listed| listed.config_type.is_same_resource(&self.kind))
+            }
             _ => None,
         };
         let (state, wake_at) = match (view, entry) {
-            (_, Some(listed)) => match self.load(listed.entry()).await {
+            (_, Some(listed)) => match self.load(&listed).await {
                 None => (State::Current, None),
                 retry_at => (State::Failed, retry_at),
             },
@@ -124,7 +126,11 @@ impl Follower {
     }
 
     /// Returns when to try again, if it failed.
-    async fn load(&mut self, entry: Entry) -> Option<Instant> {
+    async fn load(&mut self, listed: &Listed) -> Option<Instant> {
+        // What is held stays in force while newer content fails, so it does not age meanwhile.
+        self.holding.confirm(now());
+        self.is_confirmed = true;
+        let entry = listed.entry();
         self.failure.take_if(|failure| failure.entry != entry);
         if let Some(failure) = self.failure.as_ref().filter(|failure| Instant::now() < failure.retry_at) {
             return Some(failure.retry_at);
@@ -133,6 +139,9 @@ impl Follower {
         if held.is_none() || !self.holding.is_applied() {
             let content = match held.or_else(|| earlier.as_ref()?.content.clone()) {
                 Some(content) => Ok(content),
+                None if listed.config_type != self.kind => {
+                    Err(format!("this program follows {}; restart it with {}", self.kind, listed.config_type))
+                }
                 None => fetch(&self.client, &self.kind, &entry).await,
             };
             let adopted =
@@ -148,8 +157,6 @@ impl Follower {
             }
             tracing::info!("{}: applied {} of {}", self.kind, entry.hash, entry.target);
         }
-        self.holding.confirm(now());
-        self.is_confirmed = true;
         None
     }
 

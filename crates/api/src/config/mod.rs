@@ -160,8 +160,9 @@ impl ConfigRevision {
 }
 
 impl ConfigRevisionSpec {
-    pub fn crd_name(&self) -> String {
-        format!("{}.{}", self.target_type.resource, self.target_type.group)
+    pub fn kind(&self) -> Kind {
+        let TargetType { group, version, resource } = self.target_type.clone();
+        Kind { group, version, resource }
     }
 
     pub fn target(&self) -> Key {

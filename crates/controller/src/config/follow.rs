@@ -108,6 +108,7 @@ fn follow_registered_kinds(term: &Term<'_>, state: &mut State) -> Vec<TargetChan
             is_judged: false,
             wishes: Default::default(),
             newcomers: newcomers.map(|(name, _)| name.clone()).collect(),
+            undecided_since: None,
             _watch: stop.drop_guard(),
         };
         state.kinds.insert(crd.clone(), followed);

@@ -4,8 +4,8 @@ use std::collections::HashSet;
 
 use kube::ResourceExt;
 use plimsoll_api::config::{KatalystCustomConfig, REGISTRATION_FINALIZER, Untyped, kind_of};
-use plimsoll_core::config::{Objection, Registration, Verdict};
-use plimsoll_kube::ApiError;
+use plimsoll_core::config::{Key, Kind, Objection, Registration, Verdict};
+use plimsoll_kube::{ApiError, Doing};
 use serde_json::json;
 
 use super::Term;
@@ -29,17 +29,32 @@ pub(super) async fn reconcile(term: &Term<'_>) -> Result<(), ApiError> {
         }
         forget_what_is_gone(state);
         let judge = |(object, read): &(Untyped, _)| Some((object.clone(), judge(state, options, object, read)?));
-        let strays = state.revisions.iter().filter(|(_, stored)| !state.is_named(&stored.crd, options));
-        (state.registrations.values().filter_map(judge).collect(), strays.map(|(name, _)| name.clone()).collect())
+        let strays = (state.revisions.iter())
+            .filter(|(name, stored)| !state.is_named(&stored.kind.crd_name(), options) && !state.spared.contains(*name))
+            .map(|(name, stored)| (name.clone(), stored.kind.clone(), stored.target.clone()));
+        (state.registrations.values().filter_map(judge).collect(), strays.collect())
     };
     let (kind, mut result) = (kind_of::<KatalystCustomConfig>(), Ok(()));
     for (object, finding) in findings {
         result = describe(Subject { term, kind: &kind, object: &object }, finding).await.and(result);
     }
-    for name in strays {
-        result = term.delete_revision(&name).await.and(result);
+    for (name, kind, target) in strays {
+        result = clear_up(term, name, &kind, &target).await.and(result);
     }
     result
+}
+
+/// A slip in a registration must not cost a live target its history.
+async fn clear_up(term: &Term<'_>, revision: String, kind: &Kind, target: &Key) -> Result<(), ApiError> {
+    let api = Untyped::api(term.context.client.clone(), kind, &target.namespace);
+    match api.get(&target.name).doing(format!("read {} {target}", kind.resource)).await {
+        Err(error) if error.is_not_found() || error.is_kind_missing() => term.delete_revision(&revision).await,
+        Err(error) if !error.is_forbidden() => Err(error),
+        _ => {
+            term.state().spared.insert(revision);
+            Ok(())
+        }
+    }
 }
 
 /// `None` until its targets have been listed and judged.
@@ -95,5 +110,6 @@ fn forget_what_is_gone(state: &mut State) {
     let targets = state.kinds.values().flat_map(|followed| followed.targets.values().map(|(object, _)| object));
     let objects = state.registrations.values().map(|(object, _)| object).chain(targets);
     let present: HashSet<_> = objects.filter_map(ResourceExt::uid).collect();
+    state.spared.retain(|name| state.revisions.get(name).is_some());
     state.written.retain(|uid, _| present.contains(uid));
 }

@@ -1,6 +1,7 @@
 //! Decides one kind: which nodes' entries are to change, which revisions to keep, and which targets have expired.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::time::{Duration, Instant};
 
 use plimsoll_api::config::ConfigRevision;
 use plimsoll_core::config::{
@@ -10,6 +11,9 @@ use plimsoll_kube::{ApiError, now};
 
 use super::state::{Followed, Role, State};
 use super::{STATUS_DELAY, Term};
+
+/// How long a kind that cannot be listed keeps a new node from the other kinds.
+const NEWCOMERS_WAIT: Duration = Duration::from_secs(15);
 
 #[derive(Default)]
 struct Decision {
@@ -93,9 +97,9 @@ fn decide_by_precedence(
     targets: &[&Target],
     held: &[Option<&Listed>],
 ) -> Decision {
-    let (kind, crd) = (&followed.kind, followed.kind.crd_name());
+    let kind = &followed.kind;
     let mut revisions = BTreeMap::<Key, Vec<Revision>>::new();
-    for stored in state.revisions.values().filter(|stored| stored.crd == crd) {
+    for stored in state.revisions.values().filter(|stored| stored.kind.is_same_resource(kind)) {
         revisions.entry(stored.target.clone()).or_default().push(stored.revision.clone());
     }
     let histories = revisions.into_iter().map(|(key, revisions)| (key, History::from_iter(revisions))).collect();
@@ -136,7 +140,10 @@ fn decide_by_precedence(
 fn adopt(term: &Term<'_>, crd: &str, decision: Option<Decision>) {
     let state = &mut *term.state();
     let Some(followed) = state.kinds.get_mut(crd) else { return };
-    let is_final = decision.is_some() || followed.targets.is_out_of_reach();
+    followed.undecided_since = decision.is_none().then(|| followed.undecided_since.unwrap_or_else(Instant::now));
+    let patience = followed.undecided_since.and_then(|since| NEWCOMERS_WAIT.checked_sub(since.elapsed()));
+    patience.into_iter().for_each(|left| term.rollouts.add_after(crd, left));
+    let is_final = patience.is_none() || followed.targets.is_out_of_reach();
     followed.is_judged = decision.is_some();
     let Decision { rollout, wishes, .. } = decision.unwrap_or_default();
     let is_news = |(name, wish): &(&String, &Option<Entry>)| followed.wishes.get(*name) != Some(wish);

@@ -1,6 +1,7 @@
 //! The configuration objects, as far as decisions need them.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::time::Instant;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::ResourceExt;
@@ -25,6 +26,8 @@ pub(super) struct State {
     pub(super) in_flight: HashMap<String, Vec<Listed>>,
     /// By UID, the status that was last sent and what the API server kept of it: a CRD may prune fields.
     pub(super) written: HashMap<String, (Value, Value)>,
+    /// Revisions of a kind that nothing registers, whose target is still there.
+    pub(super) spared: BTreeSet<String>,
 }
 
 /// A kind whose objects are watched.
@@ -40,6 +43,7 @@ pub(super) struct Followed {
     pub(super) wishes: HashMap<String, Option<Entry>>,
     /// Nodes with no status yet. The first that they get must hold every kind, or an agent would drop the others.
     pub(super) newcomers: BTreeSet<String>,
+    pub(super) undecided_since: Option<Instant>,
     pub(super) _watch: DropGuard,
 }
 
@@ -65,7 +69,7 @@ pub(super) struct NodeConfig {
 }
 
 pub(super) struct StoredRevision {
-    pub(super) crd: String,
+    pub(super) kind: Kind,
     pub(super) target: Key,
     pub(super) revision: Revision,
 }
@@ -95,7 +99,7 @@ pub(super) fn node_config(object: Untyped) -> Versioned<String, NodeConfig> {
 pub(super) fn revision(object: ConfigRevision) -> Versioned<String, StoredRevision> {
     let name = object.name_any();
     Versioned::new(object, name, |ConfigRevision { spec, .. }| StoredRevision {
-        crd: spec.crd_name(),
+        kind: spec.kind(),
         target: spec.target(),
         revision: spec.to_revision(),
     })

@@ -125,7 +125,8 @@ pub(super) fn merge(earlier: &Value, wanted: &[Condition], now: &str) -> Value {
         let unchanged = items(earlier).find(|stored| stored["type"] == *kind && stored["status"] == *status);
         let since = unchanged.and_then(|stored| stored["lastTransitionTime"].as_str()).unwrap_or(now);
         let mut condition = json!({ "type": kind, "status": status, "reason": reason, "lastTransitionTime": since });
-        if !message.is_empty() {
+        // Some CRDs require a message. Katalyst leaves an empty one out, which is no reason to write.
+        if !message.is_empty() || unchanged.is_none_or(|stored| stored.get("message").is_some()) {
             condition["message"] = json!(message);
         }
         condition
@@ -153,7 +154,7 @@ mod tests {
         let first = merge(&json!([foreign]), &invalid("a"), "first");
         let reworded = merge(&first, &invalid("b"), "second");
         assert_eq!([&reworded[0]["lastTransitionTime"], &reworded[0]["message"]], ["first", "b"]);
-        let valid = json!({ "type": "Valid", "status": "True", "reason": "Normal", "lastTransitionTime": "third" });
+        let valid = json!({ "type": "Valid", "status": "True", "reason": "Normal", "lastTransitionTime": "third", "message": "" });
         assert_eq!(merge(&reworded, &[Condition::valid(None)], "third"), json!([valid, foreign]));
     }
 

@@ -61,7 +61,9 @@ impl Subject<'_> {
                 Ok(reply) => kept = reply.status,
                 // Its CRD has no status, or one of another shape. The Events still tell.
                 Err(error) if error.is_not_found() || error.is_kind_missing() || error.is_invalid() => {
-                    tracing::debug!("{error}");
+                    if sent.is_none() {
+                        tracing::warn!("{error}; give its CRD a status subresource with conditions");
+                    }
                 }
                 Err(error) => return Err(error),
             }

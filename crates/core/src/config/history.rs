@@ -42,18 +42,19 @@ impl History {
         Some(Revision { hash: hash.to_owned(), number, stable }).filter(|revision| Some(revision) != newest)
     }
 
-    /// All but the current, the last stable, those `in_use` by a node, and `limit` more.
+    /// All but the current, the one that a rollback leads to, those `in_use` by a node, and `limit` more.
     pub fn surplus(&self, current: &str, in_use: &BTreeSet<&str>, limit: usize) -> Vec<&Revision> {
         let is_needed = |revision: &Revision| {
-            revision.hash == current || in_use.contains(revision.hash.as_str()) || Some(revision) == self.last_stable()
+            revision.hash == current
+                || in_use.contains(revision.hash.as_str())
+                || Some(revision) == self.before(current)
         };
         self.0.iter().filter(|revision| !is_needed(revision)).skip(limit).collect()
     }
 
     /// Where a rollback leads: out of an unfinished roll-out, or else one step back.
     pub fn before(&self, current: &str) -> Option<&Revision> {
-        let earlier = || self.0.iter().filter(|revision| revision.hash != current);
-        earlier().find(|revision| revision.stable).or_else(|| earlier().next())
+        self.0.iter().find(|revision| revision.stable && revision.hash != current)
     }
 }
 
@@ -93,12 +94,13 @@ mod tests {
             history.surplus("f", &["a"].into(), limit).into_iter().map(|revision| revision.hash.clone()).collect()
         };
         assert_eq!([0, 1, 3].map(surplus), ["edb", "db", ""]);
+        assert_eq!(self::history("AbC").surplus("c", &[].into(), 0).len(), 1);
     }
 
     #[test]
     fn a_rollback_skips_canaries_that_were_never_released() {
         for (stored, current, want) in
-            [("Abc", "c", Some("a")), ("ABC", "c", Some("b")), ("ab", "b", Some("a")), ("A", "a", None)]
+            [("Abc", "c", Some("a")), ("ABC", "c", Some("b")), ("ab", "b", None), ("A", "a", None)]
         {
             assert_eq!(history(stored).before(current).map(|revision| revision.hash.as_str()), want, "{stored}");
         }

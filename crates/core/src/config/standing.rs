@@ -62,7 +62,7 @@ pub fn standings<'a>(
         _ => Standing::Pending,
     };
     let standing = |target: &Target| match member.entry.filter(|entry| entry.target == target.key) {
-        Some(entry) if entry.hash == target.hash && verdicts.get(&target.key) == Some(&Verdict::Valid) => {
+        Some(entry) if entry.hash == target.hash && !matches!(verdicts.get(&target.key), Some(Verdict::Invalid(_))) => {
             Standing::InForce
         }
         Some(_) => Standing::InForceBehind(Box::new(obstacle(target))),

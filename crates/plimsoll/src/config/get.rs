@@ -1,13 +1,13 @@
 //! `plimsoll config get`.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 use kube::api::ListParams;
 use kube::{Client, ResourceExt};
 use plimsoll_api::config::{CustomNodeConfig, Untyped, kind_of};
-use plimsoll_core::config::{Fault, Feedback, Kind, Listed, Member, Registration, Target, Verdict, judge, standings};
-use plimsoll_kube::{ClusterOptions, Doing, now, parse_name};
+use plimsoll_core::config::{Fault, Feedback, Kind, Listed, Member, Verdict, standings};
+use plimsoll_kube::{ClusterOptions, Doing, parse_name};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -82,12 +82,12 @@ pub(super) async fn show(options: Options) -> Result<()> {
     .collect();
     let mut view = NodeView { node, kinds: Vec::new() };
     for kind in kinds.values() {
-        view.kinds.push(examine(&client, kind, &registrations, &node_config).await);
+        view.kinds.push(examine(&client, kind, &node_config).await);
     }
     options.output.show(&view, render)
 }
 
-async fn examine(client: &Client, kind: &Kind, registrations: &[Registration], node_config: &Untyped) -> KindView {
+async fn examine(client: &Client, kind: &Kind, node_config: &Untyped) -> KindView {
     let listed = Listed::all(&node_config.status).find(|listed| listed.config_type.is_same_resource(kind));
     let (entry, mut view) =
         (listed.map(|listed| listed.entry()), KindView { kind: kind.crd_name(), ..KindView::default() });
@@ -116,17 +116,10 @@ async fn examine(client: &Client, kind: &Kind, registrations: &[Registration], n
             return view;
         }
     };
-    let targets: Vec<_> = objects.iter().filter(|object| !object.is_terminating()).map(as_judged).collect();
-    let targets: Vec<_> = targets.iter().collect();
-    let registration = registrations.iter().find(|registration| registration.kind.is_same_resource(kind));
-    let verdicts = match registration.map(|registration| registration.rules(registrations)) {
-        Some(Ok(rules)) => judge(&targets, &rules, &BTreeSet::from_iter(entry.iter().map(|e| &e.target)), now()),
-        Some(Err(objection)) => {
-            let verdict = Verdict::Invalid(Fault::Unregistered(objection.to_string()));
-            targets.iter().map(|target| (target.key.clone(), verdict.clone())).collect()
-        }
-        None => BTreeMap::new(),
-    };
+    let live = || objects.iter().filter(|object| !object.is_terminating());
+    let verdicts = live().filter_map(|object| Some((object.key(), verdict(object)?))).collect();
+    let targets: Vec<_> = live().map(Untyped::to_target).collect();
+    let targets = Vec::from_iter(&targets);
     let member = Member { name: &node_config.name_any(), labels: node_config.labels(), entry: entry.as_ref() };
     view.targets = (standings(&targets, &verdicts, member).into_iter())
         .map(|(target, standing)| Candidate {
@@ -138,11 +131,11 @@ async fn examine(client: &Client, kind: &Kind, registrations: &[Registration], n
     view
 }
 
-/// Only the controller knows which namespaces it allows, so its word is taken for that.
-fn as_judged(object: &Untyped) -> Target {
-    let mut conditions = object.status["conditions"].as_array().into_iter().flatten();
-    let is_barred = conditions.any(|condition| condition["reason"] == Fault::NamespaceNotAllowed.reason());
-    if is_barred { object.to_target().refused(Fault::NamespaceNotAllowed) } else { object.to_target() }
+/// The controller's, which rests on its flags and on every node.
+fn verdict(object: &Untyped) -> Option<Verdict> {
+    let valid = object.status["conditions"].as_array()?.iter().find(|condition| condition["type"] == "Valid")?;
+    let fault = || Verdict::Invalid(Fault::Invalid(valid["message"].as_str().unwrap_or_default().into()));
+    Some(if valid["status"] == "True" { Verdict::Valid } else { fault() })
 }
 
 fn render(view: &NodeView) -> Result<String> {
@@ -167,6 +160,8 @@ fn render(view: &NodeView) -> Result<String> {
             });
             parts.push(table(&["PROGRAM", "RUNS", "ERROR"], &[], rows));
         }
+        let refusers = kind.programs.iter().filter(|row| row.failed.is_some());
+        parts.extend(refusers.map(|row| printable(&format!("Warning: {} does not run this content.", row.program))));
         parts.extend(kind.problems.iter().map(|problem| printable(&format!("Warning: {problem}."))));
     }
     if parts.is_empty() {

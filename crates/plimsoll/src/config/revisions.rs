@@ -113,8 +113,9 @@ pub(super) async fn rollback(options: RollbackOptions) -> Result<()> {
     let (target, history) = (found.object.to_target(), found.history());
     let Key { namespace, name } = &target.key;
     let earlier = history.before(&target.hash).map(|revision| revision.number);
-    let number = (options.to_revision.or(earlier))
-        .with_context(|| format!("{} has no earlier revision to return to; edit it, or delete it", target.key))?;
+    let number = (options.to_revision.or(earlier)).with_context(|| {
+        format!("{} has no earlier revision that was stable; name one with --to-revision", target.key)
+    })?;
     let stored = &found.numbered(number)?.spec;
     let content = stored.verified_content().with_context(|| {
         format!("the stored content of revision {number} has been altered; name another with --to-revision")
@@ -156,7 +157,7 @@ impl TargetOptions {
             .with_context(|| format!("there is no target {name}; see `kubectl get {} -A`", kind.crd_name()))?;
         let all = Api::<ConfigRevision>::all(client.clone());
         let mut revisions = all.list(&ListParams::default()).doing("list ConfigRevisions").await?.items;
-        revisions.retain(|stored| stored.spec.crd_name() == kind.crd_name() && stored.spec.target() == object.key());
+        revisions.retain(|stored| stored.spec.kind().is_same_resource(&kind) && stored.spec.target() == object.key());
         revisions.sort_by_key(|stored| stored.spec.revision);
         if revisions.is_empty() {
             bail!(

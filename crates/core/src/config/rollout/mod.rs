@@ -6,7 +6,6 @@ mod tests;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::target::Rank;
 use super::{Canary, Entry, Fault, History, Key, Labels, Rules, Target, Verdict, judge};
 use crate::Timestamp;
 
@@ -35,7 +34,7 @@ pub struct Progress {
     pub cutoff: usize,
     /// How many of them hold the current content.
     pub updated: usize,
-    /// Nothing holds the current content back, so it counts as stable.
+    /// Nothing held the current content back and every node has it, so it counts as stable.
     pub is_released: bool,
 }
 
@@ -51,16 +50,15 @@ pub fn roll_out(
     let verdicts = judge(targets, rules, &serving, now);
     let mut rollout = Rollout { entries: vec![None; members.len()], progress: BTreeMap::new(), verdicts };
     let mut in_turn = targets.to_vec();
-    // At its own rank an invalid target yields, except to a global one: that would take a pool away for a lost line.
-    let is_invalid = |target: &Target| rollout.verdicts.get(&target.key) != Some(&Verdict::Valid);
-    in_turn.sort_by_key(|target| (Reverse(target.rank), is_invalid(target) != (target.rank == Rank::Global)));
+    // An invalid target comes first at its rank, so that a slip in an edit gives its nodes to no rival.
+    let is_valid = |target: &Target| rollout.verdicts.get(&target.key) == Some(&Verdict::Valid);
+    in_turn.sort_by_key(|target| (Reverse(target.rank), is_valid(target)));
     for target in in_turn {
         let unserved = members.iter().zip(&mut rollout.entries).filter(|(_, entry)| entry.is_none());
         match (rollout.verdicts.get(&target.key), &target.scope) {
             (Some(Verdict::Valid), Ok(scope)) => {
                 let covered = unserved.filter(|(member, _)| scope.covers(member.name, member.labels));
-                let stable = histories.get(&target.key).and_then(History::last_stable);
-                let progress = serve(target, stable.map(|revision| revision.hash.as_str()), covered.collect());
+                let progress = serve(target, histories.get(&target.key), covered.collect());
                 rollout.progress.insert(target.key.clone(), progress);
             }
             (Some(Verdict::Invalid(fault)), _) if *fault != Fault::NamespaceNotAllowed => {
@@ -72,7 +70,8 @@ pub fn roll_out(
     rollout
 }
 
-fn serve(target: &Target, stable: Option<&str>, mut nodes: Vec<(&Member<'_>, &mut Option<Entry>)>) -> Progress {
+fn serve(target: &Target, history: Option<&History>, mut nodes: Vec<(&Member<'_>, &mut Option<Entry>)>) -> Progress {
+    let stable = history.and_then(History::last_stable).map(|revision| revision.hash.as_str());
     let current = Some(target.hash.as_str());
     let updated = nodes.iter().filter(|(member, _)| held(member, target) == current).count();
     let cutoff = target.canary.map_or(nodes.len(), |canary| canary.of(nodes.len()));
@@ -92,9 +91,14 @@ fn serve(target: &Target, stable: Option<&str>, mut nodes: Vec<(&Member<'_>, &mu
         **entry = hash.map(|hash| Entry { target: target.key.clone(), hash: hash.to_owned() });
     }
     let is_unlimited = !target.paused && matches!(target.canary, None | Some(Canary::Percent(100)));
-    // More nodes than the canary allows can only have got it from an earlier, whole roll-out, such as Katalyst's.
-    let was_released = stable.is_none() && updated == nodes.len() && updated > target.canary.map_or(0, |_| cutoff);
-    Progress { nodes: nodes.len(), cutoff, updated, is_released: is_unlimited || was_released }
+    // With no history, more nodes than the canary allows can only have it from a whole roll-out, such as Katalyst's.
+    let was_released = history.is_none() && updated > target.canary.map_or(0, |_| cutoff);
+    Progress {
+        nodes: nodes.len(),
+        cutoff,
+        updated,
+        is_released: updated == nodes.len() && (is_unlimited || was_released),
+    }
 }
 
 fn held<'a>(member: &Member<'a>, target: &Target) -> Option<&'a str> {

@@ -43,6 +43,12 @@ impl Fleet {
 
     /// Returns each node's content, in the order of their names.
     fn settle(&mut self) -> String {
+        let held = self.pass();
+        assert_eq!(self.pass(), held, "a second pass moves no node");
+        held
+    }
+
+    fn pass(&mut self) -> String {
         let rollout = self.decide();
         for (key, progress) in &rollout.progress {
             let history = self.histories.entry(key.clone()).or_default();
@@ -52,7 +58,6 @@ impl Fleet {
             }
         }
         self.nodes.values_mut().zip(&rollout.entries).for_each(|(node, entry)| node.1 = entry.clone());
-        assert_eq!(self.decide().entries, rollout.entries, "a second pass changes nothing");
         rollout.entries.iter().map(|entry| entry.as_ref().map_or("-", |entry| &entry.hash)).collect()
     }
 }
@@ -94,7 +99,7 @@ fn a_target_that_is_edited_into_a_fault_keeps_its_nodes_and_stops_no_other() {
         assert_eq!(fleet.apply("pool", "q", broken), "gp");
         assert_eq!(fleet.apply("global", "h", json!({})), "hp");
         assert_eq!(fleet.join("3", "x"), "hph");
-        assert_eq!(fleet.apply("rescue", "r", json!({ "nodeLabelSelector": "a=x" })), "hrr");
+        assert_eq!(fleet.apply("rescue", "r", json!({ "nodeLabelSelector": "a=x", "priority": 1 })), "hrr");
     }
 }
 
@@ -154,6 +159,36 @@ fn content_that_all_nodes_held_before_there_was_a_history_counts_as_stable() {
     fleet.histories.clear();
     fleet.apply("t", "a", canary(1));
     assert_eq!(fleet.join("3", ""), "aaa");
+}
+
+#[test]
+fn a_slip_in_an_edit_gives_no_node_to_a_rival_that_was_refused() {
+    let (mut fleet, pool) = (Fleet::of(&["1"]), json!({ "nodeLabelSelector": "a" }));
+    fleet.apply("z", "z", pool.clone());
+    assert_eq!(fleet.apply("rival", "r", pool.clone()), "z");
+    assert_eq!(fleet.apply("z", "z", json!({ "nodeLabelSelector": "typo" })), "z");
+    assert_eq!(fleet.apply("z", "y", pool), "y");
+}
+
+#[test]
+fn a_canary_that_is_all_that_is_left_of_its_pool_does_not_become_stable() {
+    let mut fleet = Fleet::of(&["1", "2"]);
+    assert_eq!(fleet.apply("t", "a", canary("50%")), "a-");
+    fleet.nodes.remove("2");
+    fleet.settle();
+    assert_eq!(fleet.join("2", ""), "a-");
+}
+
+#[test]
+fn a_roll_out_that_is_stopped_half_way_is_not_stable() {
+    let mut fleet = Fleet::of(&["1", "2"]);
+    fleet.apply("t", "a", json!({}));
+    let before = fleet.nodes["2"].clone();
+    fleet.targets.get_mut("t").unwrap().hash = "b".into();
+    fleet.pass();
+    fleet.nodes.insert("2".into(), before);
+    assert_eq!(fleet.apply("t", "b", canary(1)), "ba");
+    assert_eq!(fleet.join("3", ""), "baa");
 }
 
 proptest! {

@@ -43,11 +43,11 @@ pub enum Verdict {
     Invalid(Fault),
 }
 
-/// Of targets that overlap, the incumbent stays valid: the one that was valid as it stands, else before an edit,
-/// else the one that nodes are `serving`, else the oldest.
+/// Of targets that overlap, the incumbent stays valid: the one that nodes are `serving`, else the one that was valid
+/// as it stands, else before an edit, else the oldest.
 pub fn judge(targets: &[&Target], rules: &Rules, serving: &BTreeSet<&Key>, now: Timestamp) -> BTreeMap<Key, Verdict> {
     let mut in_turn = targets.to_vec();
-    in_turn.sort_by_key(|target| (target.tenure, !serving.contains(&target.key), target.created, &target.key));
+    in_turn.sort_by_key(|target| (!serving.contains(&target.key), target.tenure, target.created, &target.key));
     let (mut incumbents, mut verdicts) = (Vec::new(), BTreeMap::new());
     for target in in_turn {
         let checked = target.scope.as_ref().map_err(Fault::clone).and_then(|scope| {

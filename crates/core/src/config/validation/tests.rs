@@ -82,6 +82,7 @@ fn the_incumbent_stays_valid_even_against_an_older_target() {
     for (case, older, newer, is_served, winner) in [
         ("neither was judged", None, None, false, 0),
         ("nodes run the newer", None, None, true, 1),
+        ("nodes run the newer, which was invalid for a moment", Some(2), None, true, 1),
         ("the older was edited into overlap", Some(1), Some(2), false, 1),
         ("the newer only had its content edited", None, Some(1), false, 1),
     ] {

@@ -108,6 +108,11 @@ async fn content_is_fetched_once_for_each_hash_and_is_never_taken_under_another(
     lab.api.patch(&format!("{NODE_CONFIGS}/n1/status"), status).await?;
     agent.until_metric(&state("failed"), 1.0).await?;
     lab.until_speeds(&[("n1", 3)]).await?;
+    entry["configType"]["version"] = json!("v2");
+    let status = json!({ "status": { "katalystCustomConfigList": [entry] } });
+    lab.api.patch(&format!("{NODE_CONFIGS}/n1/status"), status).await?;
+    agent.logs("restart it with fans.v2.example.com").await?;
+    lab.until_speeds(&[("n1", 3)]).await?;
     let _successor = lab.controller(&[])?;
     lab.until_speeds(&[("n1", 4)]).await
 }

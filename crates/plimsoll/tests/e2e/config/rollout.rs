@@ -1,7 +1,7 @@
 //! Canaries, pauses and rollbacks, with agents that follow them.
 
 use anyhow::Result;
-use plimsoll_lab::{items, until_equal};
+use plimsoll_lab::{Kind, items, until_equal};
 use serde_json::{Value, json};
 
 use super::{FAN, Lab, NODES, canary};
@@ -61,7 +61,7 @@ async fn a_pause_and_an_empty_canary_hold_content_back_and_say_so() -> Result<()
         lab.fan("fleet", rpm, json!({ "revisionHistoryLimit": 1 })).await?;
         lab.condition(FAN, "fleet", "RolledOut", "Complete").await?;
     }
-    until_history(&lab, &[(3, 3), (4, 4)]).await?;
+    until_history(&lab, &[(2, 2), (3, 3), (4, 4)]).await?;
 
     lab.fan("fleet", 5, canary("10%")).await?;
     assert_contains(&event(&lab.cluster, "fleet", "CanaryIsZero").await?, "the canary comes to no node");
@@ -69,6 +69,13 @@ async fn a_pause_and_an_empty_canary_hold_content_back_and_say_so() -> Result<()
     lab.condition(FAN, "fleet", "RolledOut", "Paused").await?;
     add_bare_node(&lab.cluster, "n4", None).await?;
     let _newcomer = lab.agent("n4", &[])?;
+    lab.until_speeds(&[("n1", 4), ("n4", 4)]).await?;
+
+    // A slip in the registration costs no revision.
+    lab.api.register("fans", Kind { resource: "fanz", ..FAN }).await?;
+    lab.until_winners([""; 3]).await?;
+    lab.cluster.let_the_leader_work().await?;
+    lab.api.register("fans", FAN).await?;
     lab.until_speeds(&[("n1", 4), ("n4", 4)]).await?;
 
     assert_contains(&lab.run("history fan/fleet --revision 3").await?, "  rpm: 3");
