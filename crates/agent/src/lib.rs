@@ -6,6 +6,7 @@
 //! a timer ──────────────────┘   │        kubelet::config ────┘
 //!                               ▼
 //!                       report::builtin ─┬─▶ report::store ─▶ core ─▶ report::writer
+//! host::cgroups ─▶ estimate ─────────────┤
 //! report::discovery ─▶ report::plugin ───┘
 //! ```
 //!
@@ -14,6 +15,7 @@
 //! This crate is a part of the `plimsoll` binary and has no stable API of its own.
 
 mod config;
+mod estimate;
 mod host;
 mod kubelet;
 mod options;
@@ -27,6 +29,7 @@ pub mod topology;
 use std::path::PathBuf;
 
 pub use config::ConfigOptions;
+pub use estimate::EstimatorOptions;
 pub use host::{Host, HostOptions, SysfsError};
 pub use kubelet::{ConfigError, ConfigUri, KubeletAccess, ResourcesError};
 pub use options::{FingerprintOptions, Options};
@@ -64,6 +67,7 @@ pub async fn run(options: Options, stop: CancellationToken) -> Result<(), Error>
     };
     let (settings, configured) = config::follow(&options, &node, connection.client.clone(), &health)?;
     let reporter = report::Reporter::new(&options, settings.clone(), &node, connection.client.clone(), &health);
+    let estimation = estimate::Estimation::new(&options, &node, connection.client.clone(), &health);
     let config_uri = options.kubelet_config_uri.or_else(|| ConfigUri::at_address(&from_environment("NODE_ADDRESS")?));
     let setup = Setup {
         kubelet: KubeletAccess {
@@ -90,7 +94,7 @@ pub async fn run(options: Options, stop: CancellationToken) -> Result<(), Error>
         // Else a restart would publish what the flags say, and correct it a moment later.
         let _following = configured.await;
         publisher.follow(settings);
-        tokio::join!(publisher.run(|_| {}), reporter.run(observations))
+        tokio::join!(publisher.run(|_| {}), reporter.run(observations, estimation))
     };
     tokio::join!(serve, stop.run_until_cancelled(work));
     Ok(())

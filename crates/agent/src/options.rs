@@ -5,7 +5,7 @@ use std::time::Duration;
 use plimsoll_core::topology::{ExclusiveRule, FingerprintSettings, Informer, Method, Settings};
 use plimsoll_kube::{ClusterOptions, Listener, parse_duration, parse_name};
 
-use crate::{ConfigOptions, ConfigUri, HostOptions, ReportOptions};
+use crate::{ConfigOptions, ConfigUri, EstimatorOptions, HostOptions, ReportOptions};
 
 pub(crate) const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -47,6 +47,8 @@ pub struct Options {
     pub fingerprint: FingerprintOptions,
     #[command(flatten)]
     pub report: ReportOptions,
+    #[command(flatten)]
+    pub estimator: EstimatorOptions,
     #[command(flatten)]
     pub config: ConfigOptions,
     #[command(flatten)]

@@ -4,6 +4,7 @@
 
 pub mod config;
 pub mod overcommit;
+pub mod pod;
 mod quantity;
 pub mod report;
 pub mod topology;

@@ -151,6 +151,8 @@ pub mod keys {
     pub const PROBE: &str = "overcommit.plimsoll.dev/probe";
     /// On a CustomNodeResource: when its estimates were made, in RFC 3339.
     pub const REPORTED_AT: &str = "overcommit.plimsoll.dev/reported-at";
+    /// On a CustomNodeResource: the figures behind its estimates, as JSON with a `version`.
+    pub const USAGE: &str = "overcommit.plimsoll.dev/usage";
 
     /// On a Node: the amounts that the admission step holds `resource` to.
     pub fn terms(resource: &str) -> String {

@@ -6,6 +6,7 @@ pub mod config;
 mod cpuset;
 mod decimal;
 mod duration;
+pub mod estimate;
 mod names;
 pub mod overcommit;
 mod quantity;

@@ -25,8 +25,10 @@ impl Plimsoll<'_> {
         cluster.apply(&stdout_of(self.command(&["crds"])).await?).await
     }
 
+    /// With no estimator unless a flag names one, so that a pool's ratio applies as it is written.
     pub fn agent(self, cluster: &Cluster, node: &Node) -> Command {
         let mut command = self.command(&["agent", "--node-name", &node.name]);
+        command.env("PLIMSOLL_ESTIMATOR", "off");
         command.env("PLIMSOLL_HOST_ROOT", node.root()).env("PLIMSOLL_KUBECONFIG", cluster.kubeconfig("agent"));
         command
     }

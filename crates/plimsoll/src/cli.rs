@@ -31,6 +31,10 @@ pub(crate) enum Command {
     /// Print every CustomResourceDefinition as YAML
     #[command(after_help = "Example:\n  plimsoll crds | kubectl apply -f -")]
     Crds,
+    /// Compare estimators on recorded usage, and recommend a ceiling; needs no cluster
+    #[command(after_help = "Examples:\n  plimsoll replay usage.json --plot usage.svg\n  \
+                            plimsoll replay usage.csv --resource cpu --fleet small --seed 0 -o json")]
+    Replay(crate::replay::Options),
     /// Show the NUMA zones of this machine, or of a node in the cluster
     #[command(after_help = "Examples:\n  plimsoll topology\n  plimsoll topology worker-3 -o yaml")]
     Topology(crate::topology::Options),

@@ -5,6 +5,7 @@ mod config;
 mod nfd;
 mod output;
 mod process;
+mod replay;
 mod topology;
 
 use std::path::Path;
@@ -29,6 +30,7 @@ async fn execute(command: Command) -> Result<()> {
         Command::Controller(options) => Ok(plimsoll_controller::run(*options, process::stop_on_signal()?).await?),
         Command::Config(command) => config::execute(command).await,
         Command::Crds => output::print(&output::yaml_documents(&plimsoll_api::crds()?)?),
+        Command::Replay(options) => replay::run(&options),
         Command::Topology(options) => topology::show(options).await,
     }
 }

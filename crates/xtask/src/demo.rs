@@ -5,10 +5,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use indicatif::ProgressBar;
-use plimsoll_lab::{Cluster, ClusterSetup, Node, Plimsoll, Pod, Process, stdout_of};
+use plimsoll_lab::{Cluster, ClusterSetup, Machine, Node, Plimsoll, Pod, Process, stdout_of, until_equal};
 use serde_json::json;
 
 const POOL: &str = "batch";
+const CPUS: &str = "get nodes -o custom-columns=NAME:.metadata.name,CPU:.status.allocatable.cpu";
 const WORKERS: [&str; 5] = ["worker-1", "worker-2", "worker-3", "worker-4", "worker-5"];
 
 pub(crate) async fn run(plimsoll: &Path, keep: bool) -> Result<()> {
@@ -21,6 +22,7 @@ pub(crate) async fn run(plimsoll: &Path, keep: bool) -> Result<()> {
         let demo = demo.insert(Demo::start(Plimsoll(plimsoll)).await?);
         demo.show_zones().await?;
         demo.show_overcommit().await?;
+        demo.show_estimate().await?;
         if keep {
             demo.invite()?;
             std::future::pending::<()>().await;
@@ -35,7 +37,7 @@ pub(crate) async fn run(plimsoll: &Path, keep: bool) -> Result<()> {
 
 struct Demo<'a> {
     plimsoll: Plimsoll<'a>,
-    _daemons: Vec<Process>,
+    daemons: Vec<Process>,
     nodes: Vec<Node>,
     cluster: Cluster,
 }
@@ -55,7 +57,7 @@ impl<'a> Demo<'a> {
             daemons.push(plimsoll.start_agent(&cluster, &node)?);
             nodes.push(node);
         }
-        Ok(Self { plimsoll, _daemons: daemons, nodes, cluster })
+        Ok(Self { plimsoll, daemons, nodes, cluster })
     }
 
     async fn show_zones(&self) -> Result<()> {
@@ -91,6 +93,41 @@ impl<'a> Demo<'a> {
         self.nodes_and_pods().await
     }
 
+    async fn show_estimate(&mut self) -> Result<()> {
+        heading("5. On node-c the ratio of 2 is only a ceiling. Fifteen idle pods of 3 CPUs let it grow past its 30.");
+        let (api, mut node) =
+            (self.cluster.api.clone(), Node::new(&self.cluster, "node-c", Machine::default())?.without_pinning());
+        node.start(&self.cluster).await?;
+        let mut agent = self.plimsoll.agent(&self.cluster, &node);
+        self.daemons.push(self.cluster.sandbox.spawn("agent", agent.args(["--estimator=peak", "--warm-up=2s"]))?);
+        api.set_pool("node-c", Some("elastic")).await?;
+        let spec = json!({
+            "nodeOvercommitSelectorVal": "elastic", "resourceOvercommitRatio": { "cpu": "2" }, "enableDynamicOvercommit": true,
+        });
+        api.put_config("elastic", spec).await?;
+        let names = Vec::from_iter((1..=15).map(|number| format!("web-{number}")));
+        let pool = json!({ "katalyst.kubewharf.io/overcommit_node_pool": "elastic" });
+        let web = |name: &str| Pod::burstable(name, json!({ "cpu": "3" })).with("nodeSelector", pool.clone());
+        for name in &names {
+            web(name).create(&api).await?;
+            node.set_usage(name, 0.05, 64 << 20).await?;
+        }
+        let all_run = until_equal("the running pods", names.len(), async || Ok(node.running_pods().len()));
+        step("Growing, with a warm-up of 2 s in place of 5 minutes", all_run).await?;
+        self.kubectl(CPUS).await?;
+
+        heading("6. They turn busy. The node admits no further pod, and keeps the 45 CPUs that its pods request.");
+        for name in &names {
+            node.set_usage(name, 2.5, 64 << 20).await?;
+        }
+        api.until_allocatable("node-c", "cpu", "45").await?;
+        web("web-16").create(&api).await?;
+        api.until_unschedulable("web-16").await?;
+        self.nodes.push(node);
+        self.kubectl(CPUS).await?;
+        self.kubectl("get pods --field-selector status.phase!=Running").await
+    }
+
     fn invite(&self) -> Result<()> {
         let folder = |program: &Path| program.parent().unwrap_or(program).display().to_string();
         let (kubectl, plimsoll) = (folder(self.cluster.binaries.path("kubectl")?), folder(self.plimsoll.0));
@@ -112,7 +149,7 @@ impl<'a> Demo<'a> {
     }
 
     async fn nodes_and_pods(&self) -> Result<()> {
-        self.kubectl("get nodes -o custom-columns=NAME:.metadata.name,CPU:.status.allocatable.cpu").await?;
+        self.kubectl(CPUS).await?;
         self.kubectl("get pods").await
     }
 

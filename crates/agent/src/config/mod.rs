@@ -13,7 +13,7 @@ use plimsoll_core::config::Kind;
 use plimsoll_kube::{Health, parse_duration, publish, replace_file};
 use serde::Deserialize;
 use serde_json::Value;
-pub(crate) use settings::Settings;
+pub(crate) use settings::{Settings, duration};
 use tokio::sync::watch;
 
 use crate::Options;

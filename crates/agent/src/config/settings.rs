@@ -8,8 +8,8 @@ use plimsoll_core::report::ZoneSettings;
 use plimsoll_core::{is_key, is_label_value};
 use plimsoll_kube::parse_duration;
 
-use crate::Options;
 use crate::options::SHORTEST_INTERVAL;
+use crate::{EstimatorOptions, Options};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Settings {
@@ -20,6 +20,7 @@ pub(crate) struct Settings {
     pub(crate) zones: ZoneSettings,
     pub(crate) plugin_poll_interval: Duration,
     pub(crate) plugin_grace: Duration,
+    pub(crate) estimator: EstimatorOptions,
 }
 
 impl Settings {
@@ -36,6 +37,7 @@ impl Settings {
             },
             plugin_poll_interval: report.plugin_poll_interval,
             plugin_grace: report.plugin_grace,
+            estimator: options.estimator.clone(),
         }
     }
 
@@ -65,11 +67,12 @@ impl Settings {
             .unwrap_or(flags.plugin_poll_interval),
             plugin_grace: duration("report.pluginGrace", report.plugin_grace, Duration::ZERO)?
                 .unwrap_or(flags.plugin_grace),
+            estimator: flags.estimator.overlaid(wishes.estimator.unwrap_or_default())?,
         })
     }
 }
 
-fn duration(field: &str, text: Option<String>, least: Duration) -> Result<Option<Duration>, String> {
+pub(crate) fn duration(field: &str, text: Option<String>, least: Duration) -> Result<Option<Duration>, String> {
     text.map(|text| parse_duration(&text, least).map_err(|hint| format!("{field} is {text:?}; {hint}"))).transpose()
 }
 
@@ -100,6 +103,16 @@ mod tests {
             ("report", "numaSiblingDistance", json!(12), "--numa-sibling-distance 12"),
             ("report", "pluginPollInterval", json!("100ms"), "--plugin-poll-interval 100ms"),
             ("report", "pluginGrace", json!("0s"), "--plugin-grace 0s"),
+            ("estimator", "method", json!("target-load"), "--estimator target-load"),
+            ("estimator", "warmUp", json!("10s"), "--warm-up 10s"),
+            ("estimator", "sampleInterval", json!("2s"), "--sample-interval 2s"),
+            ("estimator", "stopOnOomKill", json!(false), "--stop-on-oom-kill false"),
+            ("estimator", "cpu", json!({ "targetLoad": 1 }), "--cpu-target-load 1"),
+            ("estimator", "cpu", json!({ "assumedLoad": 0.5 }), "--cpu-assumed-load 0.5"),
+            ("estimator", "cpu", json!({ "stallLimit": 0.5 }), "--cpu-stall-limit 0.5"),
+            ("estimator", "memory", json!({ "targetLoad": 1 }), "--memory-target-load 1"),
+            ("estimator", "memory", json!({ "assumedLoad": 0.5 }), "--memory-assumed-load 0.5"),
+            ("estimator", "memory", json!({ "stallLimit": 0.5 }), "--memory-stall-limit 0.5"),
         ];
         for (part, field, value, flag) in cases {
             assert_ne!(flags(flag), flags(""));
@@ -115,6 +128,7 @@ mod tests {
         for (config, field) in [
             (json!({ "topology": { "rescanInterval": "1ms" } }), "topology.rescanInterval"),
             (json!({ "report": { "labels": { "a b": "c" } } }), "report.labels"),
+            (json!({ "estimator": { "cpu": { "targetLoad": 60 } } }), "estimator.cpu.targetLoad"),
         ] {
             assert!(overlaid("", config).unwrap_err().starts_with(field));
         }

@@ -1,5 +1,6 @@
 //! The machine that the agent runs on.
 
+pub(crate) mod cgroups;
 mod properties;
 mod sysfs;
 
@@ -19,6 +20,9 @@ pub struct HostOptions {
     /// The host's /proc [default: under the host root]
     #[arg(long, env = "PLIMSOLL_PROC_ROOT", value_name = "DIR")]
     pub proc_root: Option<PathBuf>,
+    /// Where the host's cgroups are mounted [default: fs/cgroup in its /sys]
+    #[arg(long, env = "PLIMSOLL_CGROUP_ROOT", value_name = "DIR")]
+    pub cgroup_root: Option<PathBuf>,
     /// The kubelet's --root-dir [default: var/lib/kubelet under the host root]
     #[arg(long, env = "PLIMSOLL_KUBELET_ROOT", value_name = "DIR")]
     pub kubelet_root: Option<PathBuf>,

@@ -1,5 +1,6 @@
 use k8s_openapi::api::core::v1::{Container, Pod};
 use kube::ResourceExt;
+use plimsoll_api::pod::MIRROR_ANNOTATION;
 use plimsoll_core::Quantity;
 use plimsoll_core::topology::{ContainerFacts, Phase, PodFacts, PodKey};
 
@@ -27,7 +28,13 @@ pub(super) fn read(pod: &Pod) -> (PodKey, PodFacts) {
     });
     (
         PodKey::new(pod.namespace().unwrap_or_default(), pod.name_any()),
-        PodFacts { uid: pod.uid().unwrap_or_default(), phase, containers: containers.collect() },
+        PodFacts {
+            uid: pod.uid().unwrap_or_default(),
+            static_uid: pod.annotations().get(MIRROR_ANNOTATION).cloned(),
+            requests: plimsoll_api::pod::requests(pod),
+            phase,
+            containers: containers.collect(),
+        },
     )
 }
 

@@ -1,10 +1,10 @@
 //! The agent's own reporters.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use plimsoll_api::config::BuiltInReporter;
 use plimsoll_api::overcommit::katalyst;
-use plimsoll_core::report::{self, BUILT_IN, Field, RawField};
+use plimsoll_core::report::{self, Field, RawField};
 use plimsoll_core::topology::Observation;
 use plimsoll_kube::Complaint;
 use serde_json::json;
@@ -22,7 +22,7 @@ pub(super) async fn run(
     store: &Store,
     mut observations: watch::Receiver<Option<Observation>>,
 ) {
-    let voice = |name| store.voice(&format!("{BUILT_IN}{name}"), SystemTime::UNIX_EPOCH);
+    let voice = |name| store.built_in_voice(name);
     // One that is off says nothing, which at once removes what it said before.
     let say = |voice: &mut Voice<'_>, reporter, fields: Option<Vec<RawField>>| {
         let is_off = settings.borrow().disabled_reporters.contains(&reporter);

@@ -21,12 +21,14 @@ use plimsoll_core::topology::Observation;
 use plimsoll_kube::{Backoff, Complaint, Health, now};
 use prometheus_client::metrics::gauge::Gauge;
 use store::Store;
+pub(crate) use store::Voice;
 use tally::Tally;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use writer::Writer;
 
 use crate::config::Settings;
+use crate::estimate::Estimation;
 use crate::{Host, Options};
 
 /// However fast the sources change, there is one round of writes in this time.
@@ -73,13 +75,14 @@ impl Reporter {
         self.writer.current.subscribe()
     }
 
-    pub(crate) async fn run(mut self, observations: watch::Receiver<Option<Observation>>) {
+    pub(crate) async fn run(mut self, observations: watch::Receiver<Option<Observation>>, estimation: Estimation) {
         if !self.is_on {
             return;
         }
         let store = Arc::new(Store::new(self.checkpoint.load(now())));
         let (settings, host, plugin_dir) = (self.settings.clone(), self.host.clone(), self.plugin_dir.clone());
         tokio::join!(
+            estimation.run(store.built_in_voice("estimator"), settings.clone(), observations.clone()),
             builtin::run(&settings, &host, &store, observations),
             discovery::host_plugins(&plugin_dir, &store, &settings),
             measure_size(

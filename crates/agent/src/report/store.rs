@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use std::time::{Duration, SystemTime};
 
 use plimsoll_core::Timestamp;
-use plimsoll_core::report::{RawField, Sources};
+use plimsoll_core::report::{BUILT_IN, RawField, Sources};
 use plimsoll_kube::{lock, now};
 use tokio::sync::Notify;
 
@@ -27,7 +27,7 @@ struct State {
 }
 
 /// One source's way into the store. Of two with one name, only the newer is heard while it is there.
-pub(super) struct Voice<'a> {
+pub(crate) struct Voice<'a> {
     store: &'a Store,
     name: String,
     since: SystemTime,
@@ -43,6 +43,10 @@ impl Store {
         Voice { store: self, name: name.to_owned(), since, last: None }
     }
 
+    pub(super) fn built_in_voice(&self, name: &str) -> Voice<'_> {
+        self.voice(&format!("{BUILT_IN}{name}"), SystemTime::UNIX_EPOCH)
+    }
+
     /// The sources that count now, what was refused of each, and when the next one expires.
     pub(super) fn snapshot(&self, grace: Duration) -> (Sources, BTreeMap<String, Vec<String>>, Option<Timestamp>) {
         let State { sources, refusals, .. } = &mut *lock(&self.state);
@@ -54,7 +58,7 @@ impl Store {
 
 impl Voice<'_> {
     /// Replaces the source's whole report. `refusals` is what could not even be put as fields.
-    pub(super) fn report(&mut self, fields: Vec<RawField>, refusals: Vec<String>) {
+    pub(crate) fn report(&mut self, fields: Vec<RawField>, refusals: Vec<String>) {
         let report = (fields, refusals);
         let state = &mut *lock(&self.store.state);
         let speaker = state.speakers.get(&self.name).copied();

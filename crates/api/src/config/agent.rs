@@ -37,6 +37,7 @@ pub struct AgentConfigSpec {
 pub struct AgentSettings {
     pub topology: Option<TopologySettings>,
     pub report: Option<ReportSettings>,
+    pub estimator: Option<EstimatorSettings>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -81,6 +82,50 @@ pub enum BuiltInReporter {
     Kubelet,
     /// The pinned CPUs and the manager policies, which the controller needs
     Overcommit,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct EstimatorSettings {
+    /// How the node's safe ratio is found. Write "off" in quotes.
+    pub method: Option<EstimatorMethod>,
+    /// How long a new pod counts at its full request.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "duration::<0>")]
+    pub warm_up: Option<String>,
+    /// How often usage is read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "duration::<1000>")]
+    pub sample_interval: Option<String>,
+    /// Whether an OOM kill stops growth.
+    pub stop_on_oom_kill: Option<bool>,
+    pub cpu: Option<ResourceSettings>,
+    pub memory: Option<ResourceSettings>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ResourceSettings {
+    /// For target-load: the share of the node that should be in use.
+    #[schemars(range(min = 0.01, max = 1))]
+    pub target_load: Option<f64>,
+    /// For target-load: the share of its request that a new pod is taken to use.
+    #[schemars(range(min = 0.01, max = 1))]
+    pub assumed_load: Option<f64>,
+    /// Growth stops while tasks stall for more than this share of the time.
+    #[schemars(range(min = 0.01, max = 1))]
+    pub stall_limit: Option<f64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum EstimatorMethod {
+    /// Predict the node's peak from its pods' history
+    Peak,
+    /// Katalyst's formula
+    TargetLoad,
+    /// Report no estimate
+    Off,
 }
 
 fn duration<const LEAST_MILLIS: u64>(_: &mut SchemaGenerator) -> Schema {

@@ -4,7 +4,7 @@ mod agent;
 mod target;
 mod untyped;
 
-pub use agent::{AgentConfig, AgentSettings, BuiltInReporter};
+pub use agent::{AgentConfig, AgentSettings, BuiltInReporter, EstimatorMethod, EstimatorSettings, ResourceSettings};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::CustomResource;
 use plimsoll_core::config::{Content, Entry, Key, Kind, Revision};

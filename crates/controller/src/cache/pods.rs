@@ -2,20 +2,14 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use k8s_openapi::api::core::v1::{
-    Container, ContainerStatus, ObjectReference, Pod, PodSpec, PodStatus, ResourceRequirements, Toleration,
-};
-use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use k8s_openapi::api::core::v1::{ObjectReference, Pod, Toleration};
 use kube::ResourceExt;
 use plimsoll_api::overcommit::keys;
+use plimsoll_api::pod::MIRROR_ANNOTATION;
 use plimsoll_core::Timestamp;
-use plimsoll_core::overcommit::{
-    Amounts, ContainerRequests, ContainerRole, DAEMON_GRACE, Daemon, Load, PerResource, PodRequests, Requests,
-};
+use plimsoll_core::overcommit::{Amounts, DAEMON_GRACE, Daemon, Load};
 
 use super::Dirty;
-
-const MIRROR_ANNOTATION: &str = "kubernetes.io/config.mirror";
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct PodEntry {
@@ -42,9 +36,10 @@ impl PodEntry {
             Some(owner) => Some(format!("daemonset/{namespace}/{}", owner.name)),
             None => is_static.then(|| format!("pod/{namespace}/{name}")),
         };
+        let requests = plimsoll_api::pod::requests(&pod);
         let (spec, status) = (pod.spec.unwrap_or_default(), pod.status.unwrap_or_default());
         Self {
-            requests: requests(&spec, &status).total(),
+            requests,
             admitted: status.start_time.is_some(),
             tolerant: is_static || spec.tolerations.iter().flatten().any(tolerates_the_taint),
             node: spec.node_name.unwrap_or_default(),
@@ -77,46 +72,6 @@ fn tolerates_the_taint(toleration: &Toleration) -> bool {
     ["", keys::HELD_UP_TAINT].contains(&key)
         && ["", "NoSchedule"].contains(&effect)
         && (operator == "Exists" || value.is_empty())
-}
-
-fn requests(spec: &PodSpec, status: &PodStatus) -> PodRequests {
-    let container = |container: &Container, role, statuses: &Option<Vec<ContainerStatus>>| {
-        let status = statuses.iter().flatten().find(|status| status.name == container.name);
-        let requests = Requests {
-            desired: requested(container.resources.as_ref()),
-            allocated: amounts(status.and_then(|status| status.allocated_resources.as_ref())),
-            actual: requested(status.and_then(|status| status.resources.as_ref())),
-        };
-        ContainerRequests { role, requests }
-    };
-    let init_containers = spec.init_containers.iter().flatten().map(|init| {
-        let role =
-            if init.restart_policy.as_deref() == Some("Always") { ContainerRole::Sidecar } else { ContainerRole::Init };
-        container(init, role, &status.init_container_statuses)
-    });
-    let apps = spec.containers.iter().map(|app| container(app, ContainerRole::App, &status.container_statuses));
-    let mut resize_reasons =
-        status.conditions.iter().flatten().filter(|c| c.type_ == "PodResizePending").map(|c| &c.reason);
-    let is_infeasible = |reason: &Option<String>| reason.as_deref() == Some("Infeasible");
-    let overhead = amounts(spec.overhead.as_ref());
-    PodRequests {
-        containers: init_containers.chain(apps).collect(),
-        pod_level: Requests {
-            desired: requested(spec.resources.as_ref()),
-            allocated: amounts(status.allocated_resources.as_ref()),
-            actual: requested(status.resources.as_ref()),
-        },
-        overhead: Amounts::from_fn(|resource| overhead[resource].unwrap_or_default()),
-        resize_infeasible: resize_reasons.any(is_infeasible) || is_infeasible(&status.resize),
-    }
-}
-
-fn requested(resources: Option<&ResourceRequirements>) -> PerResource<Option<plimsoll_core::Quantity>> {
-    amounts(resources.and_then(|resources| resources.requests.as_ref()))
-}
-
-fn amounts(list: Option<&BTreeMap<String, Quantity>>) -> PerResource<Option<plimsoll_core::Quantity>> {
-    PerResource::from_fn(|resource| list?.get(resource.name())?.0.parse().ok())
 }
 
 #[derive(Default)]

@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
+use crate::overcommit::Amounts;
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PodKey {
     pub namespace: String,
@@ -21,8 +23,9 @@ impl fmt::Display for PodKey {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Phase {
+    #[default]
     Pending,
     Running,
     /// Succeeded or Failed.
@@ -30,9 +33,12 @@ pub enum Phase {
 }
 
 /// A pod as the API server has it.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct PodFacts {
     pub uid: String,
+    /// For a static pod, the UID by which the kubelet knows it.
+    pub static_uid: Option<String>,
+    pub requests: Amounts,
     pub phase: Phase,
     pub containers: Vec<ContainerFacts>,
 }

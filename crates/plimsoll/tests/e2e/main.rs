@@ -2,9 +2,11 @@
 
 mod commands;
 mod config;
+mod estimate;
 mod overcommit;
 mod permissions;
 mod quantities;
+mod replay;
 mod report;
 mod story;
 mod support;

@@ -35,7 +35,7 @@ async fn the_agents_role_is_enough() -> Result<()> {
     let cluster = cluster_with_documented_roles(&[("clusterrole", "plimsoll-agent")]).await?;
     let node = Node::join(&cluster, "node-a").await?;
     let mut command = plimsoll().agent(&cluster, &node);
-    command.arg("--kubeconfig").arg(cluster.kubeconfig("limited"));
+    command.args(["--estimator=peak", "--kubeconfig"]).arg(cluster.kubeconfig("limited"));
     command.arg(format!("--kubelet-config-uri=https://127.0.0.1:{}/configz", node.config["port"]));
     let agent = Daemon::start(&cluster, command)?;
     agent.until_ready().await?;

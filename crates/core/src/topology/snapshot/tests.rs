@@ -42,9 +42,10 @@ impl Observation {
     }
 
     fn knowing(mut self, name: &str, phase: Phase, container: ContainerFacts) -> Self {
-        self.pods
-            .get_or_insert_default()
-            .insert(PodKey::new("ns", name), PodFacts { uid: String::new(), phase, containers: vec![container] });
+        self.pods.get_or_insert_default().insert(
+            PodKey::new("ns", name),
+            PodFacts { uid: String::new(), phase, containers: vec![container], ..PodFacts::default() },
+        );
         self
     }
 

@@ -1,0 +1,103 @@
+//! Where estimates go: the node's report, the metrics and the log.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::AtomicU64;
+use std::time::Duration;
+
+use k8s_openapi::jiff;
+use plimsoll_api::overcommit::{katalyst, keys};
+use plimsoll_core::estimate::{Hundredths, Pressure, Summary};
+use plimsoll_core::overcommit::{PerResource, Resource};
+use plimsoll_core::report::{Field, RawField};
+use plimsoll_kube::Health;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use serde_json::json;
+use tokio::time::Instant;
+
+use crate::report::Voice;
+
+/// An estimate that has not changed is dated anew this often, to show that the agent lives.
+const HEARTBEAT: Duration = Duration::from_secs(60);
+
+type Gauges = Family<[(&'static str, &'static str); 1], Gauge<f64, AtomicU64>>;
+
+pub(super) struct Outlet<'a> {
+    voice: Voice<'a>,
+    said: Option<(News, Instant)>,
+    held_at: Option<Instant>,
+    ratio: Gauges,
+    used: Gauges,
+    peak: Gauges,
+    unmeasured: Gauges,
+    stopped: Gauges,
+}
+
+/// What is worth a write before the next heartbeat.
+type News = PerResource<(Hundredths, Option<Pressure>)>;
+
+impl<'a> Outlet<'a> {
+    pub(super) fn new(voice: Voice<'a>, health: &Health) -> Self {
+        Self {
+            voice,
+            said: None,
+            held_at: None,
+            ratio: health.metric("plimsoll_estimate_ratio", "The ratio that this node can bear"),
+            used: health.metric("plimsoll_estimate_used", "The cores or bytes that pods use"),
+            peak: health
+                .metric("plimsoll_estimate_peak", "The cores or bytes that the shared pool is expected to reach"),
+            unmeasured: health.metric("plimsoll_estimate_unmeasured_pods", "Pods that count at their full request"),
+            stopped: health.metric("plimsoll_estimate_stopped", "1 while pressure stops growth"),
+        }
+    }
+
+    /// Returns whether it was put in the report.
+    pub(super) fn offer(&mut self, ratios: PerResource<Hundredths>, summary: &Summary) -> bool {
+        let news = News::from_fn(|resource| (ratios[resource], summary.figures[resource].stopped_by));
+        for resource in Resource::ALL {
+            let (figures, name) = (&summary.figures[resource], resource.name());
+            let values = [
+                (&self.ratio, ratios[resource].value()),
+                (&self.used, figures.used.approximate()),
+                (&self.peak, figures.peak.approximate()),
+                (&self.unmeasured, figures.unmeasured as f64),
+                (&self.stopped, figures.stopped_by.map_or(0.0, |_| 1.0)),
+            ];
+            for (gauges, value) in values {
+                gauges.get_or_create(&[("resource", name)]).set(value);
+            }
+            match (self.said.and_then(|(said, _)| said[resource].1), figures.stopped_by) {
+                (was, Some(sign)) if was != Some(sign) => tracing::warn!("{name} does not grow, since {sign}"),
+                (Some(_), None) => tracing::info!("{name} may grow again"),
+                _ => {}
+            }
+        }
+        if self.said.is_some_and(|(said, at)| said == news && at.elapsed() < HEARTBEAT) {
+            return false;
+        }
+        self.say(ratios, Some(summary));
+        self.said = Some((news, Instant::now()));
+        true
+    }
+
+    /// For a node that has no estimate yet. One that reported nothing would get its pool's whole ratio.
+    pub(super) fn hold_at_one(&mut self) {
+        if self.held_at.is_none_or(|at| at.elapsed() >= HEARTBEAT) {
+            self.say(PerResource::from_fn(|_| Hundredths::ONE), None);
+            (self.said, self.held_at) = (None, Some(Instant::now()));
+        }
+    }
+
+    fn say(&mut self, ratios: PerResource<Hundredths>, summary: Option<&Summary>) {
+        let mut annotations = BTreeMap::from(Resource::ALL.map(|r| (katalyst::ratio(r.name()), ratios[r].to_string())));
+        annotations.insert(keys::REPORTED_AT.into(), format!("{:.0}", jiff::Timestamp::now()));
+        annotations.extend(summary.map(|summary| (keys::USAGE.into(), json!(summary).to_string())));
+        self.voice.report(vec![RawField::new(Field::Annotations, &json!(annotations))], Vec::new());
+    }
+
+    pub(super) fn withdraw(&mut self) {
+        self.voice.report(Vec::new(), Vec::new());
+        (self.said, self.held_at) = (None, None);
+        [&self.ratio, &self.used, &self.peak, &self.unmeasured, &self.stopped].into_iter().for_each(Family::clear);
+    }
+}

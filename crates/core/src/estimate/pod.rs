@@ -1,0 +1,37 @@
+use serde::{Deserialize, Serialize};
+
+use super::{DAY, Tick, are_amounts};
+
+/// A pod's mean covers its whole life up to this age, and about the last such stretch after that.
+const MEAN_WINDOW: f64 = 7.0 * DAY;
+
+/// One resource of one pod. Its history is three numbers, however long it runs. This is part of a stored format.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Pod {
+    pub request: f64,
+    /// `None` if the last sample is missing.
+    #[serde(skip)]
+    pub(super) usage: Option<f64>,
+    pub(super) mean: f64,
+    pub(super) peak: f64,
+    /// The seconds that its samples cover.
+    pub(super) observed: f64,
+}
+
+impl Pod {
+    pub fn new(request: f64) -> Self {
+        Self { request, ..Self::default() }
+    }
+
+    pub fn record(&mut self, usage: Option<f64>, tick: Tick) {
+        self.usage = usage.filter(|&usage| are_amounts(&[usage]) && tick.seconds > 0.0);
+        let Some(usage) = self.usage else { return };
+        self.observed += tick.seconds;
+        self.mean += (usage - self.mean) * (tick.seconds / self.observed.min(MEAN_WINDOW)).min(1.0);
+        self.peak = usage.max(self.mean + (self.peak - self.mean).max(0.0) * tick.fade);
+    }
+
+    pub fn is_sound(&self) -> bool {
+        are_amounts(&[self.request, self.mean, self.peak, self.observed])
+    }
+}

@@ -1,0 +1,62 @@
+//! What an agent says beside its estimates, so that they can be explained.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Quantity;
+use crate::overcommit::PerResource;
+
+const VERSION: u32 = 1;
+
+/// This is a stored format.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Summary {
+    version: u32,
+    pub estimator: String,
+    #[serde(flatten)]
+    pub figures: PerResource<Figures>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Figures {
+    /// By all pods, pinned ones too.
+    pub used: Quantity,
+    /// The most that the pods of the shared pool are expected to use.
+    pub peak: Quantity,
+    /// How many pods count at their full request.
+    pub unmeasured: usize,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stopped_by: Option<Pressure>,
+}
+
+/// A sign that a node has enough.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Pressure {
+    CpuStalls,
+    MemoryStalls,
+    MemoryPressure,
+    OomKill,
+}
+
+impl Summary {
+    pub fn new(estimator: &str, figures: PerResource<Figures>) -> Self {
+        Self { version: VERSION, estimator: estimator.into(), figures }
+    }
+
+    pub fn read(text: &str) -> Option<Self> {
+        serde_json::from_str(text).ok().filter(|read: &Self| read.version == VERSION)
+    }
+}
+
+impl fmt::Display for Pressure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::CpuStalls => "tasks stall for CPU",
+            Self::MemoryStalls => "tasks stall for memory",
+            Self::MemoryPressure => "the kubelet reports MemoryPressure",
+            Self::OomKill => "a process was OOM-killed",
+        })
+    }
+}

@@ -1,0 +1,142 @@
+use proptest::prelude::*;
+
+use super::*;
+
+const SAMPLE: Duration = Duration::from_secs(10);
+const SAMPLES_PER_WARM_UP: usize = 30;
+
+/// A node of 32 with pods that request 2 each.
+struct Node {
+    estimator: Estimator,
+    method: Method,
+    pool: Pool,
+    pods: Vec<Pod>,
+    tick: Tick,
+}
+
+impl Node {
+    fn new(pods: usize) -> Self {
+        Self {
+            estimator: Estimator::default(),
+            method: Method::Peak,
+            pool: Pool { resource: Resource::Cpu, allocatable: 32.0, is_under_pressure: false },
+            pods: vec![Pod::new(2.0); pods],
+            tick: Tick::new(SAMPLE, DEFAULT_WARM_UP),
+        }
+    }
+
+    fn sample(&mut self, mut usage: impl FnMut(usize) -> Option<f64>) -> Estimate {
+        self.pods.iter_mut().enumerate().for_each(|(index, pod)| pod.record(usage(index), self.tick));
+        self.estimator.step(self.method, self.pool, self.pods.iter(), self.tick)
+    }
+
+    /// The ratio after this many samples in which every pod uses the same.
+    fn run(&mut self, samples: usize, usage: f64) -> f64 {
+        (0..samples).map(|_| self.sample(|_| Some(usage)).ratio.value()).last().unwrap()
+    }
+
+    fn grown() -> (Self, f64) {
+        let mut node = Self::new(16);
+        let ratio = node.run(10 * SAMPLES_PER_WARM_UP, 0.1);
+        assert!(ratio > 1.4, "{ratio}");
+        (node, ratio)
+    }
+}
+
+#[test]
+fn katalysts_formula_gives_katalysts_numbers() {
+    let cases = [
+        (11.964, 0.0, 2.25),
+        (12.0, 3.0, 1.78),
+        (12.0, 9.0, 1.0),
+        (24.0, 6.0, 2.06),
+        (24.0, 12.0, 1.2),
+        (0.0, 0.0, 1.0),
+    ];
+    for (requested, used, want) in cases {
+        let got = TargetLoad::katalysts(Resource::Cpu).ratio(16.0, requested, used);
+        assert!((got - want).abs() < 0.005, "{requested} {used}: {got}");
+    }
+}
+
+#[test]
+fn nothing_grows_during_the_warm_up_or_without_samples() {
+    for method in [Method::Peak, Method::TargetLoad(TargetLoad::katalysts(Resource::Cpu))] {
+        let mut node = Node { method, ..Node::new(16) };
+        assert_eq!(node.run(SAMPLES_PER_WARM_UP - 1, 0.0), 1.0);
+        assert!(node.run(2 * SAMPLES_PER_WARM_UP, 0.0) > 1.3);
+        let blind = node.sample(|_| None);
+        assert_eq!((blind.ratio, blind.peak, blind.unmeasured), (Hundredths::ONE, 32.0, 16));
+    }
+}
+
+#[test]
+fn the_ratio_rises_slowly_and_a_shorter_warm_up_quickens_that_in_proportion() {
+    let mut node = Node::new(16);
+    let mut quick = Node { tick: Tick::new(SAMPLE / 10, DEFAULT_WARM_UP / 10), ..Node::new(16) };
+    let ratio = node.run(2 * SAMPLES_PER_WARM_UP, 0.1);
+    assert!((1.1..=1.2).contains(&ratio), "{ratio}");
+    assert_eq!(quick.run(2 * SAMPLES_PER_WARM_UP, 0.1), ratio);
+}
+
+#[test]
+fn one_busy_sample_takes_the_room_away() {
+    assert_eq!(Node::grown().0.run(1, 2.0), 1.0);
+}
+
+#[test]
+fn pressure_leaves_room_for_no_further_pod_and_the_ratio_returns_slowly() {
+    let (mut node, ratio) = Node::grown();
+    node.pods.extend([Pod::new(2.0); 4]);
+    node.pool.is_under_pressure = true;
+    assert_eq!(node.run(5 * SAMPLES_PER_WARM_UP, 0.1), 1.23);
+    node.pool.is_under_pressure = false;
+    assert!(node.run(1, 0.1) < 1.3 && node.run(5 * SAMPLES_PER_WARM_UP, 0.1) > ratio);
+}
+
+#[test]
+fn a_steady_node_with_noise_rests() {
+    let (mut node, mut random) = (Node::new(20), fastrand::Rng::with_seed(17));
+    let mut hours =
+        |hours: usize| Vec::from_iter((0..hours * 360).map(|_| node.sample(|_| Some(0.4 + 0.3 * random.f64())).ratio));
+    hours(1);
+    let mut ratios = hours(12);
+    ratios.dedup();
+    assert!(ratios.len() <= 4 && ratios[0] > Hundredths::ONE, "{ratios:?}");
+}
+
+#[test]
+fn small_pods_above_their_requests_on_an_empty_node_do_not_spoil_its_future() {
+    let mut node = Node { pods: vec![Pod::new(0.05); 3], ..Node::new(0) };
+    assert_eq!(node.run(10 * SAMPLES_PER_WARM_UP, 0.2), 1.0);
+    node.pods = Node::new(16).pods;
+    assert!((node.run(10 * SAMPLES_PER_WARM_UP, 0.1) - Node::grown().1).abs() < 0.05);
+}
+
+proptest! {
+    #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn losing_a_sample_of_an_idle_pod_never_raises_the_ratio(count in 1..30usize, usage in 0.0..0.5f64, lost in 0..30usize) {
+        let [mut whole, mut holed] = [(); 2].map(|()| Node { tick: Tick::new(DEFAULT_WARM_UP, DEFAULT_WARM_UP), ..Node::new(count) });
+        prop_assert_eq!(whole.run(20, usage), holed.run(20, usage));
+        prop_assert!(holed.sample(|index| (index != lost).then_some(usage)).ratio <= whole.sample(|_| Some(usage)).ratio);
+    }
+
+    #[test]
+    fn whatever_comes_in_the_ratio_stays_in_range_and_leaves_no_room_that_is_in_use(
+        allocatable in prop_oneof![Just(0.0), 0.1..64.0f64],
+        is_cpu: bool,
+        rounds in prop::collection::vec((0..100_000u64, prop::array::uniform4(prop_oneof![0.0..3.0, prop::num::f64::ANY])), 1..20),
+    ) {
+        let mut node = Node::new(4);
+        node.pool = Pool { allocatable, resource: Resource::ALL[usize::from(is_cpu)], ..node.pool };
+        for (seconds, usages) in rounds {
+            node.tick = Tick::new(Duration::from_secs(seconds), DEFAULT_WARM_UP);
+            let ratio = node.sample(|index| Some(usages[index])).ratio.value();
+            let used: f64 = node.pods.iter().map(|pod| pod.usage.unwrap_or(pod.request)).sum();
+            prop_assert!((1.0..=10.0).contains(&ratio) && node.estimator.is_sound() && node.pods.iter().all(Pod::is_sound));
+            prop_assert!(ratio == 1.0 || ratio * allocatable - 8.0 <= allocatable - used + 1e-9);
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! `plimsoll replay`.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use indicatif::{ProgressBar, ProgressFinish};
+use plimsoll_core::overcommit::Resource;
+use plimsoll_replay::{Case, Comparison, Fleet, Outcome, Plan, Samples, Spec, Table, Trace};
+
+use crate::output::{self, OutputOptions, table};
+
+const DAY_SECONDS: f64 = 86_400.0;
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Options {
+    /// Usage as CSV or as Prometheus' JSON, gzipped or not; - is the standard input
+    #[arg(value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
+    /// [default: both]
+    #[arg(long, env = "PLIMSOLL_RESOURCE", value_parser = one_of(Resource::ALL, Resource::name))]
+    resource: Option<Resource>,
+    /// 32 nodes of 32 CPUs and 128Gi, or 8 nodes of four times that [default: both]
+    #[arg(long, env = "PLIMSOLL_FLEET", value_parser = one_of(Fleet::ALL, Fleet::name))]
+    fleet: Option<Fleet>,
+    /// Picks the backlog of pods; several are averaged [default: 0,1,2,3]
+    #[arg(long, env = "PLIMSOLL_SEED", value_name = "N,...", value_delimiter = ',')]
+    seed: Vec<u16>,
+    /// peak, target-load, oracle, static:RATIO, katalyst:TARGET,LOAD, nsigma:N,WARM,HISTORY or
+    /// percentile:MARGIN,Q,WARM,HISTORY; can be repeated [default: all, or peak for one resource, fleet and seed]
+    #[arg(long, env = "PLIMSOLL_ESTIMATOR", value_name = "SPEC")]
+    estimator: Vec<Spec>,
+    /// Makes pods live this many times as long as an hour to a week
+    #[arg(long, env = "PLIMSOLL_LONGEVITY", value_name = "FACTOR", default_value = "1", value_parser = factor)]
+    longevity: f64,
+    /// Also draw the result
+    #[arg(long, env = "PLIMSOLL_PLOT", value_name = "FILE.svg", value_parser = svg_path)]
+    plot: Option<PathBuf>,
+    #[command(flatten)]
+    output: OutputOptions,
+}
+
+pub(crate) fn run(options: &Options) -> Result<()> {
+    let trace = read(&options.files)?;
+    trace.notes.iter().for_each(|note| output::note(&format!("Note: {note}.")));
+    let mut plan = options.plan(&trace)?;
+    let is_one_run =
+        options.resource.and(options.fleet).is_some() && options.seed.len() == 1 && options.estimator.len() < 2;
+    if is_one_run {
+        plan.estimators.resize(1, Spec::Peak);
+        let outcome = plan.cases[0].run(plan.estimators[0], f64::INFINITY, plan.seeds[0]);
+        options
+            .output
+            .show(&outcome, |&outcome| Ok(table(&["GAIN", "OVERLOAD"], &[0, 1], [cells(outcome).into()]) + "\n"))?;
+        if options.plot.is_none() {
+            return Ok(());
+        }
+    }
+    let bar = ProgressBar::new(plan.length() as u64).with_finish(ProgressFinish::AndClear);
+    let comparison = plan.run(&|| bar.inc(1));
+    drop(bar);
+    if !is_one_run {
+        options.output.show(&comparison, |comparison| Ok(render(&trace, comparison)))?;
+    }
+    if let Some(path) = &options.plot {
+        let svg =
+            plimsoll_replay::plot(&plan, &comparison).map_err(|error| anyhow!("cannot draw the plot: {error}"))?;
+        std::fs::write(path, svg).with_context(|| format!("cannot write the plot to {path:?}"))?;
+    }
+    Ok(())
+}
+
+impl Options {
+    fn plan<'a>(&self, trace: &'a Trace) -> Result<Plan<'a>> {
+        let resources = Resource::ALL.into_iter().filter(|&resource| self.resource.is_none_or(|only| only == resource));
+        let cases = resources
+            .flat_map(|resource| Fleet::ALL.map(|fleet| Case { trace, resource, fleet, longevity: self.longevity }));
+        let mut cases: Vec<_> = cases.filter(|case| self.fleet.is_none_or(|only| only == case.fleet)).collect();
+        for case in cases.iter().filter(|case| case.too_large() > 0) {
+            let (count, resource, fleet) = (case.too_large(), case.resource.name(), case.fleet.name());
+            output::note(&format!(
+                "Note: {count} workloads request more {resource} than a {fleet} node has, and are left out."
+            ));
+        }
+        cases.retain(|case| !case.is_empty());
+        if cases.is_empty() {
+            bail!(
+                "no workload has usage and a request that fits a node; check that CPU is in cores and memory in bytes"
+            );
+        }
+        let seeds =
+            if self.seed.is_empty() { (0..4).collect() } else { self.seed.iter().map(|&seed| seed.into()).collect() };
+        Ok(Plan { cases, seeds, estimators: self.estimator.clone() })
+    }
+}
+
+fn read(files: &[PathBuf]) -> Result<Trace> {
+    let mut samples = Samples::default();
+    for path in files {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let stem = name.split('.').next().unwrap_or_default();
+        let read = match path == Path::new("-") {
+            true => samples.read(stem, std::io::stdin().lock()),
+            false => File::open(path).map_err(Into::into).and_then(|file| samples.read(stem, file)),
+        };
+        read.with_context(|| format!("cannot read {path:?}"))?;
+    }
+    samples.into_trace().with_context(|| {
+        format!("cannot replay {}", Vec::from_iter(files.iter().map(|path| format!("{path:?}"))).join(", "))
+    })
+}
+
+fn render(trace: &Trace, comparison: &Comparison) -> String {
+    let days = trace.steps as f64 * trace.step_seconds as f64 / DAY_SECONDS;
+    let seeds = Vec::from_iter(comparison.seeds.iter().map(u64::to_string)).join(", ");
+    let mut parts = vec![format!(
+        "{days:.1} days in steps of {} minutes, seeds {seeds}. Gain is requests over physical allocatable, overload is\n\
+         the share of time in which usage exceeds it, and the score is the gain as a share of the oracle's.",
+        trace.step_seconds / 60
+    )];
+    for Table { resource, fleet, workloads, budget, results, .. } in &comparison.cases {
+        let rows = results.iter().map(|row| {
+            let ([gain, overload], verdict) = (cells(row.outcome), if row.within_budget { "within" } else { "OVER" });
+            vec![row.estimator.clone(), gain, overload, format!("{:.3}", row.score), verdict.into()]
+        });
+        let rows = table(&["ESTIMATOR", "GAIN", "OVERLOAD", "SCORE", "BUDGET"], &[1, 2, 3], rows);
+        parts.push(format!("{resource} on {fleet} nodes, {workloads} workloads, budget {}%\n{rows}", budget * 100.0));
+    }
+    let advice = comparison
+        .cases
+        .iter()
+        .filter_map(|case| Some(vec![case.resource.into(), case.fleet.into(), case.recommended_ceiling?.to_string()]));
+    let advice: Vec<_> = advice.collect();
+    if !advice.is_empty() {
+        let ceilings = table(&["RESOURCE", "NODES", "CEILING"], &[2], advice);
+        parts.push(format!(
+            "Recommended ceiling, for a NodeOvercommitConfig with enableDynamicOvercommit: true\n{ceilings}"
+        ));
+        parts.extend((days < 7.0).then(|| "Warning: less than a week of usage misses the weekly peaks.".into()));
+    }
+    parts.join("\n\n") + "\n"
+}
+
+fn cells(outcome: Outcome) -> [String; 2] {
+    [format!("{:.4}", outcome.gain), format!("{:.4}%", outcome.overload * 100.0)]
+}
+
+fn one_of<T: Copy + Send + Sync + 'static>(
+    both: [T; 2],
+    name: fn(T) -> &'static str,
+) -> impl TypedValueParser<Value = T> {
+    PossibleValuesParser::new(both.map(name)).map(move |text| both[usize::from(text == name(both[1]))])
+}
+
+fn factor(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|factor| (0.01..=1000.0).contains(factor)).ok_or("write a number from 0.01 to 1000")
+}
+
+/// The ending keeps a slip of the arguments from overwriting a trace.
+fn svg_path(text: &str) -> Result<PathBuf, &'static str> {
+    text.to_lowercase().ends_with(".svg").then(|| text.into()).ok_or("name a file that ends in .svg")
+}

@@ -1,0 +1,150 @@
+//! What the agent's estimators are compared with.
+
+use std::ops::Range;
+
+use plimsoll_core::estimate::TargetLoad;
+
+use crate::simulation::{MAX_RATIO, Node, Policy, Tenant};
+
+/// A pod's percentile is worked out anew after this many steps.
+const PERCENTILE_PERIOD: usize = 12;
+
+fn ratio_for_peak(peak: f64, node: &Node<'_>) -> f64 {
+    (node.requested + node.allocatable - peak) / node.allocatable
+}
+
+/// The last `history` steps before `step` in which the tenant ran.
+fn recent(tenant: Tenant<'_>, step: usize, history: usize) -> Range<usize> {
+    tenant.start.max(step.saturating_sub(history))..step
+}
+
+pub(super) struct Static(pub(super) f64);
+
+impl Policy for Static {
+    fn ratio(&mut self, _: &Node<'_>) -> f64 {
+        self.0
+    }
+}
+
+impl Policy for TargetLoad {
+    fn ratio(&mut self, node: &Node<'_>) -> f64 {
+        let used = node.tenants.iter().map(|tenant| tenant.workload.usage(node.step - 1)).sum();
+        TargetLoad::ratio(*self, node.allocatable, node.requested, used)
+    }
+}
+
+/// From Bashir et al., "Take it to the limit", EuroSys 2021, as is [`Percentile`].
+pub(super) struct NSigma {
+    n: f64,
+    warm: usize,
+    history: usize,
+    /// By step, the usage and the requests of the pods that are present and warm now. Whole numbers, so exact.
+    totals: Vec<(f64, f64)>,
+}
+
+impl NSigma {
+    pub(super) fn new(n: f64, warm: usize, history: usize, steps: usize) -> Self {
+        Self { n, warm, history, totals: vec![(0.0, 0.0); steps] }
+    }
+
+    fn add(&mut self, tenant: Tenant<'_>, steps: Range<usize>, sign: f64) {
+        for step in steps {
+            self.totals[step].0 += sign * tenant.workload.usage(step);
+            self.totals[step].1 += sign * tenant.workload.request;
+        }
+    }
+}
+
+impl Policy for NSigma {
+    fn leave(&mut self, _: usize, tenant: Tenant<'_>, node: &Node<'_>) {
+        if node.step - tenant.start > self.warm {
+            self.add(tenant, recent(tenant, node.step - 1, self.history), -1.0);
+        }
+    }
+
+    fn ratio(&mut self, node: &Node<'_>) -> f64 {
+        let (mut warm_requests, warm) = (0.0, self.warm);
+        for &tenant in node.tenants.iter().filter(|tenant| node.step - tenant.start >= warm) {
+            let is_new = node.step - tenant.start == warm;
+            self.add(tenant, recent(tenant, node.step, if is_new { self.history } else { 1 }), 1.0);
+            warm_requests += tenant.workload.request;
+        }
+        let window = &self.totals[node.step.saturating_sub(self.history)..node.step];
+        let loads = window.iter().filter(|(_, requested)| *requested > 0.0).map(|(used, requested)| used / requested);
+        let [count, sum, squares] =
+            loads.fold([0.0; 3], |[count, sum, squares], x| [count + 1.0, sum + x, squares + x * x]);
+        let mean = sum / f64::max(count, 1.0);
+        let deviation = (squares / count.max(1.0) - mean * mean).max(0.0).sqrt();
+        ratio_for_peak(node.requested - warm_requests + warm_requests * (mean + self.n * deviation).min(1.0), node)
+    }
+}
+
+pub(super) struct Percentile {
+    margin: f64,
+    percent: f64,
+    warm: usize,
+    history: usize,
+    /// For each tenant.
+    peaks: Vec<f64>,
+    scratch: Vec<f64>,
+}
+
+impl Percentile {
+    pub(super) fn new(margin: f64, percent: f64, warm: usize, history: usize) -> Self {
+        Self { margin, percent, warm, history, peaks: Vec::new(), scratch: Vec::new() }
+    }
+}
+
+impl Policy for Percentile {
+    fn leave(&mut self, index: usize, _: Tenant<'_>, _: &Node<'_>) {
+        self.peaks.remove(index);
+    }
+
+    fn ratio(&mut self, node: &Node<'_>) -> f64 {
+        let mut total = 0.0;
+        for (peak, &tenant) in self.peaks.iter_mut().zip(&node.tenants) {
+            let age = node.step - tenant.start;
+            if age.is_multiple_of(PERCENTILE_PERIOD) && age + PERCENTILE_PERIOD > self.warm {
+                self.scratch.clear();
+                self.scratch.extend(recent(tenant, node.step, self.history).map(|step| tenant.workload.usage(step)));
+                let rank = (self.percent * self.scratch.len() as f64 / 100.0).ceil() as usize;
+                *peak = self.margin * *self.scratch.select_nth_unstable_by(rank.max(1) - 1, f64::total_cmp).1;
+            }
+            total += if age < self.warm { tenant.workload.request } else { *peak };
+        }
+        ratio_for_peak(total, node)
+    }
+
+    fn admit(&mut self, tenant: Tenant<'_>, _: &Node<'_>) -> bool {
+        self.peaks.push(tenant.workload.request);
+        true
+    }
+}
+
+/// Knows the future, and admits whatever will not overload the node. It is greedy, so no proven maximum.
+pub(super) struct Oracle {
+    /// By step, the usage of all pods admitted so far.
+    planned: Vec<f64>,
+}
+
+impl Oracle {
+    pub(super) fn new(steps: usize) -> Self {
+        Self { planned: vec![0.0; steps] }
+    }
+}
+
+impl Policy for Oracle {
+    fn ratio(&mut self, _: &Node<'_>) -> f64 {
+        MAX_RATIO
+    }
+
+    fn admit(&mut self, Tenant { workload, start, end }: Tenant<'_>, node: &Node<'_>) -> bool {
+        let life = start..end.min(self.planned.len());
+        let overloads = |step: usize| self.planned[step] + workload.usage(step) > node.allocatable;
+        if node.requested + workload.request > node.allocatable && life.clone().any(overloads) {
+            return false;
+        }
+        life.for_each(|step| self.planned[step] += workload.usage(step));
+        true
+    }
+}

@@ -1,0 +1,128 @@
+use std::io::Write;
+
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+use serde_json::json;
+
+use super::*;
+use crate::{Case, Fleet, Spec, Trace};
+
+const HEADER: &str = "time,workload,cpu_request,cpu_usage,memory_request,memory_usage\n";
+const ROWS: &str = "0,a,2,0.5,1073741824,536870912\n300,a,2,1.25,1073741824,268435456\n";
+
+fn trace(files: &[(&str, &[u8])]) -> Result<Trace, InputError> {
+    let mut samples = Samples::default();
+    files.iter().try_for_each(|(stem, bytes)| samples.read(stem, *bytes))?;
+    samples.into_trace()
+}
+
+fn of(text: &str) -> Result<Trace, InputError> {
+    trace(&[("", text.as_bytes())])
+}
+
+fn usage(trace: &Trace, resource: Resource, workload: usize) -> Vec<f64> {
+    (0..trace.steps).map(|step| trace.workloads[resource][workload].usage(step)).collect()
+}
+
+#[test]
+fn a_table_reads_the_same_however_it_was_saved() {
+    let plain = format!("{HEADER}{ROWS}");
+    let want = of(&plain).unwrap();
+    assert_eq!([usage(&want, Resource::Cpu, 0), usage(&want, Resource::Memory, 0)], [[500.0, 1250.0], [512.0, 256.0]]);
+    let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    gzip.write_all(plain.as_bytes()).unwrap();
+    let utf16 = Vec::from_iter(format!("\u{feff}{plain}").encode_utf16().flat_map(u16::to_le_bytes));
+    let texts = [
+        format!("\u{feff}{}", plain.replace('\n', "\r\n")),
+        plain.replace('\n', "\r"),
+        format!("sep=;\nUsage in March\n\n{}", plain.replace(',', ";").replace('.', ",")),
+        format!("{plain},,,,,\n# again\n{plain}"),
+        plain.replace(',', "\t").replace("1073741824", "1,073,741,824"),
+        "Memory Usage, POD ,CPU-Usage,Timestamp,memoryRequest,note,cpu_request\n\
+         256 MiB,a,1250m,2026-03-01T15:05:00+01:00,1Gi,,2000m\n\
+         5.36870912e8,\"a\",500000000n,2026-03-01 14:00,1Gi,x,2\n"
+            .into(),
+        plain.replace("\n0,", "\n1772373600000,").replace("\n300,", "\n01.03.2026 14:05,"),
+    ];
+    for bytes in texts.into_iter().map(String::into_bytes).chain([gzip.finish().unwrap(), utf16]) {
+        assert_eq!(trace(&[("", &bytes)]).unwrap(), want, "{}", String::from_utf8_lossy(&bytes));
+    }
+}
+
+#[test]
+fn prometheus_series_are_told_apart_by_a_label_or_by_their_file() {
+    let all = [
+        ("cpu_request", ["2", "2"]),
+        ("cpu_usage", ["0.5", "1.25"]),
+        ("memory_request", ["1073741824", "NaN"]),
+        ("memory_usage", ["536870912", "268435456"]),
+    ];
+    let series = |metric, [first, second]: [&str; 2]| json!({ "metric": metric, "values": [[1.7e9, first], [1.7e9 + 300.0, second]] });
+    let reply =
+        |result| json!({ "status": "success", "data": { "resultType": "matrix", "result": result } }).to_string();
+    let labelled = json!(all.map(|(name, values)| series(json!({ "pod": "a", "series": name }), values)));
+    let files = all.map(|(name, values)| (name, reply(json!([series(json!({ "pod": "a" }), values)]))));
+    let want = of(&format!("{HEADER}{ROWS}")).unwrap();
+    assert_eq!(of(&labelled.to_string()).unwrap(), want);
+    assert_eq!(of(&reply(labelled)).unwrap(), want);
+    assert_eq!(trace(&files.each_ref().map(|(name, text)| (*name, text.as_bytes()))).unwrap(), want);
+}
+
+#[test]
+fn close_samples_are_merged_and_time_with_no_sample_costs_nothing() {
+    let rows = "0,a,1,0.1,1Gi,1Mi\n60,a,1,0.3,1Gi,3Mi\n120,a,4,,1Gi,2Mi\n9000000000,a,1,1,1Gi,5Mi\n0,b,,1,,\n";
+    let trace = of(&format!("{HEADER}{rows}")).unwrap();
+    assert_eq!([usage(&trace, Resource::Cpu, 0), usage(&trace, Resource::Memory, 0)], [[200.0, 1000.0], [3.0, 5.0]]);
+    assert_eq!((trace.step_seconds, trace.workloads.cpu[0].request), (300, 4000.0));
+    assert_eq!(trace.notes, ["1 of 2 workloads lack a cpu request or usage, and are left out"]);
+    assert_eq!(
+        of(&format!("{HEADER}0,a,1,1,,\n3601,a,1,1,,\n7199,a,1,1,,\n")).map(|t| (t.step_seconds, t.steps)).unwrap(),
+        (3600, 3)
+    );
+}
+
+#[test]
+fn what_is_wrong_or_ambiguous_is_refused_with_its_line_and_cause() {
+    let row = |row: &str| format!("{HEADER}{ROWS}{row}\n");
+    for (text, want) in [
+        (row("01/02/2026 10:00,a,1,1,1,1"), "line 4: \"01/02/2026 10:00\" could have the day or the month first"),
+        (row("600,a,2,\"1,250\",1Gi,1Gi"), "line 4: \"1,250\" could have a decimal mark or a thousands separator"),
+        (row("600,a,2,1,25,1Gi,1Gi"), "line 4: it has more cells than the header"),
+        (row("600,a,2,1,1Gi,512m"), "line 4: in \"memory_usage\", \"512m\" is in thousandths of a byte"),
+        (row("600,a,2,-1,1Gi,1Gi"), "line 4: in \"cpu_usage\", \"-1\" is no amount"),
+        (row("600,a,2,40%,1Gi,1Gi"), "line 4: in \"cpu_usage\", \"40%\" is no amount"),
+        (row("600,a,2Gi,1,1Gi,1Gi"), "line 4: in \"cpu_request\", \"2Gi\" is no amount"),
+        (row("300,a,2,1,,"), "line 4: \"a\" has another usage at the same time in line 3"),
+        (row("300,a,2,1,,").replace('\n', "\r\n"), "line 4: \"a\" has another usage at the same time in line 3"),
+        (row("\n\n600,,2,1,,"), "line 6: it names no workload"),
+        (ROWS.into(), "it has no header"),
+        (HEADER.into(), "it has no usage"),
+        (HEADER.replace("cpu_usage", "cpu_usage (%)"), "the header has no column cpu_usage"),
+        (r#"{"status":"error","error":"too many points"}"#.into(), "Prometheus refused the query"),
+        (r#"[{"metric":{"pod":"a"},"values":[]}]"#.into(), "a series does not say what it holds"),
+        (
+            r#"[{"metric":{"pod":"a","series":"cpu_usage"},"value":[1,"1"]}]"#.into(),
+            "it is the reply to an instant query",
+        ),
+    ] {
+        let got = of(&text).unwrap_err().to_string();
+        assert!(got.starts_with(want), "{got}");
+    }
+}
+
+proptest! {
+    #![proptest_config(Config { rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::with_cases(1000) })]
+
+    #[test]
+    fn any_table_is_refused_or_replays_to_finite_figures(
+        rows in prop::collection::vec("(-?[0-9]{1,19}|[0-9]{3}),[ab](,([0-9]{0,3}(Gi|m)?|[1-9]|\"[0-9., é]{1,6}\")){4}", 0..4),
+    ) {
+        if let Ok(trace) = of(&format!("{HEADER}{ROWS}{}", rows.join("\n"))) {
+            let case = Case { trace: &trace, resource: Resource::Cpu, fleet: Fleet::Large, longevity: 1.0 };
+            for spec in Spec::all(Resource::Cpu, trace.step_seconds) {
+                let outcome = case.run(spec, 10.0, 0);
+                prop_assert!((0.0..=10.01).contains(&outcome.gain) && (0.0..=1.0).contains(&outcome.overload));
+            }
+        }
+    }
+}
