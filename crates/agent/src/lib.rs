@@ -36,7 +36,7 @@ pub use options::{FingerprintOptions, Options};
 use plimsoll_kube::{ConnectError, Health, ListenError, Listener};
 pub use pods::read_pods;
 pub use report::ReportOptions;
-pub use text::{parse_yaml, read_text};
+pub use text::{decode_text, parse_yaml, read_text};
 use tokio_util::sync::CancellationToken;
 use topology::{Destination, Owner, Publisher, Setup};
 
@@ -79,7 +79,10 @@ pub async fn run(options: Options, stop: CancellationToken) -> Result<(), Error>
         watch_state_files: true,
         interval: Some(options.rescan_interval),
         settings: options.fingerprint.settings(),
-        destination: Destination::Cluster { connection, owner: Owner::Node, startup_taint: options.remove_taint },
+        destination: match options.topology {
+            true => Destination::Cluster { connection, owner: Owner::Node, startup_taint: options.remove_taint },
+            false => Destination::Nowhere(Some(connection)),
+        },
         node,
         host,
     };

@@ -17,6 +17,9 @@ pub struct Options {
     /// Serve /healthz, /readyz and /metrics here
     #[arg(long, env = "PLIMSOLL_LISTEN", value_name = "ADDR", value_parser = Listener::parse_address)]
     pub listen: Option<SocketAddr>,
+    /// Keep this node's NodeResourceTopology
+    #[arg(long, env = "PLIMSOLL_TOPOLOGY", value_name = "BOOL", default_value_t = true, action = clap::ArgAction::Set)]
+    pub topology: bool,
     /// Resources to leave out of every zone
     #[arg(long, env = "PLIMSOLL_EXCLUDE_RESOURCES", value_name = "NAME,...", value_delimiter = ',')]
     pub exclude_resources: Vec<String>,

@@ -63,3 +63,8 @@ fn with_optional_spec(mut crd: CustomResourceDefinition) -> CustomResourceDefini
     }
     crd
 }
+
+/// Whether `plimsoll release` has set this object aside.
+pub fn is_released(object: &impl kube::ResourceExt) -> bool {
+    object.annotations().get(overcommit::keys::RELEASED).is_some_and(|value| value == "true")
+}

@@ -147,6 +147,8 @@ pub mod keys {
     pub const OVERFULL: &str = "overcommit.plimsoll.dev/overfull";
     /// The NoSchedule taint of a node that is stepping down.
     pub const HELD_UP_TAINT: &str = "overcommit.plimsoll.dev/held-up";
+    /// On a NodeOvercommitConfig or a KatalystCustomConfig, as "true": `plimsoll release` has set it aside.
+    pub const RELEASED: &str = "plimsoll.dev/released";
     /// In a dry run only: asks the admission step that it names to answer.
     pub const PROBE: &str = "overcommit.plimsoll.dev/probe";
     /// On a CustomNodeResource: when its estimates were made, in RFC 3339.

@@ -18,17 +18,20 @@ mod metrics;
 mod options;
 mod orphans;
 mod overcommit;
+pub mod release;
 mod report;
 
 use std::time::Duration;
 
 use admission::Enforcement;
+pub use admission::working_admission_step;
+pub use cache::survey::{NodeView, Scope, Survey, SurveyError};
 use context::Context;
-pub use options::{AdmissionOptions, ConfigOptions, Enforce, Options};
+pub use options::{AdmissionOptions, ConfigOptions, Enforce, Limits, Options};
 use plimsoll_kube::{ConnectError, Election, Health, ListenError, Listener};
 use tokio_util::sync::CancellationToken;
 
-const LEASE: &str = "plimsoll-controller";
+pub const LEASE: &str = "plimsoll-controller";
 /// How long a Service may go on sending reviews to a pod that is terminating.
 const ENDPOINT_REMOVAL: Duration = Duration::from_secs(5);
 

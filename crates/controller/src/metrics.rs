@@ -31,11 +31,11 @@ impl Metrics {
             admission_working: health
                 .metric("plimsoll_admission_working", "1 if the admission step passed its last test"),
             admission_bypassed: health
-                .metric("plimsoll_admission_bypassed", "Node statuses repaired after missing the admission step"),
-            reviews: health.metric("plimsoll_webhook_reviews", "Admission reviews, by outcome"),
+                .metric("plimsoll_admission_bypassed_total", "Node statuses repaired after missing the admission step"),
+            reviews: health.metric("plimsoll_webhook_reviews_total", "Admission reviews, by outcome"),
             certificate_expiry: health
                 .metric("plimsoll_webhook_certificate_expiry_timestamp_seconds", "When the served certificate expires"),
-            node_writes: health.metric("plimsoll_node_writes", "Writes to Nodes, by outcome"),
+            node_writes: health.metric("plimsoll_node_writes_total", "Writes to Nodes, by outcome"),
             held_up_nodes: health.metric(
                 "plimsoll_overcommit_held_up_nodes",
                 "Nodes that pods keep above their target, in a pool or not",

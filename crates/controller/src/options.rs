@@ -18,13 +18,12 @@ pub struct Options {
     /// Decide and log everything, and write nothing
     #[arg(long, env = "PLIMSOLL_DRY_RUN")]
     pub dry_run: bool,
-    /// The highest ratio that a config may ask for
-    #[arg(long, env = "PLIMSOLL_MAX_RATIO", value_name = "RATIO", default_value = "10")]
-    pub max_ratio: Ratio,
-    /// How old a node's estimate may get before the node falls back to a ratio of 1
-    #[arg(long, env = "PLIMSOLL_ESTIMATE_MAX_AGE", value_name = "DURATION")]
-    #[arg(default_value = "5m", value_parser = at_least::<1>)]
-    pub estimate_max_age: Duration,
+    /// Apply NodeOvercommitConfigs; when this is false, the nodes that Plimsoll has overcommitted step down
+    #[arg(long, env = "PLIMSOLL_OVERCOMMIT", value_name = "BOOL", default_value_t = true)]
+    #[arg(action = clap::ArgAction::Set)]
+    pub overcommit: bool,
+    #[command(flatten)]
+    pub limits: Limits,
     /// Give each Node a CustomNodeResource with its labels, and remove those whose Node is gone
     #[arg(long, env = "PLIMSOLL_MANAGE_REPORTS", value_name = "BOOL")]
     #[arg(default_value_t = true, action = clap::ArgAction::Set)]
@@ -42,6 +41,19 @@ pub struct Options {
     pub config: ConfigOptions,
     #[command(flatten)]
     pub cluster: ClusterOptions,
+}
+
+/// The flags that decisions rest on, which the operator's commands therefore take too.
+#[derive(Clone, Copy, Debug, clap::Args)]
+#[command(about = None, long_about = None)]
+pub struct Limits {
+    /// The highest ratio that a config may ask for
+    #[arg(long, env = "PLIMSOLL_MAX_RATIO", value_name = "RATIO", default_value = "10")]
+    pub max_ratio: Ratio,
+    /// How old a node's estimate may get before the node falls back to a ratio of 1
+    #[arg(long, env = "PLIMSOLL_ESTIMATE_MAX_AGE", value_name = "DURATION")]
+    #[arg(default_value = "5m", value_parser = at_least::<1>)]
+    pub estimate_max_age: Duration,
 }
 
 #[derive(Clone, Debug, clap::Args)]

@@ -35,7 +35,7 @@ impl ApiError {
                 "the cluster does not know this kind; install the CRDs with `plimsoll crds | kubectl apply -f -`".into()
             }
             401 => "the API server refuses the credentials; check the kubeconfig or the service account's token".into(),
-            403 => format!("{}; grant it the roles in docs/permissions.md", status.message),
+            403 => format!("{}; grant it the roles in docs/security.md", status.message),
             404 if status.message.starts_with("namespaces ") => {
                 format!("{}; create it, or pass another with --namespace", status.message)
             }

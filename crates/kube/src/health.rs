@@ -55,10 +55,10 @@ impl Health {
         lock(&self.not_live).is_empty()
     }
 
-    /// Registers a metric and returns it. A counter's name gets `_total` added.
+    /// Registers a metric and returns it. A counter's name ends in `_total`. The reference is made from these calls.
     pub fn metric<M: Metric + Clone + Default>(&self, name: &str, help: &str) -> M {
         let metric = M::default();
-        lock(&self.registry).register(name, help, metric.clone());
+        lock(&self.registry).register(name.trim_end_matches("_total"), help, metric.clone());
         metric
     }
 

@@ -18,11 +18,15 @@ pub struct ClusterSetup {
     pub release: Release,
     /// Serve MutatingAdmissionPolicies, which 1.34 does not by default.
     pub admission_policies: bool,
+    /// Give each pod the token of its service account, which then has to exist.
+    pub service_accounts: bool,
 }
 
 /// etcd and an API server. Its users `admin`, `agent` and `controller` may do anything, and `limited` nothing.
 pub struct Cluster {
     pub api: Api,
+    /// The API server's, on loopback.
+    pub port: u16,
     pub binaries: Binaries,
     apiserver_command: Command,
     apiserver: Process,
@@ -70,16 +74,19 @@ impl Cluster {
             "--service-cluster-ip-range=127.1.0.0/24",
             "--authorization-mode=Node,RBAC",
             "--enable-admission-plugins=NodeRestriction",
-            // No node controller runs to lift the taint, and no pod needs a token.
-            "--disable-admission-plugins=TaintNodesByCondition,ServiceAccount",
+            // No node controller runs to lift the taint.
+            "--disable-admission-plugins=TaintNodesByCondition",
         ]);
+        if !setup.service_accounts {
+            apiserver_command.arg("--disable-admission-plugins=ServiceAccount");
+        }
         if setup.admission_policies {
             apiserver_command.arg("--feature-gates=MutatingAdmissionPolicy=true");
             apiserver_command.arg("--runtime-config=admissionregistration.k8s.io/v1beta1=true");
         }
         let apiserver = sandbox.spawn("kube-apiserver", &mut apiserver_command)?;
         let api = Api::new(&credentials::kubeconfig(sandbox.dir(), "admin")).await?;
-        let mut cluster = Self { api, binaries, apiserver_command, apiserver, others, sandbox };
+        let mut cluster = Self { api, port, binaries, apiserver_command, apiserver, others, sandbox };
         cluster.until_ready().await?;
         Ok(cluster)
     }

@@ -16,8 +16,16 @@ use rustix::process::{Pid, Signal, kill_process};
 use crate::eventually;
 
 /// Waits for its input to close, which the kernel does for an owner that was killed. A dying process can still add
-/// a file, hence the retries.
-const JANITOR: &str = r#"read -r _; kill -s KILL -- "-$1"; for _ in 1 2 3 4 5; do rm -rf "$2" && break; sleep 1; done"#;
+/// a file, hence the retries. A node with real containers has cgroups that are named after the folder.
+const JANITOR: &str = r#"read -r _; kill -s KILL -- "-$1"
+for _ in 1 2 3 4 5 6 7 8 9 10; do
+  left=
+  for cgroup in /sys/fs/cgroup/"${2##*/}" /sys/fs/cgroup/*/"${2##*/}"; do
+    [ ! -d "$cgroup" ] || find "$cgroup" -depth -type d -delete || left=1
+  done
+  rm -rf "$2" && [ -z "$left" ] && break
+  sleep 1
+done"#;
 
 pub struct Sandbox {
     dir: PathBuf,

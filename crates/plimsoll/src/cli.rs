@@ -1,5 +1,9 @@
+use std::path::PathBuf;
+
 use clap::{Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
+
+use crate::operate;
 
 /// NUMA topology and safe node overcommit for stock Kubernetes
 #[derive(Debug, Parser)]
@@ -17,10 +21,32 @@ pub(crate) struct Cli {
         help_heading = "Logging"
     )]
     pub(crate) log_level: LevelFilter,
+    // As for kubectl, these two may also stand before the command, which is where they are described and read.
+    #[arg(long, global = true, hide = true)]
+    kubeconfig: Option<PathBuf>,
+    #[arg(long, global = true, hide = true)]
+    context: Option<String>,
 }
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum Command {
+    /// Show what each pool has, advertises, is asked for and uses
+    #[command(after_help = "Examples:\n  plimsoll status\n  plimsoll status -l zone=a -o wide")]
+    Status(operate::status::Options),
+    /// Show step by step why a node advertises what it does
+    #[command(after_help = "Example:\n  plimsoll explain worker-3")]
+    Explain(operate::explain::Options),
+    /// Show what a change of NodeOvercommitConfigs would do to each node; writes nothing
+    #[command(after_help = "Examples:\n  plimsoll plan -f batch.yaml\n  \
+                            kubectl get nodes,pods,noc,kcnr -A -o yaml > dump.yaml\n  \
+                            plimsoll plan -f dump.yaml -f batch.yaml")]
+    Plan(operate::plan::Options),
+    /// Look for what is wrong with an installation; exits with 1 if it finds an error
+    #[command(after_help = "Example:\n  plimsoll doctor")]
+    Doctor(operate::doctor::Options),
+    /// Step every node down to its physical size, so that Plimsoll can be removed; exits with 1 while one is over-full
+    #[command(after_help = "Examples:\n  plimsoll release --dry-run\n  plimsoll release --wait")]
+    Release(operate::release::Options),
     /// Publish this node's NUMA zones and its report; runs on every node
     Agent(Box<plimsoll_agent::Options>),
     /// Overcommit the nodes that NodeOvercommitConfigs select, and roll configuration out
@@ -38,6 +64,13 @@ pub(crate) enum Command {
     /// Show the NUMA zones of this machine, or of a node in the cluster
     #[command(after_help = "Examples:\n  plimsoll topology\n  plimsoll topology worker-3 -o yaml")]
     Topology(crate::topology::Options),
+    /// Print a script that completes commands and flags
+    #[command(after_help = "Example:\n  source <(plimsoll completion bash)")]
+    #[command(alias = "completions")]
+    Completion {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
 }
 
 #[cfg(test)]

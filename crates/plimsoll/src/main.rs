@@ -3,6 +3,7 @@
 mod cli;
 mod config;
 mod nfd;
+mod operate;
 mod output;
 mod process;
 mod replay;
@@ -12,7 +13,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use cli::{Cli, Command};
 
 fn main() -> ExitCode {
@@ -24,13 +25,24 @@ fn main() -> ExitCode {
     process::run(cli.log_level, execute(cli.command))
 }
 
-async fn execute(command: Command) -> Result<()> {
+async fn execute(command: Command) -> Result<ExitCode> {
     match command {
-        Command::Agent(options) => Ok(plimsoll_agent::run(*options, process::stop_on_signal()?).await?),
-        Command::Controller(options) => Ok(plimsoll_controller::run(*options, process::stop_on_signal()?).await?),
-        Command::Config(command) => config::execute(command).await,
-        Command::Crds => output::print(&output::yaml_documents(&plimsoll_api::crds()?)?),
-        Command::Replay(options) => replay::run(&options),
-        Command::Topology(options) => topology::show(options).await,
+        Command::Doctor(options) => return operate::doctor::run(options).await,
+        Command::Release(options) => return operate::release::run(options).await,
+        Command::Status(options) => operate::status::show(options).await?,
+        Command::Explain(options) => operate::explain::show(options).await?,
+        Command::Plan(options) => operate::plan::show(options).await?,
+        Command::Agent(options) => plimsoll_agent::run(*options, process::stop_on_signal()?).await?,
+        Command::Controller(options) => plimsoll_controller::run(*options, process::stop_on_signal()?).await?,
+        Command::Config(command) => config::execute(command).await?,
+        Command::Crds => output::print(&output::yaml_documents(&plimsoll_api::crds()?)?)?,
+        Command::Replay(options) => replay::run(&options)?,
+        Command::Topology(options) => topology::show(options).await?,
+        Command::Completion { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "plimsoll", &mut script);
+            output::print(&String::from_utf8_lossy(&script))?;
+        }
     }
+    Ok(ExitCode::SUCCESS)
 }

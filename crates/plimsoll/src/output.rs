@@ -1,12 +1,16 @@
-use std::io::{ErrorKind, Write};
+use std::io::{ErrorKind, IsTerminal, Write};
 
 use anyhow::{Context, Result};
 use comfy_table::{CellAlignment, Table, presets};
+use plimsoll_core::Quantity;
+use plimsoll_core::overcommit::Resource;
 use serde::Serialize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub(crate) enum Format {
     Table,
+    /// A table with more rows
+    Wide,
     Json,
     Yaml,
 }
@@ -23,7 +27,7 @@ impl OutputOptions {
         print(&match self.output {
             Format::Json => json(value)?,
             Format::Yaml => yaml(value)?,
-            Format::Table => for_people(value)?,
+            Format::Table | Format::Wide => for_people(value)?,
         })
     }
 }
@@ -70,6 +74,63 @@ pub(crate) fn table(header: &[&str], numeric: &[usize], rows: impl IntoIterator<
         column.set_cell_alignment(if numeric.contains(&index) { CellAlignment::Right } else { CellAlignment::Left });
     }
     table.trim_fmt()
+}
+
+/// Rounded down to one decimal, so that nothing seems to fit that does not.
+pub(crate) fn size(bytes: u64) -> String {
+    let scales = [(40, "Ti"), (30, "Gi"), (20, "Mi"), (10, "Ki")];
+    let Some((shift, suffix)) = scales.into_iter().find(|(shift, _)| bytes >> shift > 0) else {
+        return bytes.to_string();
+    };
+    match (bytes >> shift, (bytes % (1 << shift) * 10) >> shift) {
+        (whole, 0) => format!("{whole}{suffix}"),
+        (whole, tenth) => format!("{whole}.{tenth}{suffix}"),
+    }
+}
+
+/// Cores or a size.
+pub(crate) fn amount(resource: Resource, amount: Quantity) -> String {
+    match resource {
+        Resource::Cpu => ((amount.approximate() * 1000.0).round() / 1000.0).to_string(),
+        Resource::Memory => size(amount.approximate() as u64),
+    }
+}
+
+/// Rounded up, so that a little never shows as nothing.
+pub(crate) fn bar(part: f64, whole: f64, width: usize) -> String {
+    if whole <= 0.0 {
+        return String::new();
+    }
+    let share_of = |steps: usize| (part * steps as f64 / whole).ceil() as usize;
+    let full = share_of(width).min(width);
+    format!("{}{} {:>3}%", "█".repeat(full), "░".repeat(width - full), share_of(100))
+}
+
+/// Such as `a, b, c and 2 more`.
+pub(crate) fn some_of(names: &[String]) -> String {
+    match names.split_at_checked(5).filter(|(_, rest)| !rest.is_empty()) {
+        Some((first, rest)) => format!("{} and {} more", first.join(", "), rest.len()),
+        None => names.join(", "),
+    }
+}
+
+/// Such as `1 node` or `3 nodes`.
+pub(crate) fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Colour {
+    Red = 31,
+    Green = 32,
+    Yellow = 33,
+}
+
+/// Only on a terminal.
+pub(crate) fn coloured(colour: Colour, text: &str) -> String {
+    let is_wanted =
+        std::io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+    if is_wanted { format!("\x1b[{}m{text}\x1b[0m", colour as u8) } else { text.into() }
 }
 
 /// Keeps text from a cluster or a file from steering the terminal.

@@ -1,7 +1,7 @@
 //! Logging, the runtime, signals and the exit code.
 
 use std::io::{IsTerminal, Write, stderr};
-use std::process::ExitCode;
+use std::process::{ExitCode, Termination};
 
 use anyhow::{Context, Result};
 use tokio::signal::unix::{SignalKind, signal};
@@ -13,7 +13,7 @@ use tracing_subscriber::util::SubscriberInitExt;
 
 use crate::output::printable;
 
-pub(crate) fn run(log_level: LevelFilter, work: impl Future<Output = Result<()>>) -> ExitCode {
+pub(crate) fn run(log_level: LevelFilter, work: impl Future<Output = Result<impl Termination>>) -> ExitCode {
     // Libraries log the failures that Plimsoll reports anyway, once per retry and without the remedy.
     let libraries = if log_level == LevelFilter::TRACE { LevelFilter::DEBUG } else { LevelFilter::OFF };
     let colour = stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
@@ -26,7 +26,7 @@ pub(crate) fn run(log_level: LevelFilter, work: impl Future<Output = Result<()>>
     // The work runs on this thread. The one worker serves connections, so no decision delays the webhook.
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
     match runtime.context("cannot start the runtime").and_then(|runtime| runtime.block_on(work)) {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(outcome) => outcome.report(),
         Err(error) => fail(1, &format!("error: {}", printable(&plimsoll_kube::causes(error.as_ref())))),
     }
 }

@@ -1,9 +1,13 @@
-//! gRPC bindings, generated here and committed so that a build needs no protoc.
+//! Files that are generated and committed, so that a build needs no protoc and an installation no Rust.
 
 use std::fs;
 use std::path::Path;
+use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+
+use crate::cargo::{build_plimsoll, stdout};
+use crate::reference;
 
 /// Each crate's `proto/<name>.proto` becomes its `src/generated/<name>.rs`.
 const PROTOS: [(&str, &str); 6] = [
@@ -16,16 +20,54 @@ const PROTOS: [(&str, &str); 6] = [
 ];
 
 pub(crate) fn run(root: &Path, check: bool) -> Result<()> {
-    for (krate, name) in PROTOS {
-        let folder = root.join("crates").join(krate);
-        let target = folder.join(format!("src/generated/{name}.rs"));
-        let code = generate(&folder.join("proto"), name).with_context(|| format!("cannot compile {name}.proto"))?;
-        if fs::read_to_string(&target).ok().as_ref() != Some(&code) {
-            ensure!(!check, "{} is out of date; run `cargo xtask codegen`", target.display());
-            fs::write(&target, code).with_context(|| format!("cannot write {}", target.display()))?;
+    let keep = |path: &str, content: String| {
+        let target = root.join(path);
+        if fs::read_to_string(&target).ok().as_ref() != Some(&content) {
+            ensure!(!check, "{path} is out of date; run `cargo xtask codegen`");
+            fs::write(&target, content).with_context(|| format!("cannot write {path}"))?;
         }
+        Ok(())
+    };
+    for (krate, name) in PROTOS {
+        let code = generate(&root.join(format!("crates/{krate}/proto")), name);
+        keep(
+            &format!("crates/{krate}/src/generated/{name}.rs"),
+            code.with_context(|| format!("cannot compile {name}.proto"))?,
+        )?;
     }
-    Ok(())
+    let plimsoll = build_plimsoll(root, "dev")?;
+    let crds = stdout(Command::new(&plimsoll).arg("crds"))?;
+    keep(
+        "charts/plimsoll/crds/crds.yaml",
+        format!(
+            "# Made by `cargo xtask codegen`.
+{crds}"
+        ),
+    )?;
+    keep("deploy/plimsoll.yaml", manifests(root)?)?;
+    keep("docs/reference.md", reference::render(root, &plimsoll, &crds)?)
+}
+
+fn manifests(root: &Path) -> Result<String> {
+    let mut helm = Command::new(plimsoll_lab::tool("helm")?);
+    helm.args(["template", "plimsoll", "--namespace=plimsoll", "--kube-version=1.30.0", "--no-hooks"]);
+    let rendered = stdout(helm.arg(root.join("charts/plimsoll")))?;
+    // Helm's versions differ in the empty lines that they leave.
+    let lines = rendered.lines().map(str::trim_end).filter(|line| !line.is_empty() && !line.starts_with("# Source:"));
+    let header = "# Made from charts/plimsoll by `cargo xtask codegen`. Apply `plimsoll crds` first.
+\
+                  apiVersion: v1
+kind: Namespace
+metadata:
+  name: plimsoll
+  labels:
+    \
+                  pod-security.kubernetes.io/enforce: privileged";
+    Ok(Vec::from_iter([header].into_iter().chain(lines)).join(
+        "
+",
+    ) + "
+")
 }
 
 fn generate(folder: &Path, name: &str) -> Result<String> {

@@ -114,7 +114,7 @@ impl<'a> Demo<'a> {
         }
         let all_run = until_equal("the running pods", names.len(), async || Ok(node.running_pods().len()));
         step("Growing, with a warm-up of 2 s in place of 5 minutes", all_run).await?;
-        self.kubectl(CPUS).await?;
+        self.plimsoll("explain node-c").await?;
 
         heading("6. They turn busy. The node admits no further pod, and keeps the 45 CPUs that its pods request.");
         for name in &names {
@@ -124,7 +124,7 @@ impl<'a> Demo<'a> {
         web("web-16").create(&api).await?;
         api.until_unschedulable("web-16").await?;
         self.nodes.push(node);
-        self.kubectl(CPUS).await?;
+        self.plimsoll("status").await?;
         self.kubectl("get pods --field-selector status.phase!=Running").await
     }
 
@@ -145,6 +145,13 @@ impl<'a> Demo<'a> {
         let mut command = self.plimsoll.command(&["topology", "node-a", "--host-root"]);
         command.arg(self.nodes[0].root()).env("KUBECONFIG", self.cluster.kubeconfig("admin"));
         println!("$ plimsoll topology node-a\n{}", stdout_of(command).await?);
+        Ok(())
+    }
+
+    async fn plimsoll(&self, line: &str) -> Result<()> {
+        let mut command = self.plimsoll.command(&Vec::from_iter(line.split(' ')));
+        command.env("KUBECONFIG", self.cluster.kubeconfig("admin"));
+        println!("$ plimsoll {line}\n{}", stdout_of(command).await?);
         Ok(())
     }
 

@@ -1,13 +1,16 @@
 //! Development tasks, run as `cargo xtask <task>`.
 
 mod bench;
+mod cargo;
 mod codegen;
 mod demo;
+mod dist;
+mod reference;
 
-use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use cargo::{build_plimsoll, cargo};
 use clap::Parser;
 use plimsoll_lab::{Binaries, Release};
 
@@ -28,7 +31,9 @@ enum Task {
     },
     /// Measure a release build in the lab
     Bench(bench::Options),
-    /// Generate the gRPC bindings
+    /// Make the archive, the image and the chart's package in target/dist
+    Dist,
+    /// Generate the gRPC bindings, the chart's CRDs, the plain manifests and the reference
     Codegen {
         /// Only check that the committed ones are current
         #[arg(long)]
@@ -42,6 +47,7 @@ fn main() -> Result<()> {
         Task::Demo { keep } => block_on(demo::run(&build_plimsoll(root, "dev")?, keep)),
         Task::Bench(options) => block_on(bench::run(&build_plimsoll(root, "release")?, options)),
         Task::Test { arguments } => test(root, &arguments),
+        Task::Dist => dist::run(root),
         Task::Codegen { check } => codegen::run(root, check),
     }
 }
@@ -57,36 +63,13 @@ fn test(root: &Path, arguments: &[String]) -> Result<()> {
     }
     eprintln!("Finding or installing Python with gRPC");
     plimsoll_lab::python()?;
-    let status = cargo(root).args(["test", "--workspace", "--locked", "--no-fail-fast"]).args(arguments).status()?;
+    eprintln!("Finding or installing helm and promtool");
+    ["helm", "promtool"].into_iter().try_for_each(|name| plimsoll_lab::tool(name).map(drop))?;
+    let status = cargo(root)
+        .env("PLIMSOLL_STATIC_BINARY", build_plimsoll(root, "dev")?)
+        .args(["test", "--workspace", "--locked", "--no-fail-fast"])
+        .args(arguments)
+        .status()?;
     ensure!(status.success(), "the tests failed");
     Ok(())
-}
-
-fn build_plimsoll(root: &Path, profile: &str) -> Result<PathBuf> {
-    let mut build = cargo(root);
-    build.args([
-        "build",
-        "--locked",
-        "--bin",
-        "plimsoll",
-        "--profile",
-        profile,
-        "--message-format=json-render-diagnostics",
-    ]);
-    let output = build.stderr(Stdio::inherit()).output()?;
-    ensure!(output.status.success(), "the build failed");
-    let mut messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<serde_json::Value>();
-    messages.find_map(|message| Some(message.ok()?["executable"].as_str()?.into())).context("cargo named no binary")
-}
-
-fn cargo(root: &Path) -> Command {
-    let mut cargo = Command::new(env!("CARGO"));
-    // Build scripts watch these, which `cargo run` set for this program; passing them on would rebuild crates.
-    for (name, _) in std::env::vars_os() {
-        if name.to_str().is_some_and(|name| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_")) {
-            cargo.env_remove(name);
-        }
-    }
-    cargo.current_dir(root);
-    cargo
 }

@@ -63,7 +63,7 @@ impl Reporter {
             writer: Writer::new(
                 client,
                 node,
-                health.metric("plimsoll_report_writes", "Writes of the CustomNodeResource"),
+                health.metric("plimsoll_report_writes_total", "Writes of the CustomNodeResource"),
             ),
             health: health.clone(),
             settings,

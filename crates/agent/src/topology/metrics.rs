@@ -19,8 +19,8 @@ pub(super) struct Metrics {
 impl Metrics {
     pub(super) fn new(health: &Health) -> Self {
         Self {
-            scans: health.metric("plimsoll_topology_scans", "Attempts to read and publish the zones, by outcome"),
-            writes: health.metric("plimsoll_topology_writes", "Writes of the NodeResourceTopology"),
+            scans: health.metric("plimsoll_topology_scans_total", "Attempts to read and publish the zones, by outcome"),
+            writes: health.metric("plimsoll_topology_writes_total", "Writes of the NodeResourceTopology"),
             current_at: health
                 .metric("plimsoll_topology_current_timestamp_seconds", "When the object was last known to be current"),
             zone_resources: health.metric(

@@ -17,8 +17,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 pub(crate) use mode::{Mode, follow_mode};
-use plimsoll_kube::lock;
-pub(crate) use registrar::register;
+use plimsoll_kube::{ApiError, lock};
+pub(crate) use registrar::{register, unregister};
 use tokio::sync::watch;
 pub(crate) use webhook::serve_webhook;
 
@@ -82,4 +82,14 @@ impl Admission {
     pub(crate) fn is_serving(&self) -> bool {
         self.ca_bundle.borrow().is_some()
     }
+}
+
+/// The name of the admission step that answers a dry run on `node`, if one does.
+pub async fn working_admission_step(client: &kube::Client, node: &str) -> Result<Option<String>, ApiError> {
+    for mode in [Mode::Policy, Mode::Webhook] {
+        if registrar::probe(client, node, mode).await? {
+            return Ok(Some(mode.to_string()));
+        }
+    }
+    Ok(None)
 }

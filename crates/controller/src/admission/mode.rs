@@ -66,7 +66,7 @@ pub(crate) async fn follow_mode(context: &Context) {
     }
 }
 
-async fn discover(client: &Client) -> Result<Option<&'static str>, ApiError> {
+pub(super) async fn discover(client: &Client) -> Result<Option<&'static str>, ApiError> {
     for version in ["v1", "v1beta1"] {
         match client.list_api_group_resources(&format!("{GROUP}/{version}")).doing("discover admission policies").await
         {

@@ -7,13 +7,13 @@ use std::time::Duration;
 use futures::stream::{self, Stream, StreamExt};
 use k8s_openapi::api::core::v1::Node;
 use kube::api::{DeleteParams, PartialObjectMeta, Patch, PatchParams};
-use kube::{Api, ResourceExt};
+use kube::{Api, Client, ResourceExt};
 use plimsoll_api::overcommit::{katalyst, keys};
 use plimsoll_kube::{ApiError, Backoff, Change, Complaint, Doing, named, watch};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::mode::{Mode, Support};
+use super::mode::{Mode, Support, discover};
 use super::objects::{self, Kind, NAME, WEBHOOK};
 use super::{Enforcement, KATALYST_WARNING, PROBE_ANSWER};
 use crate::context::{Context, FIELD_MANAGER};
@@ -56,8 +56,13 @@ impl<'a> Registrar<'a> {
             let _ = timeout(PROPAGATION, bundles.wait_for(Option::is_some)).await;
         }
         let (mut backoff, mut complaint) = (Backoff::default(), Complaint::default());
-        let mut edits = None;
+        let (mut edits, mut was_deleted) = (None, false);
         loop {
+            while self.is_dismissed(was_deleted) {
+                self.context.set_enforcement(Enforcement::Untested);
+                let _ = requests.changed().await;
+            }
+            was_deleted = false;
             let bundle = bundles.borrow_and_update().clone();
             if let Err(problem) = self.converge(bundle.as_deref()).await {
                 complaint.raise(format_args!("overcommit is not enforced, so no node grows: {problem}"));
@@ -85,12 +90,19 @@ impl<'a> Registrar<'a> {
                         if self.applied.get(&kind) == Some(&version) {
                             continue;
                         }
+                        was_deleted = version.is_none();
                         self.applied.clear();
                     }
                 }
                 break;
             }
         }
+    }
+
+    /// What `plimsoll release` has removed stays away until a node asks for it.
+    fn is_dismissed(&self, was_deleted: bool) -> bool {
+        let cache = self.context.cache();
+        (was_deleted || !cache.configs.is_empty() || !self.context.options.overcommit) && cache.is_idle()
     }
 
     async fn converge(&mut self, ca_bundle: Option<&str>) -> Result<(), String> {
@@ -133,19 +145,14 @@ impl<'a> Registrar<'a> {
     /// Sends a dry run through the admission step. Returns `false` if no node depends on that yet.
     async fn test(&self) -> Result<bool, String> {
         let (mode, give_up) = (self.support.mode, Instant::now() + PROPAGATION);
-        let nodes = Api::<PartialObjectMeta<Node>>::all(self.context.client.clone());
-        let params = PatchParams { dry_run: true, field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() };
-        let probe = Patch::Merge(json!({ "metadata": { "annotations": { keys::PROBE: mode.reason() } } }));
         let mut backoff = Backoff::default();
         loop {
             let Some(node) = self.node_to_probe() else { return Ok(false) };
-            let problem = match nodes.patch_status(&node, &params, &probe).doing("test the admission step").await {
-                Ok(node) if node.annotations().get(keys::PROBE).is_some_and(|answer| answer == PROBE_ANSWER) => {
-                    return Ok(true);
-                }
+            let problem = match probe(&self.context.client, &node, mode).await {
+                Ok(true) => return Ok(true),
                 Ok(_) if mode == Mode::Policy => {
                     "the API server does not run the admission policy; turn on its feature gate \
-                                                  MutatingAdmissionPolicy, or use --enforce webhook"
+                     MutatingAdmissionPolicy, or use --enforce webhook"
                         .into()
                 }
                 Ok(_) => "the API server cannot reach the webhook; check --webhook-service or --webhook-url, and any \
@@ -186,6 +193,32 @@ impl<'a> Registrar<'a> {
             self.applied.keys().map(|&kind| versions(self.context, kind, NAME).map(move |version| (kind, version))),
         )
     }
+}
+
+/// Whether the admission step of that mode answers a dry run.
+pub(super) async fn probe(client: &Client, node: &str, mode: Mode) -> Result<bool, ApiError> {
+    let nodes = Api::<PartialObjectMeta<Node>>::all(client.clone());
+    let params = PatchParams { dry_run: true, field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() };
+    let probe = Patch::Merge(json!({ "metadata": { "annotations": { keys::PROBE: mode.reason() } } }));
+    let reply = nodes.patch_status(node, &params, &probe).doing("test the admission step").await?;
+    Ok(reply.annotations().get(keys::PROBE).is_some_and(|answer| answer == PROBE_ANSWER))
+}
+
+/// Removes the objects of both modes, and returns the kinds that were there.
+pub(crate) async fn unregister(client: &Client) -> Result<Vec<&'static str>, ApiError> {
+    let (policy_version, mut removed) = (discover(client).await?, Vec::new());
+    for kind in Kind::all(Support { mode: Mode::Policy, policy_version }) {
+        match kind
+            .api(client)
+            .delete(NAME, &DeleteParams::default())
+            .doing(format!("remove the {} {NAME}", kind.name))
+            .await
+        {
+            Err(error) if error.is_not_found() => {}
+            outcome => removed.push(outcome.map(|_| kind.name)?),
+        }
+    }
+    Ok(removed)
 }
 
 fn versions(context: &Context, kind: Kind, name: &str) -> impl Stream<Item = Option<String>> + Unpin + use<> {

@@ -20,6 +20,7 @@ pub(super) struct StoredConfig {
 #[derive(Clone, Debug)]
 pub(crate) struct ConfigEntry {
     pub(crate) config: Config,
+    pub(crate) is_released: bool,
     pub(crate) reference: ObjectReference,
     pub(crate) generation: Option<i64>,
     pub(crate) status: NodeOvercommitConfigStatus,
@@ -41,6 +42,7 @@ impl ConfigEntry {
         };
         Self {
             config,
+            is_released: plimsoll_api::is_released(&stored),
             reference: stored.object_ref(&()),
             generation: stored.metadata.generation,
             status: serde_json::from_value(stored.status).unwrap_or_default(),

@@ -13,7 +13,8 @@ use plimsoll_kube::{ApiError, Change, Check, Complaint, now, watch};
 use super::configs::StoredConfig;
 use super::pods::PodEntry;
 use super::reports::StoredReport;
-use super::{Cache, ConfigEntry, Dirty, NodeEntry, changes_from_list};
+use super::{Cache, ConfigEntry, Dirty, LIVE_PODS, NodeEntry, changes_from_list};
+use crate::Limits;
 use crate::context::Context;
 
 const NODES: &str = "nodes";
@@ -26,8 +27,8 @@ const NEEDED: [&str; 4] = [NODES, PODS, CONFIGS, REPORTS];
 
 pub(crate) async fn follow(context: &Context) {
     let (client, all) = (|| context.client.clone(), Config::default);
-    let (max_ratio, max_age) = (context.options.max_ratio, context.options.estimate_max_age);
-    let live = all().fields("status.phase!=Succeeded,status.phase!=Failed");
+    let Limits { max_ratio, estimate_max_age: max_age } = context.options.limits;
+    let live = all().fields(LIVE_PODS);
     let mut pods = watch(Api::<Pod>::all(client()), live, PODS, PodEntry::new);
     let mut nodes = watch(Api::<Node>::all(client()), all(), NODES, |node| (node.name_any(), NodeEntry::new(node)));
     let mut configs = watch(Api::<StoredConfig>::all(client()), all(), CONFIGS, move |config| {
@@ -50,6 +51,7 @@ pub(crate) async fn follow(context: &Context) {
                 views.feed(NODES, change, by_name(|cache| cache.nodes.keys().collect(), Cache::set_node));
             }
             Some(change) = configs.next() => {
+                let change = if context.options.overcommit { change } else { without_objects(empty_if_unknown(change)) };
                 views.feed(CONFIGS, change, by_name(|cache| cache.configs.keys().collect(), Cache::set_config));
             }
             Some(change) = reports.next() => {
@@ -71,6 +73,10 @@ fn empty_if_unknown<T>(change: Change<T>) -> Change<T> {
         Change::Lost(error) if error.is_kind_missing() => Change::Listed(Vec::new()),
         other => other,
     }
+}
+
+fn without_objects<T>(change: Change<T>) -> Change<T> {
+    if let Change::Lost(error) = change { Change::Lost(error) } else { Change::Listed(Vec::new()) }
 }
 
 fn note_report_crd<T>(change: &Change<T>, cache: &mut Cache, dirty: &mut Dirty) {

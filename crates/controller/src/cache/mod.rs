@@ -5,6 +5,7 @@ mod follow;
 mod nodes;
 mod pods;
 mod reports;
+pub(crate) mod survey;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
@@ -14,11 +15,14 @@ use kube::api::ApiResource;
 pub(crate) use nodes::NodeEntry;
 use plimsoll_api::report::CustomNodeResource;
 use plimsoll_api::topology::NodeResourceTopology;
-use plimsoll_core::overcommit::{Config, Marks};
+use plimsoll_core::Timestamp;
+use plimsoll_core::overcommit::{Config, Decision, Load, Marks, Situation, decide};
 pub(crate) use pods::PodIndex;
 pub(crate) use reports::{ReportEntry, ReportMetadata};
 
 use crate::overcommit::Outcome;
+
+const LIVE_PODS: &str = "status.phase!=Succeeded,status.phase!=Failed";
 
 /// The names that a change calls for another look at.
 #[derive(Debug, Default)]
@@ -53,8 +57,19 @@ impl Cache {
     /// The configs that may govern a node.
     pub(crate) fn configs_for(&self, node: &NodeEntry) -> Vec<&Config> {
         let granted_by = node.state.marks.as_ref().and_then(Marks::grant).map(|grant| &grant.config);
-        let configs = self.configs.values().map(|entry| &entry.config);
+        let configs = self.configs.values().filter(|entry| !entry.is_released).map(|entry| &entry.config);
         configs.filter(|config| config.pool == node.state.pool || Some(&config.name) == granted_by).collect()
+    }
+
+    /// `None` means that the node is not Plimsoll's to touch.
+    pub(crate) fn decide(&self, node: &NodeEntry, load: &Load, enforced: bool, now: Timestamp) -> Option<Decision> {
+        let report = &self.reports.get(&node.name).map(|entry| entry.report.clone()).unwrap_or_default();
+        decide(&Situation { node: &node.state, configs: &self.configs_for(node), report, load, enforced, now })
+    }
+
+    /// Whether no node depends on the admission step, and no config is about to make one.
+    pub(crate) fn is_idle(&self) -> bool {
+        self.configs.values().all(|entry| entry.is_released) && !self.nodes.values().any(NodeEntry::is_marked)
     }
 
     /// The kind and UID of each object of this name, if there is no such Node.
@@ -124,7 +139,8 @@ impl Cache {
         let earlier = self.configs.remove(name);
         dirty.configs.insert(name.to_owned());
         let configs = [&earlier, &entry].map(|entry| entry.as_ref().map(|entry| &entry.config));
-        if configs[0] != configs[1] {
+        let released = [&earlier, &entry].map(|entry| entry.as_ref().map(|entry| entry.is_released));
+        if configs[0] != configs[1] || released[0] != released[1] {
             for pool in configs.into_iter().flatten().map(|config| &config.pool) {
                 dirty.nodes.extend(self.pool(pool).cloned());
                 self.touch_configs_of(pool, dirty);

@@ -49,6 +49,10 @@ impl NodeEntry {
         }
     }
 
+    pub(crate) fn is_marked(&self) -> bool {
+        self.state.marks.is_some() || self.state.tainted || self.annotations.contains_key(keys::RECORD)
+    }
+
     /// Keeps marks that someone removed from an amplified node, whose status would otherwise pass for physical.
     pub(super) fn inherit_from(&mut self, earlier: &Self) {
         if let (None, Some(marks), true) = (&self.state.marks, &earlier.state.marks, self.uid == earlier.uid) {

@@ -14,8 +14,8 @@ use super::Dirty;
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct PodEntry {
     pub(crate) uid: String,
-    namespace: String,
-    name: String,
+    pub(super) namespace: String,
+    pub(super) name: String,
     /// Empty while the pod is not bound.
     node: String,
     pub(crate) requests: Amounts,
@@ -88,6 +88,10 @@ pub(crate) struct PodIndex {
 impl PodIndex {
     pub(crate) fn on(&self, node: &str) -> impl Iterator<Item = &PodEntry> {
         self.by_node.get(node).into_iter().flat_map(HashMap::values)
+    }
+
+    pub(crate) fn larger_than(&self, node: &str, size: Amounts) -> impl Iterator<Item = &PodEntry> {
+        self.on(node).filter(move |pod| pod.requests.cpu > size.cpu || pod.requests.memory > size.memory)
     }
 
     pub(crate) fn load(&mut self, node: &str) -> Load {

@@ -42,16 +42,19 @@ impl StoredReport {
         ReportEntry { report, metadata: ReportMetadata { uid, version, labels, copied_labels, owners } }
     }
 
+    pub(super) fn reported_at(&self) -> Option<Timestamp> {
+        let date: jiff::Timestamp = self.annotations().get(keys::REPORTED_AT)?.parse().ok()?;
+        Some(Timestamp(date.as_millisecond()))
+    }
+
     fn read(&self, max_age: Duration, now: Timestamp) -> Report {
         let annotation = |key: &str| self.annotations().get(key).map(String::as_str);
         let properties = Vec::<Property>::deserialize(&self.spec["nodeResourceProperties"]).unwrap_or_default();
         let property =
             |name| properties.iter().find(|property| property.property_name == name)?.property_quantity.as_ref();
         // A date that cannot be read, or that a wrong clock put far ahead, must not keep an estimate alive.
-        let expiry = |date: &str| {
-            let made = date.parse::<jiff::Timestamp>().ok().map(|date| Timestamp(date.as_millisecond()));
-            made.filter(|&made| made <= now + max_age).map_or(Timestamp(0), |made| made + max_age)
-        };
+        let expiry =
+            |_| self.reported_at().filter(|&made| made <= now + max_age).map_or(Timestamp(0), |made| made + max_age);
         Report {
             // As in Katalyst, an estimate that is unusable or below 1 counts as 1.
             estimates: PerResource::from_fn(|r| {

@@ -99,9 +99,10 @@ async fn describe(subject: Subject<'_>, finding: Finding) -> Result<(), ApiError
         }
         Finding::Invalid(objection) => (json!({}), Some((objection.reason(), objection.to_string()))),
     };
-    let needs_finalizer = objection.is_none();
-    if !subject.set_status(fields, &[Condition::valid(objection)]).await? && needs_finalizer {
-        subject.set_finalizer(&[REGISTRATION_FINALIZER], true).await?;
+    let is_wanted = !plimsoll_api::is_released(subject.object);
+    let is_settled = objection.is_none() || !is_wanted;
+    if !subject.set_status(fields, &[Condition::valid(objection)]).await? && is_settled {
+        subject.set_finalizer(&[REGISTRATION_FINALIZER], is_wanted).await?;
     }
     Ok(())
 }

@@ -17,7 +17,7 @@ use crate::metrics::{Metrics, show};
 enum Step {
     Release,
     Delete,
-    Describe { fields: Value, conditions: Box<[Condition; 3]>, verdict: Verdict },
+    Describe { fields: Value, conditions: Box<[Condition; 3]>, verdict: Verdict, needs_finalizer: bool },
 }
 
 pub(super) async fn reconcile(term: &Term<'_>, crd: String) -> Result<(), ApiError> {
@@ -44,6 +44,8 @@ fn plan(term: &Term<'_>, crd: &str) -> Option<(Kind, Vec<(Untyped, Step)>)> {
     if !followed.is_judged || followed.role == Role::ByName {
         return None;
     }
+    let mut registrations = state.registrations.values().filter(|(_, read)| read.kind.is_same_resource(&followed.kind));
+    let is_leaving = registrations.all(|(object, _)| plimsoll_api::is_released(object));
     let tallies = tally(state, followed);
     measure(&term.context.metrics, crd, Some((followed, &tallies)));
     let steps = followed.targets.values().map(|(object, target)| {
@@ -54,7 +56,8 @@ fn plan(term: &Term<'_>, crd: &str) -> Option<(Kind, Vec<(Untyped, Step)>)> {
                 let progress = followed.progress.get(&target.key).copied().unwrap_or_default();
                 let (fields, conditions) =
                     status::of_target(target, verdict, progress, tallies.get(&target.key).unwrap_or(&Tally::default()));
-                Step::Describe { fields, conditions: Box::new(conditions), verdict: verdict.clone() }
+                let needs_finalizer = !is_leaving && *verdict != Verdict::Invalid(Fault::NamespaceNotAllowed);
+                Step::Describe { fields, conditions: Box::new(conditions), verdict: verdict.clone(), needs_finalizer }
             }
         };
         (object.clone(), step)
@@ -64,14 +67,17 @@ fn plan(term: &Term<'_>, crd: &str) -> Option<(Kind, Vec<(Untyped, Step)>)> {
 
 /// Makes at most one change, whose event queues the kind again.
 async fn take(subject: Subject<'_>, step: Step) -> Result<(), ApiError> {
-    let (fields, conditions, verdict) = match step {
+    let (fields, conditions, verdict, needs_finalizer) = match step {
         Step::Release => return subject.set_finalizer(&TARGET_FINALIZERS, false).await.map(drop),
         Step::Delete => return subject.delete().await,
-        Step::Describe { fields, conditions, verdict } => (fields, conditions, verdict),
+        Step::Describe { fields, conditions, verdict, needs_finalizer } => {
+            (fields, conditions, verdict, needs_finalizer)
+        }
     };
     let (object, hash) = (subject.object, fields["currentHash"].clone());
-    let is_ours = verdict != Verdict::Invalid(Fault::NamespaceNotAllowed);
-    if subject.set_status(fields, &*conditions).await? || subject.set_finalizer(&TARGET_FINALIZERS, is_ours).await? {
+    if subject.set_status(fields, &*conditions).await?
+        || subject.set_finalizer(&TARGET_FINALIZERS, needs_finalizer).await?
+    {
         return Ok(());
     }
     // Katalyst's older CRDs have no place for the hash in the status.

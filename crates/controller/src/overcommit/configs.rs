@@ -79,10 +79,12 @@ fn assess(context: &Context, entry: &ConfigEntry, earlier: &[Condition]) -> Opti
     let rivals = cache
         .configs
         .values()
+        .filter(|rival| !rival.is_released)
         .map(|rival| &rival.config)
         .filter(|rival| rival.pool == config.pool && rival.setting.is_ok());
     let pool = Pool {
         config,
+        is_released: entry.is_released,
         generation: entry.generation,
         winner: rivals.max_by_key(|rival| rival.precedence()),
         nodes: cache.pool(&config.pool).map(|node| Some((node, cache.outcomes.get(node)?))).collect::<Option<_>>()?,

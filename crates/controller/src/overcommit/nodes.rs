@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::{Node, ObjectReference};
 use kube::Api;
 use kube::api::{PartialObjectMeta, Patch};
-use plimsoll_core::overcommit::{Amounts, Decision, Resource, Situation, decide};
+use plimsoll_core::overcommit::{Amounts, Decision, Resource};
 use plimsoll_kube::{ApiError, Doing, now};
 
 use super::patch::NodePatch;
@@ -62,23 +62,17 @@ fn next_step(context: &Context, name: &str) -> Step {
         tracing::warn!(node = %name, "not touching marks of the later format {version}; upgrade this controller");
         return Step::LeaveAlone;
     }
+    // With overcommit off, a node that another program has amplified is that one's.
+    if !context.options.overcommit && !node.is_marked() {
+        return Step::LeaveAlone;
+    }
     let load = cache.pods.load(name);
-    let situation = Situation {
-        node: &node.state,
-        configs: &cache.configs_for(node),
-        report: &cache.reports.get(name).map(|entry| entry.report.clone()).unwrap_or_default(),
-        load: &load,
-        enforced: enforcement.works(),
-        now: now(),
-    };
-    let Some(decision) = decide(&situation) else { return Step::LeaveAlone };
+    let Some(decision) = cache.decide(node, &load, enforcement.works(), now()) else { return Step::LeaveAlone };
     if enforcement == Enforcement::Untested {
         context.admission.request_test(name);
         return Step::Wait;
     }
-    let exceeds =
-        |requests: &Amounts| Resource::ALL.iter().any(|&r| requests[r] > decision.why[r].physical.allocatable);
-    let oversized: Vec<_> = cache.pods.on(name).filter(|pod| exceeds(&pod.requests)).collect();
+    let oversized: Vec<_> = cache.pods.larger_than(name, decision.physical()).collect();
     Step::Act(Box::new(Plan {
         patch: NodePatch::between(node, &decision),
         outcome: Outcome::new(&decision, enforcement.works(), oversized.iter().map(|pod| pod.uid.clone()).collect()),

@@ -14,7 +14,7 @@ use crate::admission::Enforcement;
 pub(crate) struct Outcome {
     pub(crate) grant: Option<Grant>,
     pub(super) at_target: bool,
-    pub(super) held_up: bool,
+    pub(crate) held_up: bool,
     pub(super) physical: Amounts,
     pub(super) advertised: Amounts,
     pub(super) estimate_expired: bool,
@@ -22,7 +22,7 @@ pub(crate) struct Outcome {
     pub(super) estimate_undated: bool,
     pub(super) static_memory: bool,
     /// Why the decision could not be written.
-    pub(super) failure: Option<String>,
+    pub(crate) failure: Option<String>,
     /// By UID.
     pub(super) oversized_pods: BTreeSet<String>,
 }
@@ -35,7 +35,7 @@ impl Outcome {
             at_target: enforced
                 && Resource::ALL.iter().all(|&r| decision.status[r].allocatable == why[r].target.allocatable),
             held_up: why.any(|why| why.is_held_up()),
-            physical: Amounts::from_fn(|r| why[r].physical.allocatable),
+            physical: decision.physical(),
             advertised: Amounts::from_fn(|r| decision.status[r].allocatable),
             estimate_expired: why.any(|why| why.estimate == Estimate::Expired),
             estimate_awaited: why.any(|why| why.estimate == Estimate::Awaited && why.limit == Limit::Estimate),
@@ -50,6 +50,7 @@ impl Outcome {
 /// One config and its pool.
 pub(super) struct Pool<'a> {
     pub(super) config: &'a Config,
+    pub(super) is_released: bool,
     pub(super) generation: Option<i64>,
     /// The usable config with the highest precedence for this pool.
     pub(super) winner: Option<&'a Config>,
@@ -157,6 +158,11 @@ impl Pool<'_> {
 
     fn active(&self) -> Verdict {
         match self.winner {
+            _ if self.is_released => (
+                Some(false),
+                "Released",
+                "`plimsoll release` has set it aside; run that with --undo to apply it again".into(),
+            ),
             _ if self.config.pool.is_empty() => (
                 Some(false),
                 "NoSelector",

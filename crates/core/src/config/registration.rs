@@ -39,7 +39,7 @@ pub enum Objection {
     KindNotAllowed(Kind),
     #[error("the cluster does not serve {0}; install its CRD, or correct spec.targetType")]
     KindMissing(Kind),
-    #[error("the controller may not watch {}; grant it the rules in docs/permissions.md", .0.crd_name())]
+    #[error("the controller may not watch {}; grant it the rules in docs/security.md", .0.crd_name())]
     KindForbidden(Kind),
     #[error("the same kind is registered by {}; nothing rolls out until only one is left", Key::list(.0))]
     Overlap(Vec<Key>),

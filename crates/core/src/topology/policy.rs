@@ -49,7 +49,7 @@ impl Warning {
 
 impl ManagerPolicy {
     /// Only under this policy does the scheduler filter nodes by their zones.
-    pub(super) fn is_single_numa_node(&self) -> bool {
+    pub fn is_single_numa_node(&self) -> bool {
         self.policy == SINGLE_NUMA_NODE
     }
 

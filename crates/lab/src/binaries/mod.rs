@@ -47,7 +47,7 @@ impl Release {
     fn conda_packages(self) -> Vec<String> {
         let pinned = |package| format!("{package}={}", self.version());
         match self {
-            Self::Current => vec![pinned("kubernetes"), "etcd".into(), "kubernetes-helm".into()],
+            Self::Current => vec![pinned("kubernetes"), "etcd".into()],
             Self::Older | Self::Oldest => {
                 vec![pinned("kubernetes-server"), pinned("kubernetes-node"), pinned("kubernetes-client"), "etcd".into()]
             }
@@ -99,6 +99,21 @@ impl Binaries {
     }
 }
 
+/// The path of `helm` or `promtool`: from PATH, else from conda-forge.
+pub fn tool(name: &str) -> Result<PathBuf> {
+    if let Some(found) = on_path(name) {
+        return Ok(found);
+    }
+    let package = if name == "helm" { "kubernetes-helm" } else { "prometheus" };
+    let install = |prefix: &Path| install_with(conda().context("there is no conda tool")?, prefix, &[package.into()]);
+    let prefix = cached(package, |prefix| prefix.join("bin").join(name).exists(), install);
+    Ok(prefix.with_context(|| format!("cannot install {name}; put it or micromamba on PATH"))?.join("bin").join(name))
+}
+
+pub(crate) fn on_path(name: &str) -> Option<PathBuf> {
+    find(name, &search_path())
+}
+
 /// A Python with gRPC, for a plugin that is not written in Rust.
 pub fn python() -> Result<PathBuf> {
     let prefix = cached(
@@ -139,7 +154,7 @@ fn cached(name: &str, is_whole: impl Fn(&Path) -> bool, install: impl FnOnce(&Pa
 }
 
 fn conda() -> Option<Command> {
-    ["micromamba", "mamba", "conda"].into_iter().find_map(|name| find(name, &search_path())).map(Command::new)
+    ["micromamba", "mamba", "conda"].into_iter().find_map(on_path).map(Command::new)
 }
 
 fn install_with(mut conda: Command, prefix: &Path, packages: &[String]) -> Result<()> {
@@ -147,7 +162,7 @@ fn install_with(mut conda: Command, prefix: &Path, packages: &[String]) -> Resul
     run(conda.arg(prefix).args(packages))
 }
 
-fn run(command: &mut Command) -> Result<()> {
+pub(crate) fn run(command: &mut Command) -> Result<()> {
     let output = command.output().with_context(|| format!("cannot run {:?}", command.get_program()))?;
     ensure!(
         output.status.success(),

@@ -51,13 +51,13 @@ pub(crate) async fn show(options: Options) -> Result<()> {
             (object, observation, None)
         }
     };
-    if let Some(note) = note.as_ref().filter(|_| options.output != Format::Table) {
+    if let Some(note) = note.as_ref().filter(|_| matches!(options.output, Format::Json | Format::Yaml)) {
         output::note(note);
     }
     output::print(&match options.output {
         Format::Json => output::json(&object.to_manifest())?,
         Format::Yaml => output::yaml(&object.to_manifest())?,
-        Format::Table => table::render(&object, observation.as_ref(), note),
+        Format::Table | Format::Wide => table::render(&object, observation.as_ref(), note),
     })
 }
 

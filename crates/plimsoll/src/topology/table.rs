@@ -4,11 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use plimsoll_agent::topology::read_zones;
 use plimsoll_api::topology::NodeResourceTopology;
-use plimsoll_core::topology::{Holdings, Machine, ManagerPolicy, Observation, Zone, ZoneResource, attribute};
+use plimsoll_core::topology::{Holdings, Machine, ManagerPolicy, Observation, Zone, attribute};
 
-use crate::output::{printable, table};
-
-const BAR_WIDTH: u64 = 20;
+use crate::output::{bar, printable, size, table};
 
 pub(super) fn render(object: &NodeResourceTopology, here: Option<&Observation>, note: Option<String>) -> String {
     let zones = read_zones(&object.content);
@@ -35,9 +33,14 @@ pub(super) fn render(object: &NodeResourceTopology, here: Option<&Observation>, 
 fn resources(zones: &BTreeMap<u32, Zone>) -> String {
     let rows = zones.iter().flat_map(|(id, zone)| {
         zone.resources.iter().map(move |(name, resource)| {
+            let pinned = resource.allocatable.saturating_sub(resource.available) as f64;
             let amounts =
                 [resource.capacity, resource.allocatable, resource.available].map(|units| amount(name, units));
-            [format!("node-{id}"), name.clone()].into_iter().chain(amounts).chain([bar(resource)]).collect()
+            [format!("node-{id}"), name.clone()]
+                .into_iter()
+                .chain(amounts)
+                .chain([bar(pinned, resource.allocatable as f64, 20)])
+                .collect()
         })
     });
     table(&["ZONE", "RESOURCE", "CAPACITY", "ALLOCATABLE", "AVAILABLE", "PINNED"], &[2, 3, 4], rows)
@@ -80,31 +83,8 @@ fn list(items: impl IntoIterator<Item = String>) -> String {
     items.into_iter().collect::<Vec<_>>().join(", ")
 }
 
-/// Sizes are rounded down to one decimal, so that nothing seems to fit that does not.
 fn amount(resource: &str, units: u64) -> String {
-    let is_size = resource == "memory" || resource.starts_with("hugepages-");
-    let scales = [(40, "Ti"), (30, "Gi"), (20, "Mi"), (10, "Ki")];
-    let Some((shift, suffix)) = scales.into_iter().find(|(shift, _)| is_size && units >> shift > 0) else {
-        return units.to_string();
-    };
-    match (units >> shift, (units % (1 << shift) * 10) >> shift) {
-        (whole, 0) => format!("{whole}{suffix}"),
-        (whole, tenth) => format!("{whole}.{tenth}{suffix}"),
-    }
-}
-
-fn bar(resource: &ZoneResource) -> String {
-    if resource.allocatable == 0 {
-        return String::new();
-    }
-    let pinned = u128::from(resource.allocatable.saturating_sub(resource.available));
-    let share_of = |whole: u64| (pinned * u128::from(whole)).div_ceil(resource.allocatable.into()) as usize;
-    format!(
-        "{}{} {:>3}%",
-        "█".repeat(share_of(BAR_WIDTH)),
-        "░".repeat(BAR_WIDTH as usize - share_of(BAR_WIDTH)),
-        share_of(100)
-    )
+    if resource == "memory" || resource.starts_with("hugepages-") { size(units) } else { units.to_string() }
 }
 
 #[cfg(test)]

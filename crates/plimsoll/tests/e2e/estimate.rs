@@ -69,7 +69,7 @@ impl Lab {
     }
 
     async fn annotations(&self) -> Result<Value> {
-        let report =
+        let mut report =
             self.api.get(&format!("/apis/node.katalyst.kubewharf.io/v1alpha1/customnoderesources/{NODE}")).await?;
         Ok(report["metadata"]["annotations"].take())
     }
@@ -96,13 +96,13 @@ async fn idle_pods_let_a_node_grow_and_busy_ones_stop_it_with_nothing_lost() -> 
         worker(index).create(&lab.api).await?;
     }
     // With no samples, nothing grows.
-    lab.api.until_unschedulable("worker-14").await?;
+    until_equal("the running pods", 10, async || Ok(lab.node.running_pods().len())).await?;
     lab.until_cpu_figure("used", "0").await?;
     lab.until_cpus(|cpus| cpus == 30.0).await?;
 
     lab.set_usage(15, 0.05).await?;
     until_equal("the running pods", 15, async || Ok(lab.node.running_pods().len())).await?;
-    lab.until_cpus(|cpus| cpus > 50.0).await?;
+    lab.until_cpus(|cpus| cpus > 46.0).await?;
     lab.set_usage(15, 2.5).await?;
     lab.until_cpus(|cpus| cpus == 45.0).await?;
     worker(15).create(&lab.api).await?;

@@ -1,10 +1,11 @@
 //! The real binary against a real API server and real kubelets. It is one test binary, so that it links once.
 
+mod chart;
 mod commands;
 mod config;
 mod estimate;
+mod operate;
 mod overcommit;
-mod permissions;
 mod quantities;
 mod replay;
 mod report;

@@ -19,16 +19,35 @@ pub(crate) async fn cluster_with_crds(setup: ClusterSetup) -> Result<Cluster> {
 
 /// Data that is not part of the project, such as upstream's CRDs. A test that needs it says so where it is absent.
 pub(crate) fn shared(path: &str) -> Option<PathBuf> {
-    let beside_the_checkout = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared");
+    let beside_the_checkout = project("../shared");
     let path = std::env::var_os("PLIMSOLL_SHARED").map_or(beside_the_checkout, PathBuf::from).join(path);
     if !path.exists() {
-        // Written past the harness, which would hide it for a test that passes.
-        let _ = std::io::Write::write_all(
-            &mut std::io::stderr(),
-            format!("skipped: {path:?} is absent; set PLIMSOLL_SHARED\n").as_bytes(),
-        );
+        skip(&format!("{path:?} is absent; set PLIMSOLL_SHARED"));
     }
     path.exists().then_some(path)
+}
+
+/// Written past the harness, which would hide it for a test that passes.
+pub(crate) fn skip(why: &str) {
+    let _ = std::io::Write::write_all(&mut std::io::stderr(), format!("skipped: {why}\n").as_bytes());
+}
+
+/// A file of the project.
+pub(crate) fn project(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
+}
+
+/// What a command printed, on both streams, and how it ended.
+pub(crate) async fn outcome(command: Command) -> Result<(i32, String)> {
+    let output = plimsoll_lab::output_of(command).await?;
+    Ok((output.status.code().unwrap_or(-1), String::from_utf8([output.stdout, output.stderr].concat())?))
+}
+
+/// A command for the cluster's administrator.
+pub(crate) fn as_admin(cluster: &Cluster, line: &str) -> Command {
+    let mut command = plimsoll().command(&Vec::from_iter(line.split(' ')));
+    command.env("KUBECONFIG", cluster.kubeconfig("admin"));
+    command
 }
 
 /// A running `plimsoll`, whose log a failed test shows.

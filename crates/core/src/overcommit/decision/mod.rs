@@ -96,7 +96,19 @@ pub struct Reasoning {
     pub floor: Quantity,
 }
 
+impl Decision {
+    /// The kubelet's allocatable.
+    pub fn physical(&self) -> Amounts {
+        Amounts::from_fn(|resource| self.why[resource].physical.allocatable)
+    }
+}
+
 impl Reasoning {
+    /// The allocatable at which the node comes to rest.
+    pub fn advertised(&self) -> Quantity {
+        self.target.allocatable.max(self.floor)
+    }
+
     /// Whether pods keep the node above its target.
     pub fn is_held_up(&self) -> bool {
         self.floor > self.target.allocatable
@@ -189,7 +201,7 @@ pub fn decide(situation: &Situation<'_>) -> Option<Decision> {
     let held_up = why.any(Reasoning::is_held_up);
 
     // The scheduler may already have placed waiting pods in the room that a fall takes away.
-    let wanted = Amounts::from_fn(|r| why[r].target.allocatable.max(why[r].floor));
+    let wanted = Amounts::from_fn(|r| why[r].advertised());
     let on_offer = Amounts::from_fn(|r| node.status[r].allocatable.min(standing[r].promised));
     let fall_is_risky = Resource::ALL.iter().any(|&r| {
         wanted[r] < on_offer[r] && load.waiting[r] > Quantity::ZERO && load.requested[r] + load.waiting[r] > wanted[r]

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use plimsoll_lab::{Api, Cluster, ClusterSetup, Kind, eventually, find, output_of, stdout_of, until_equal};
 use serde_json::{Value, json};
 
-use crate::support::{Daemon, add_bare_node, cluster_with_crds, plimsoll};
+use crate::support::{Daemon, add_bare_node, as_admin, cluster_with_crds, plimsoll};
 
 /// A user's own kind, whose CRD accepts anything.
 const FAN: Kind = Kind { group: "example.com", version: "v1", resource: "fans", kind: "Fan" };
@@ -132,9 +132,7 @@ impl Lab {
     }
 
     fn command(&self, line: &str) -> std::process::Command {
-        let mut command = plimsoll().command(&["config"]);
-        command.args(line.split(' ')).env("KUBECONFIG", self.cluster.kubeconfig("admin"));
-        command
+        as_admin(&self.cluster, &format!("config {line}"))
     }
 
     async fn run(&self, line: &str) -> Result<String> {

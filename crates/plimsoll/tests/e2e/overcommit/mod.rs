@@ -52,7 +52,14 @@ struct Lab {
 impl Lab {
     async fn start(mode: Mode) -> Result<Self> {
         let release = if mode == Mode::WebhookOnOldest { Release::Oldest } else { Release::Current };
-        Self::around(cluster_with_crds(ClusterSetup { release, admission_policies: mode == Mode::Policy }).await?)
+        Self::around(
+            cluster_with_crds(ClusterSetup {
+                release,
+                admission_policies: mode == Mode::Policy,
+                ..ClusterSetup::default()
+            })
+            .await?,
+        )
     }
 
     fn around(cluster: Cluster) -> Result<Self> {

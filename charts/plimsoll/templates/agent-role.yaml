@@ -1,0 +1,69 @@
+{{- if .Values.agent.enabled }}
+apiVersion: v1
+kind: ServiceAccount
+metadata: {{- include "plimsoll.metadata" (list $ "agent") | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: plimsoll-agent
+  labels: {{- include "plimsoll.labels" (list $ "agent") | nindent 4 }}
+rules:
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
+  {{- if include "plimsoll.readsConfigz" $ }}
+  - {apiGroups: [""], resources: [nodes/configz], verbs: [get]}
+  {{- end }}
+  {{- if .Values.features.topology }}
+  - {apiGroups: [topology.node.k8s.io], resources: [noderesourcetopologies], verbs: [get, list, watch, create, patch]}
+  {{- end }}
+  {{- if .Values.features.report }}
+  - {apiGroups: [node.katalyst.kubewharf.io], resources: [customnoderesources], verbs: [get, list, watch, create, patch]}
+  - {apiGroups: [node.katalyst.kubewharf.io], resources: [customnoderesources/status], verbs: [patch]}
+  {{- end }}
+  {{- if .Values.features.dynamicConfig }}
+  - {apiGroups: [config.katalyst.kubewharf.io], resources: [customnodeconfigs], verbs: [list, watch, patch]}
+  - {apiGroups: [config.plimsoll.dev], resources: [agentconfigs, configrevisions], verbs: [get]}
+  {{- range .Values.dynamicConfig.kinds }}
+  {{- if .file }}
+  - {apiGroups: [{{ quote .group }}], resources: [{{ quote .resource }}], verbs: [get]}
+  {{- end }}
+  {{- end }}
+  {{- end }}
+---
+{{ include "plimsoll.binding" (list $ "ClusterRole" "agent") }}
+{{- if .Values.agent.confineToNode }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: agent.plimsoll.dev
+  labels: {{- include "plimsoll.labels" (list $ "agent") | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [topology.node.k8s.io, node.katalyst.kubewharf.io, config.katalyst.kubewharf.io]
+        apiVersions: ["*"]
+        operations: [CREATE, UPDATE]
+        resources: [noderesourcetopologies, customnoderesources, customnoderesources/status, customnodeconfigs]
+  matchConditions:
+    - name: is-an-agent
+      expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:plimsoll-agent'
+  validations:
+    # The API server puts the node of the token's pod there.
+    - expression: >-
+        object.metadata.name in request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([])
+      message: an agent may write only the objects of the node that its pod runs on
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: agent.plimsoll.dev
+  labels: {{- include "plimsoll.labels" (list $ "agent") | nindent 4 }}
+spec:
+  policyName: agent.plimsoll.dev
+  validationActions: [Deny]
+{{- end }}
+{{- end }}

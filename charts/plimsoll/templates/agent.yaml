@@ -1,0 +1,73 @@
+{{- if .Values.agent.enabled }}
+{{- $agent := .Values.agent }}
+{{- $files := list }}
+{{- range .Values.dynamicConfig.kinds }}
+{{- if and .file $.Values.features.dynamicConfig }}
+{{- $files = append $files (printf "%s.%s.%s" .resource .version .group) }}
+{{- end }}
+{{- end }}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata: {{- include "plimsoll.metadata" (list $ "agent") | nindent 2 }}
+spec:
+  selector:
+    matchLabels: {{- include "plimsoll.selector" (list $ "agent") | nindent 6 }}
+  updateStrategy:
+    # A surge would need room on a node that is held up, and two agents would share one checkpoint.
+    rollingUpdate: {maxUnavailable: 10%, maxSurge: 0}
+  template:
+    metadata:
+      labels: {{- include "plimsoll.labels" (list $ "agent") | nindent 8 }}
+    spec:
+      serviceAccountName: plimsoll-agent
+      priorityClassName: {{ $agent.priorityClassName | quote }}
+      tolerations: {{- toYaml $agent.tolerations | nindent 8 }}
+      {{- include "plimsoll.pod" (list $ $agent) | nindent 6 }}
+      containers:
+        # Only root may use the kubelet's socket.
+        - {{- include "plimsoll.container" (list $ 0) | nindent 10 }}
+          args:
+            - agent
+            - --host-root=/host
+            - --proc-root=/proc
+            - {{ printf "--listen=%s" (include "plimsoll.address" (list $ $agent.port)) | quote }}
+            - --topology={{ .Values.features.topology }}
+            - --report={{ .Values.features.report }}
+            - --dynamic-config={{ .Values.features.dynamicConfig }}
+            - --estimator={{ $agent.estimator }}
+            {{- with $agent.kubeletConfigUri }}
+            - {{ printf "--kubelet-config-uri=%s" . | quote }}
+            {{- end }}
+            {{- with $files }}
+            - --config-files={{ join "," . }}
+            {{- end }}
+            {{- range $agent.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          env:
+            - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            {{- if include "plimsoll.readsConfigz" $ }}
+            - {name: NODE_ADDRESS, valueFrom: {fieldRef: {fieldPath: status.hostIP}}}
+            {{- end }}
+            {{- range $agent.extraEnv }}
+            - {{ toJson . }}
+            {{- end }}
+          ports:
+            - {name: http, containerPort: {{ $agent.port }}}
+          {{- include "plimsoll.probes" $ | trim | nindent 10 }}
+          resources: {{- toYaml $agent.resources | nindent 12 }}
+          volumeMounts:
+            - {name: sys, mountPath: /host/sys, readOnly: true}
+            # The folder and not the socket, which a kubelet replaces. Propagation lets go of volumes that pods unmount.
+            - {name: kubelet, mountPath: /host/var/lib/kubelet, readOnly: true, mountPropagation: HostToContainer}
+            # Hides other pods' volumes and secrets.
+            - {name: nothing, mountPath: /host/var/lib/kubelet/pods, readOnly: true}
+            - {name: plugins, mountPath: /host/var/lib/katalyst/plugin-socks, readOnly: true}
+            - {name: state, mountPath: /host/var/lib/plimsoll}
+      volumes:
+        - {name: sys, hostPath: {path: /sys, type: Directory}}
+        - {name: kubelet, hostPath: {path: {{ quote $agent.kubeletDir }}, type: Directory}}
+        - {name: nothing, emptyDir: {}}
+        - {name: plugins, hostPath: {path: {{ quote $agent.pluginDir }}, type: DirectoryOrCreate}}
+        - {name: state, hostPath: {path: {{ quote $agent.stateDir }}, type: DirectoryOrCreate}}
+{{- end }}

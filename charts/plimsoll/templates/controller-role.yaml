@@ -1,0 +1,61 @@
+{{- if .Values.controller.enabled }}
+apiVersion: v1
+kind: ServiceAccount
+metadata: {{- include "plimsoll.metadata" (list $ "controller") | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: plimsoll-controller
+  labels: {{- include "plimsoll.labels" (list $ "controller") | nindent 4 }}
+rules:
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
+  - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
+  - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
+  - {apiGroups: [topology.node.k8s.io], resources: [noderesourcetopologies], verbs: [list, watch, delete]}
+  - apiGroups: [node.katalyst.kubewharf.io]
+    resources: [customnoderesources]
+    verbs: [list, watch{{ if .Values.features.report }}, create, patch, delete{{ end }}]
+  # `plimsoll release` patches the configs.
+  - apiGroups: [overcommit.katalyst.kubewharf.io]
+    resources: [nodeovercommitconfigs]
+    verbs: [list, watch{{ if .Values.releaseOnUninstall }}, patch{{ end }}]
+  - {apiGroups: [overcommit.katalyst.kubewharf.io], resources: [nodeovercommitconfigs/status], verbs: [patch]}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources:
+      - mutatingadmissionpolicies
+      - mutatingadmissionpolicybindings
+      - mutatingwebhookconfigurations
+      - validatingadmissionpolicies
+      - validatingadmissionpolicybindings
+    resourceNames: [overcommit.plimsoll.dev]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [katalyst-node-mutating-webhook-configuration]
+    verbs: [list, watch]
+  {{- if .Values.features.dynamicConfig }}
+  - {apiGroups: [config.katalyst.kubewharf.io], resources: [katalystcustomconfigs], verbs: [list, watch, patch]}
+  - {apiGroups: [config.katalyst.kubewharf.io], resources: [customnodeconfigs], verbs: [list, watch, create, patch, delete]}
+  - {apiGroups: [config.katalyst.kubewharf.io], resources: [katalystcustomconfigs/status, customnodeconfigs/status], verbs: [patch]}
+  - {apiGroups: [config.plimsoll.dev], resources: [configrevisions], verbs: [list, watch, create, patch, delete]}
+  {{- range prepend .Values.dynamicConfig.kinds (dict "group" "config.plimsoll.dev" "resource" "agentconfigs") }}
+  - {apiGroups: [{{ quote .group }}], resources: [{{ quote .resource }}], verbs: [get, list, watch, patch, delete]}
+  - {apiGroups: [{{ quote .group }}], resources: ["{{ .resource }}/status"], verbs: [patch]}
+  {{- end }}
+  {{- end }}
+---
+{{ include "plimsoll.binding" (list $ "ClusterRole" "controller") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {{- include "plimsoll.metadata" (list $ "controller") | nindent 2 }}
+rules:
+  - {apiGroups: [""], resources: [secrets], verbs: [create]}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [plimsoll-webhook], verbs: [list, watch, update]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [plimsoll-controller], verbs: [get, update, patch]}
+---
+{{ include "plimsoll.binding" (list $ "Role" "controller") }}
+{{- end }}

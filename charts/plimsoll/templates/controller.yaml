@@ -1,0 +1,104 @@
+{{- if .Values.controller.enabled }}
+{{- $controller := .Values.controller }}
+{{- $groups := list "config.katalyst.kubewharf.io" "config.plimsoll.dev" }}
+{{- range .Values.dynamicConfig.kinds }}
+{{- $groups = append $groups .group }}
+{{- end }}
+apiVersion: apps/v1
+kind: Deployment
+metadata: {{- include "plimsoll.metadata" (list $ "controller") | nindent 2 }}
+spec:
+  replicas: {{ $controller.replicas }}
+  selector:
+    matchLabels: {{- include "plimsoll.selector" (list $ "controller") | nindent 6 }}
+  strategy:
+    {{- if $controller.hostNetwork }}
+    # A further pod may find no node with its ports free.
+    rollingUpdate: {maxUnavailable: 1, maxSurge: 0}
+    {{- else }}
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+    {{- end }}
+  template:
+    metadata:
+      labels: {{- include "plimsoll.labels" (list $ "controller") | nindent 8 }}
+    spec:
+      serviceAccountName: plimsoll-controller
+      priorityClassName: {{ $controller.priorityClassName | quote }}
+      tolerations:
+        - {key: overcommit.plimsoll.dev/held-up, operator: Exists}
+        {{- range $controller.tolerations }}
+        - {{ toJson . }}
+        {{- end }}
+      {{- include "plimsoll.pod" (list $ $controller) | nindent 6 }}
+      topologySpreadConstraints:
+        {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
+        - topologyKey: {{ . }}
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          matchLabelKeys: [pod-template-hash]
+          labelSelector:
+            matchLabels: {{- include "plimsoll.selector" (list $ "controller") | nindent 14 }}
+        {{- end }}
+      containers:
+        - {{- include "plimsoll.container" (list $ 65532) | nindent 10 }}
+          args:
+            - controller
+            - {{ printf "--listen=%s" (include "plimsoll.address" (list $ $controller.port)) | quote }}
+            - {{ printf "--webhook-listen=%s" (include "plimsoll.address" (list $ $controller.webhookPort)) | quote }}
+            - --enforce={{ $controller.enforce }}
+            - --overcommit={{ .Values.features.overcommit }}
+            - --manage-reports={{ .Values.features.report }}
+            - --dynamic-config={{ .Values.features.dynamicConfig }}
+            - --config-groups={{ uniq $groups | join "," }}
+            {{- if not (has "*" .Values.dynamicConfig.namespaces) }}
+            - {{ append .Values.dynamicConfig.namespaces .Release.Namespace | uniq | join "," | printf "--config-namespaces=%s" | quote }}
+            {{- end }}
+            {{- range $controller.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          {{- with $controller.extraEnv }}
+          env: {{- toYaml . | nindent 12 }}
+          {{- end }}
+          ports:
+            - {name: http, containerPort: {{ $controller.port }}}
+            - {name: webhook, containerPort: {{ $controller.webhookPort }}}
+          {{- include "plimsoll.probes" $ | trim | nindent 10 }}
+          resources: {{- toYaml $controller.resources | nindent 12 }}
+---
+apiVersion: v1
+kind: Service
+metadata: {{- include "plimsoll.metadata" (list $ "controller") | nindent 2 }}
+spec:
+  selector: {{- include "plimsoll.selector" (list $ "controller") | nindent 4 }}
+  ports:
+    - {name: webhook, port: 443, targetPort: webhook}
+{{- if gt (int $controller.replicas) 1 }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {{- include "plimsoll.metadata" (list $ "controller") | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {{- include "plimsoll.selector" (list $ "controller") | nindent 6 }}
+{{- end }}
+---
+# The controller fills these two in. They are here so that they go with the release.
+apiVersion: coordination.k8s.io/v1
+kind: Lease
+metadata: {{- include "plimsoll.metadata" (list $ "controller") | nindent 2 }}
+---
+apiVersion: v1
+kind: Secret
+metadata: {{- include "plimsoll.metadata" (list $ "webhook") | nindent 2 }}
+{{- if .Values.features.dynamicConfig }}
+---
+apiVersion: config.katalyst.kubewharf.io/v1alpha1
+kind: KatalystCustomConfig
+metadata: {{- include "plimsoll.metadata" (list $ "agent") | nindent 2 }}
+spec:
+  targetType: {group: config.plimsoll.dev, version: v1alpha1, resource: agentconfigs}
+  nodeLabelSelectorAllowedKeyList: {{- toYaml .Values.dynamicConfig.selectorKeys | nindent 4 }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,87 @@
+image:
+  # Nothing is published yet: build the image and push it to your registry, as docs/install.md shows.
+  repository: plimsoll
+  # Empty means the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+features:
+  # NodeResourceTopologies.
+  topology: true
+  # CustomNodeResources, with the estimates and the pinned CPUs that overcommit uses.
+  report: true
+  # NodeOvercommitConfigs. Turning it off steps the overcommitted nodes down.
+  overcommit: true
+  # KatalystCustomConfigs and their targets, AgentConfig among them.
+  dynamicConfig: true
+
+dynamicConfig:
+  # Targets count in these namespaces and in the release's own. ["*"] allows all.
+  namespaces: []
+  # The label keys that an AgentConfig's selector may use, by priority.
+  selectorKeys:
+    - priority: 0
+      keyList: [katalyst.kubewharf.io/overcommit_node_pool]
+    - priority: 1
+      keyList: [node.kubernetes.io/instance-type, topology.kubernetes.io/zone]
+  # Further kinds of target, each of which also needs a KatalystCustomConfig. With file: true the agent writes the
+  # node's content to <stateDir>/config. Such as {group: example.com, version: v1, resource: fans, file: true}.
+  kinds: []
+
+agent:
+  enabled: true
+  # peak, target-load or "off".
+  estimator: peak
+  # Empty means the kubelet's /configz from Kubernetes 1.33, and config.yaml in its folder before that.
+  kubeletConfigUri: ""
+  kubeletDir: /var/lib/kubelet
+  pluginDir: /var/lib/katalyst/plugin-socks
+  stateDir: /var/lib/plimsoll
+  # Refuse an agent's writes to the objects of any node but its own.
+  confineToNode: true
+  port: 9860
+  hostNetwork: false
+  extraArgs: []
+  extraEnv: []
+  resources:
+    requests: {cpu: 5m, memory: 24Mi}
+    limits: {memory: 128Mi}
+  priorityClassName: system-node-critical
+  nodeSelector:
+    kubernetes.io/os: linux
+  tolerations:
+    - operator: Exists
+
+controller:
+  enabled: true
+  replicas: 2
+  # auto, policy or webhook.
+  enforce: auto
+  port: 9861
+  webhookPort: 9443
+  # For an API server that cannot reach the pods' network.
+  hostNetwork: false
+  extraArgs: []
+  extraEnv: []
+  # It has no memory limit, since its need grows with the cluster and a kill would leave nodes without their floor.
+  resources:
+    requests: {cpu: 20m, memory: 64Mi}
+  priorityClassName: system-cluster-critical
+  nodeSelector:
+    kubernetes.io/os: linux
+  tolerations: []
+
+# The address that health, metrics and the webhook are served on. Empty means every IPv4 one; IPv6 needs "::".
+listenHost: ""
+
+# Have `helm uninstall` run `plimsoll release` first, and fail while a node is over-full.
+releaseOnUninstall: true
+
+monitoring:
+  # These two need the Prometheus Operator's CRDs.
+  serviceMonitor: false
+  alerts: false
+  # A ConfigMap for Grafana's sidecar.
+  dashboard: false
+  labels: {}

@@ -1,0 +1,199 @@
+//! The cluster as it stands, read once or from a dump, and what the controller would decide for it.
+
+use std::collections::HashMap;
+use std::fmt::Debug;
+
+use k8s_openapi::api::core::v1::{Node, Pod};
+use kube::api::ListParams;
+use kube::{Api, Client, Resource, ResourceExt};
+use plimsoll_api::overcommit::{NodeOvercommitConfigStatus, keys};
+use plimsoll_core::Timestamp;
+use plimsoll_core::estimate::Summary;
+use plimsoll_core::overcommit::{Amounts, Config, ConfigError, Decision, Marks};
+use plimsoll_kube::{ApiError, for_each, now};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::configs::StoredConfig;
+use super::pods::PodEntry;
+use super::reports::StoredReport;
+use super::{Cache, ConfigEntry, Dirty, LIVE_PODS, NodeEntry};
+use crate::Limits;
+
+#[derive(Debug, thiserror::Error)]
+pub enum SurveyError {
+    #[error("{0}")]
+    Shape(#[from] serde_json::Error),
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+}
+
+#[derive(Clone, Copy)]
+pub enum Scope<'a> {
+    /// The nodes that a label selector matches. An empty one matches all.
+    Selected(&'a str),
+    Node(&'a str),
+}
+
+pub struct Survey {
+    cache: Cache,
+    limits: Limits,
+    /// By node: the date of its estimate, and the figures behind that.
+    estimates: HashMap<String, (Option<Timestamp>, Option<Summary>)>,
+    now: Timestamp,
+}
+
+pub struct NodeView {
+    pub name: String,
+    pub pool: String,
+    /// The allocatable in its status.
+    pub shown: Amounts,
+    pub requested: Amounts,
+    pub is_marked: bool,
+    /// `None` if the node is left alone.
+    pub decision: Option<Decision>,
+    pub estimate_age: Option<std::time::Duration>,
+    /// Only while the estimate counts as fresh.
+    pub usage: Option<Summary>,
+    /// The pods that alone request more than the node physically has.
+    pub oversized_pods: Vec<String>,
+}
+
+impl NodeView {
+    pub fn physical(&self) -> Amounts {
+        self.decision.as_ref().map_or(self.shown, Decision::physical)
+    }
+
+    pub fn config(&self) -> Option<&str> {
+        Some(&self.decision.as_ref()?.marks.as_ref().and_then(Marks::grant)?.config)
+    }
+
+    pub fn is_held_up(&self) -> bool {
+        self.decision.as_ref().is_some_and(|decision| decision.why.any(|why| why.is_held_up()))
+    }
+}
+
+impl Survey {
+    /// It holds only a digest of each object, a page at a time.
+    pub async fn read(client: &Client, scope: Scope<'_>, limits: Limits) -> Result<Self, ApiError> {
+        let (mut survey, all) = (Self::empty(limits, now()), ListParams::default);
+        let (nodes, reports, pods) = match scope {
+            Scope::Selected(selector) => (all().labels(selector), all(), all().fields(LIVE_PODS)),
+            Scope::Node(name) => {
+                let named = all().fields(&format!("metadata.name={name}"));
+                (named.clone(), named, all().fields(&format!("{LIVE_PODS},spec.nodeName={name}")))
+            }
+        };
+        survey.list(client, nodes, Self::add_node).await?;
+        survey.list(client, pods, Self::add_pod).await?;
+        // As for the controller, a kind that the cluster does not know has no objects.
+        let unless_unknown = |error: ApiError| if error.is_kind_missing() { Ok(()) } else { Err(error) };
+        survey.list(client, all(), Self::add_config).await.or_else(unless_unknown)?;
+        survey.list(client, reports, Self::add_report).await.or_else(unless_unknown)?;
+        Ok(survey)
+    }
+
+    /// As of the newest estimate in it, so that a dump does not go stale. Other kinds are passed over.
+    pub fn from_dump<'a>(
+        objects: impl Iterator<Item = &'a Value> + Clone,
+        limits: Limits,
+    ) -> Result<Self, (&'a Value, SurveyError)> {
+        let reports = objects.clone().filter(|object| object["kind"] == *StoredReport::kind(&()));
+        let newest = reports.filter_map(|object| StoredReport::deserialize(object).ok()?.reported_at()).max();
+        let mut survey = Self::empty(limits, newest.map_or(now(), |newest| newest.min(now())));
+        for object in objects {
+            let is_finished = ["Succeeded", "Failed"].iter().any(|phase| object["status"]["phase"] == *phase);
+            let added = match object["kind"].as_str().unwrap_or_default() {
+                "Node" => Node::deserialize(object).map(|node| survey.add_node(node)),
+                "Pod" if !is_finished => Pod::deserialize(object).map(|pod| survey.add_pod(pod)),
+                "NodeOvercommitConfig" => StoredConfig::deserialize(object).map(|config| survey.add_config(config)),
+                "CustomNodeResource" => StoredReport::deserialize(object).map(|report| survey.add_report(report)),
+                _ => Ok(()),
+            };
+            added.map_err(|error| (object, error.into()))?;
+        }
+        Ok(survey)
+    }
+
+    /// As `kubectl apply` would: a config that exists keeps its age and stays released, and a new one is the newest.
+    pub fn propose(&mut self, manifest: &Value) -> Result<(), SurveyError> {
+        let mut entry = ConfigEntry::new(StoredConfig::deserialize(manifest)?, self.limits.max_ratio);
+        entry.config.setting.clone()?;
+        let earlier = self.cache.configs.get(&entry.config.name);
+        entry.config.created = earlier.map_or(Timestamp(i64::MAX), |earlier| earlier.config.created);
+        entry.is_released |= earlier.is_some_and(|earlier| earlier.is_released);
+        self.cache.configs.insert(entry.config.name.clone(), entry);
+        Ok(())
+    }
+
+    pub fn forget_configs(&mut self) {
+        self.cache.configs.clear();
+    }
+
+    /// Each with its status, and whether it is released.
+    pub fn configs(&self) -> impl Iterator<Item = (&Config, &NodeOvercommitConfigStatus, bool)> {
+        self.cache.configs.values().map(|entry| (&entry.config, &entry.status, entry.is_released))
+    }
+
+    /// By name. The decisions assume that the admission step works.
+    pub fn nodes(&mut self) -> Vec<NodeView> {
+        let mut names: Vec<_> = self.cache.nodes.keys().cloned().collect();
+        names.sort();
+        names.into_iter().filter_map(|name| self.view(name)).collect()
+    }
+
+    fn view(&mut self, name: String) -> Option<NodeView> {
+        let load = self.cache.pods.load(&name);
+        let node = self.cache.nodes.get(&name)?;
+        let decision = self.cache.decide(node, &load, true, self.now);
+        let (reported_at, usage) = self.estimates.get(&name).cloned().unwrap_or_default();
+        let estimate_age = reported_at.map(|at| self.now.since(at));
+        let oversized = decision.iter().flat_map(|decision| self.cache.pods.larger_than(&name, decision.physical()));
+        let mut oversized_pods: Vec<_> = oversized.map(|pod| format!("{}/{}", pod.namespace, pod.name)).collect();
+        oversized_pods.sort();
+        Some(NodeView {
+            pool: node.state.pool.clone(),
+            shown: Amounts::from_fn(|resource| node.state.status[resource].allocatable),
+            requested: load.requested,
+            is_marked: node.is_marked(),
+            usage: usage.filter(|_| estimate_age.is_some_and(|age| age < self.limits.estimate_max_age)),
+            name,
+            decision,
+            estimate_age,
+            oversized_pods,
+        })
+    }
+
+    fn empty(limits: Limits, now: Timestamp) -> Self {
+        Self { cache: Cache::default(), limits, estimates: HashMap::new(), now }
+    }
+
+    async fn list<K>(&mut self, client: &Client, params: ListParams, add: fn(&mut Self, K)) -> Result<(), ApiError>
+    where
+        K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + Sync,
+    {
+        for_each(&Api::<K>::all(client.clone()), params, &K::plural(&()), |object| add(self, object)).await
+    }
+
+    fn add_node(&mut self, node: Node) {
+        self.cache.nodes.insert(node.name_any(), NodeEntry::new(node));
+    }
+
+    fn add_pod(&mut self, mut pod: Pod) {
+        // A dump that was written by hand has no UIDs.
+        let name = format!("{}/{}", pod.namespace().unwrap_or_default(), pod.name_any());
+        pod.metadata.uid.get_or_insert(name);
+        self.cache.pods.apply(PodEntry::new(pod), &mut Dirty::default());
+    }
+
+    fn add_config(&mut self, config: StoredConfig) {
+        self.cache.configs.insert(config.name_any(), ConfigEntry::new(config, self.limits.max_ratio));
+    }
+
+    fn add_report(&mut self, report: StoredReport) {
+        let usage = report.annotations().get(keys::USAGE).and_then(|text| Summary::read(text));
+        self.estimates.insert(report.name_any(), (report.reported_at(), usage));
+        self.cache.reports.insert(report.name_any(), report.into_entry(self.limits.estimate_max_age, self.now));
+    }
+}

@@ -1,0 +1,121 @@
+//! A kubelet with containerd, on this machine's own topology and cgroups. It needs root.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use serde_json::json;
+
+use crate::binaries::{on_path, run};
+use crate::{Cluster, Machine, Process, find, image, put};
+
+/// The first process of the node's namespaces, with which every container and mount goes. `$0` is the node's folder.
+const BOOT: &str = r#"
+mount -n -t tmpfs none /run
+for path in proc/sys var/lib var/log; do mount -n --bind "$0/$path" "/$path"; done
+mount -n --make-rshared /
+containerd --config "$0/containerd.toml" &
+until ctr --address "$0/containerd.sock" version >/dev/null 2>&1; do sleep 0.1; done
+for image in "$0"/images/*; do ctr --address "$0/containerd.sock" -n k8s.io images import --snapshotter native "$image"; done
+"$@" &
+wait
+"#;
+
+pub struct RealNode {
+    pub process: Process,
+}
+
+impl RealNode {
+    /// An image whose entry point sleeps, and that has `sh` as `/busybox sh`.
+    pub const BUSYBOX: &str = "localhost/busybox:lab";
+
+    /// What this machine lacks for one, if anything.
+    pub fn obstacle() -> Option<String> {
+        let missing =
+            ["containerd", "ctr", "runc", "buildah", "busybox"].into_iter().find(|name| on_path(name).is_none());
+        let no_root = (!rustix::process::geteuid().is_root()).then(|| "it needs root".to_owned());
+        no_root.or(missing.map(|name| format!("it needs {name}")))
+    }
+
+    /// There is no pod network, so every pod needs `hostNetwork`. `images` are archives.
+    pub async fn start(cluster: &Cluster, name: &str, images: &[PathBuf]) -> Result<Self> {
+        let (dir, root) = (cluster.sandbox.dir(), cluster.sandbox.dir().join(name));
+        // Only for its kernel settings, which the kubelet would otherwise change on the host.
+        Machine::default().write(&root)?;
+        ["var/lib", "var/log", "images"].iter().try_for_each(|folder| fs::create_dir_all(root.join(folder)))?;
+        for (index, archive) in images.iter().enumerate() {
+            fs::copy(archive, root.join(format!("images/{index}.tar")))?;
+        }
+        build_busybox(&root)?;
+        let network = json!({ "cniVersion": "0.4.0", "name": "none", "plugins": [{ "type": "loopback" }] });
+        put(&root.join("cni/none.conflist"), network)?;
+        put(&root.join("containerd.toml"), containerd_config(&root))?;
+        let config = json!({
+            "apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration",
+            "address": "127.0.0.1", "port": cluster.sandbox.port()?, "healthzPort": 0, "readOnlyPort": 0,
+            "tlsCertFile": dir.join("tls.crt"), "tlsPrivateKeyFile": dir.join("tls.key"),
+            "containerRuntimeEndpoint": format!("unix://{}/containerd.sock", root.display()),
+            "cgroupRoot": make_cgroups(dir)?, "volumePluginDir": "/var/lib/kubelet/volumes", "resolvConf": "",
+            "featureGates": { "KubeletInUserNamespace": true }, "failSwapOn": false, "makeIPTablesUtilChains": false,
+            "localStorageCapacityIsolation": false, "imageGCHighThresholdPercent": 100,
+            "evictionHard": { "memory.available": "100Mi" },
+            "nodeStatusUpdateFrequency": "1s", "nodeStatusReportFrequency": "5m",
+        });
+        put(&root.join("var/lib/kubelet/config.yaml"), config)?;
+
+        let mut command = Command::new("unshare");
+        command.args(["--pid", "--kill-child", "--mount-proc", "sh", "-ec", BOOT]).arg(&root);
+        command.arg(cluster.binaries.path("kubelet")?).args([
+            "--config=/var/lib/kubelet/config.yaml",
+            "--hostname-override",
+            name,
+        ]);
+        command.arg("--kubeconfig").arg(cluster.kubeconfig(&format!("system:node:{name}")));
+        let mut process = cluster.sandbox.spawn("real-node", &mut command)?;
+        let is_ready = async || {
+            let ready = find(&cluster.api.node(name).await?["status"]["conditions"], "type", "Ready").clone();
+            (ready["status"] == "True").then_some(()).with_context(|| ready.to_string())
+        };
+        process.until("the node is Ready", is_ready).await?;
+        Ok(Self { process })
+    }
+}
+
+fn build_busybox(root: &Path) -> Result<()> {
+    let (context, dockerfile) = (root.join("busybox"), root.join("Dockerfile"));
+    put(&dockerfile, "FROM scratch\nCOPY . /\nENTRYPOINT [\"/busybox\", \"sleep\", \"86400\"]")?;
+    fs::create_dir(&context)?;
+    fs::copy(on_path("busybox").context("there is no busybox")?, context.join("busybox"))?;
+    run(Command::new("chroot").arg(&context).args(["/busybox", "true"])).context("busybox must be a static one")?;
+    image::build(&dockerfile, &context, RealNode::BUSYBOX, &root.join("images/busybox.tar"))
+}
+
+fn containerd_config(root: &Path) -> String {
+    let (root, pause) = (root.display(), RealNode::BUSYBOX);
+    format!(
+        r#"version = 2
+disabled_plugins = ["io.containerd.internal.v1.opt"]
+grpc.address = "{root}/containerd.sock"
+[plugins."io.containerd.grpc.v1.cri"]
+sandbox_image = "{pause}"
+restrict_oom_score_adj = true
+disable_apparmor = true
+stream_server_address = "127.0.0.1"
+containerd.snapshotter = "native"
+cni.conf_dir = "{root}/cni""#
+    )
+}
+
+/// A cgroup in each hierarchy, named after the lab's folder, by which its janitor finds them.
+fn make_cgroups(lab: &Path) -> Result<String> {
+    let (mount, name) = (Path::new("/sys/fs/cgroup"), lab.file_name().context("the lab has no name")?);
+    let hierarchies = match mount.join("cgroup.controllers").exists() {
+        true => vec![mount.to_owned()],
+        false => fs::read_dir(mount)?.map(|entry| Ok(entry?.path())).collect::<Result<_>>()?,
+    };
+    for hierarchy in hierarchies {
+        fs::create_dir_all(hierarchy.join(name))?;
+    }
+    Ok(format!("/{}", name.display()))
+}

@@ -1,0 +1,83 @@
+//! What Katalyst or NFD has left, and would fight with Plimsoll.
+
+use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
+use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
+use k8s_openapi::api::core::v1::{Container, PodSpec};
+use kube::api::ListParams;
+use kube::{Api, Client, ResourceExt};
+use plimsoll_api::overcommit::katalyst::WEBHOOK_CONFIGURATION;
+use plimsoll_controller::NodeView;
+use plimsoll_kube::{ApiError, Doing, for_each};
+
+use super::{Finding, Findings};
+
+/// A Deployment or a DaemonSet that wants pods.
+pub(super) struct Workload {
+    pub(super) namespace: String,
+    pub(super) name: String,
+    pub(super) pod: PodSpec,
+}
+
+pub(super) async fn workloads(client: &Client) -> Result<Vec<Workload>, ApiError> {
+    let mut all = Vec::new();
+    let mut add = |namespace: Option<String>, name, pod: Option<PodSpec>| {
+        all.extend(pod.map(|pod| Workload { namespace: namespace.unwrap_or_default(), name, pod }));
+    };
+    let add_deployment = |it: Deployment| {
+        add(it.namespace(), it.name_any(), it.spec.template.spec.filter(|_| it.spec.replicas != Some(0)));
+    };
+    for_each(&Api::all(client.clone()), ListParams::default(), "deployments", add_deployment).await?;
+    let add_daemon_set = |it: DaemonSet| add(it.namespace(), it.name_any(), it.spec.template.spec);
+    for_each(&Api::all(client.clone()), ListParams::default(), "daemonsets", add_daemon_set).await?;
+    Ok(all)
+}
+
+pub(super) async fn check(client: &Client, workloads: &[Workload], nodes: &[NodeView]) -> Findings {
+    let webhooks = Api::<MutatingWebhookConfiguration>::all(client.clone());
+    let webhook = webhooks.get_metadata_opt(WEBHOOK_CONFIGURATION).doing("read Katalyst's webhook").await?;
+    let running = |program: &'static str| {
+        let runs = move |container: &Container| {
+            let mut words = container.command.iter().chain(&container.args).flatten().chain(&container.image);
+            // Plimsoll's image runs under NFD's command too.
+            words.any(|word| word.contains(program)) && !container.image.iter().any(|image| image.contains("plimsoll"))
+        };
+        workloads
+            .iter()
+            .filter(move |it| it.pod.containers.iter().any(runs))
+            .map(|it| format!("{}/{}", it.namespace, it.name))
+    };
+    let unowned = nodes.iter().filter(|node| !node.is_marked && node.shown != node.physical());
+    let findings = [
+        webhook.map(|_| {
+            let remedy = format!(
+                "Once every config is Ready, run `kubectl delete mutatingwebhookconfiguration {WEBHOOK_CONFIGURATION}`."
+            );
+            Finding::error("KatalystWebhook", "Katalyst's node webhook is still registered", remedy)
+        }),
+        Finding::warning(
+            "KatalystController",
+            "Katalyst's controller runs",
+            "Turn off its overcommit, kcc and cnc-lifecycle controllers, or both will write the same fields.",
+        )
+        .about(running("katalyst-controller")),
+        Finding::warning(
+            "KatalystAgent",
+            "Katalyst's agent runs",
+            "Remove it, or give Plimsoll's agent --report=false.",
+        )
+        .about(running("katalyst-agent")),
+        Finding::warning(
+            "KatalystAmounts",
+            "Nodes still have amounts from Katalyst",
+            "Start Plimsoll's controller, which takes them over.",
+        )
+        .about(unowned.map(|node| node.name.clone())),
+        Finding::warning(
+            "TopologyUpdater",
+            "NFD's or another topology exporter runs",
+            "Remove it, or give Plimsoll's agent --topology=false. Two writers undo each other.",
+        )
+        .about(running("nfd-topology-updater").chain(running("resource-topology-exporter"))),
+    ];
+    Ok(findings.into_iter().flatten().collect())
+}

@@ -1,0 +1,196 @@
+//! `plimsoll explain`.
+
+use anyhow::{Context, Result};
+use plimsoll_api::overcommit::katalyst::POOL_LABEL;
+use plimsoll_controller::{NodeView, Scope};
+use plimsoll_core::Quantity;
+use plimsoll_core::estimate::Figures;
+use plimsoll_core::overcommit::{Estimate, Limit, PerResource, Reasoning, Resource};
+use plimsoll_kube::parse_name;
+use serde::Serialize;
+
+use super::Target;
+use super::finding::{self, Finding};
+use crate::output::{OutputOptions, amount, count, printable, table};
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Options {
+    /// The node's name
+    #[arg(value_parser = |text: &str| parse_name(text.strip_prefix("node/").unwrap_or(text)))]
+    node: String,
+    #[command(flatten)]
+    output: OutputOptions,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Explanation {
+    node: String,
+    pool: String,
+    config: Option<String>,
+    /// Other configs for the pool.
+    superseded: Vec<String>,
+    estimate_age_seconds: Option<u64>,
+    #[serde(flatten)]
+    steps: PerResource<Steps>,
+    attention: Vec<Finding>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Steps {
+    physical: Quantity,
+    ceiling: String,
+    estimate: Option<String>,
+    estimate_state: &'static str,
+    usage: Option<Figures>,
+    ratio: String,
+    pinned: Quantity,
+    pub(super) target: Quantity,
+    requested: Quantity,
+    floor: Quantity,
+    /// What the node is to advertise.
+    pub(super) advertised: Quantity,
+    /// What its status says.
+    shown: Quantity,
+    pub(super) bound_by: Bound,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+pub(super) enum Bound {
+    Physical,
+    Config,
+    Estimate,
+    StaticMemoryManager,
+    Floor,
+}
+
+impl Bound {
+    pub(super) fn words(self) -> &'static str {
+        match self {
+            Self::Physical => "no config",
+            Self::Config => "the config's ratio",
+            Self::Estimate => "the estimate",
+            Self::StaticMemoryManager => "the Static memory manager",
+            Self::Floor => "the floor: held up by its pods",
+        }
+    }
+}
+
+impl Steps {
+    pub(super) fn of(node: &NodeView, resource: Resource) -> Self {
+        let (why, shown) = (node.decision.as_ref().map(|decision| &decision.why[resource]), node.shown[resource]);
+        let (estimate_state, estimate) = match why.map(|why| &why.estimate) {
+            None | Some(Estimate::Unused) => ("Unused", None),
+            Some(Estimate::Awaited) => ("Awaited", None),
+            Some(Estimate::Expired) => ("Expired", None),
+            Some(Estimate::Dated(ratio)) => ("Fresh", Some(ratio.to_string())),
+            Some(Estimate::Undated(ratio)) => ("Undated", Some(ratio.to_string())),
+        };
+        Self {
+            physical: node.physical()[resource],
+            ceiling: why.map_or("1".into(), |why| why.ceiling.to_string()),
+            usage: node.usage.as_ref().map(|usage| usage.figures[resource].clone()),
+            ratio: why.map_or("1".into(), |why| why.ratio.to_string()),
+            pinned: why.map(|why| why.pinned).unwrap_or_default(),
+            target: why.map_or(shown, |why| why.target.allocatable),
+            requested: node.requested[resource],
+            floor: why.map(|why| why.floor).unwrap_or_default(),
+            advertised: why.map_or(shown, Reasoning::advertised),
+            bound_by: match why.map(|why| (why.is_held_up(), why.limit)) {
+                Some((true, _)) => Bound::Floor,
+                Some((_, Limit::Config)) if node.config().is_some() => Bound::Config,
+                Some((_, Limit::Estimate)) => Bound::Estimate,
+                Some((_, Limit::StaticMemoryManager)) => Bound::StaticMemoryManager,
+                _ => Bound::Physical,
+            },
+            estimate,
+            estimate_state,
+            shown,
+        }
+    }
+}
+
+pub(crate) async fn show(options: Options) -> Result<()> {
+    let mut survey = options.target.survey(Scope::Node(&options.node)).await?;
+    let nodes = survey.nodes();
+    let node = nodes.first().with_context(|| format!("there is no node {}; see `kubectl get nodes`", options.node))?;
+    let rivals = Vec::from_iter(
+        survey.configs().map(|(config, ..)| config).filter(|it| it.pool == node.pool && !it.pool.is_empty()),
+    );
+    let mut attention = finding::of_configs(&survey);
+    attention.retain(|finding| {
+        finding.reason != "Unused" && rivals.iter().any(|config| finding.objects.contains(&config.name))
+    });
+    attention.extend(finding::of_nodes(&nodes));
+    let is_loser = |name: &String| node.config().is_some_and(|winner| winner != name);
+    let explanation = Explanation {
+        node: node.name.clone(),
+        pool: node.pool.clone(),
+        config: node.config().map(Into::into),
+        superseded: rivals.iter().map(|config| config.name.clone()).filter(is_loser).collect(),
+        estimate_age_seconds: node.estimate_age.map(|age| age.as_secs()),
+        steps: PerResource::from_fn(|resource| Steps::of(node, resource)),
+        attention,
+    };
+    options.output.show(&explanation, |explanation| Ok(render(explanation)))
+}
+
+fn render(
+    Explanation { node, pool, config, superseded, estimate_age_seconds, steps, attention }: &Explanation,
+) -> String {
+    let beaten =
+        if superseded.is_empty() { String::new() } else { format!(", which wins over {}", superseded.join(", ")) };
+    let mut parts = vec![printable(&match config {
+        Some(config) => format!("{node} is in the pool {pool}, under the config {config}{beaten}."),
+        None if pool.is_empty() => format!("{node} is in no pool: it has no label {POOL_LABEL}."),
+        None => format!("{node} is in the pool {pool}, to which no config applies."),
+    })];
+    let row = |step: &str, meaning: &str, cell: &dyn Fn(Resource, &Steps) -> String| {
+        [step.into()]
+            .into_iter()
+            .chain(Resource::ALL.map(|r| cell(r, &steps[r])))
+            .chain([meaning.into()])
+            .collect::<Vec<String>>()
+    };
+    let size = |step, meaning, pick: fn(&Steps) -> Option<Quantity>| {
+        row(step, meaning, &|resource, steps| pick(steps).map(|it| amount(resource, it)).unwrap_or_default())
+    };
+    let age =
+        estimate_age_seconds.map_or("from the agent".into(), |seconds| format!("from the agent, {seconds} s old"));
+    let mut rows = vec![
+        size("physical", "the kubelet's allocatable", |it| Some(it.physical)),
+        row("ceiling", "the config's ratio", &|_, it| it.ceiling.clone()),
+        row("estimate", &age, &|_, it| it.estimate.clone().unwrap_or(it.estimate_state.to_lowercase())),
+    ];
+    if steps.cpu.usage.is_some() {
+        rows.extend([
+            size("  used", "by all pods", |it| Some(it.usage.as_ref()?.used)),
+            size("  peak", "the most that the shared pool is expected to use", |it| Some(it.usage.as_ref()?.peak)),
+            row("  unmeasured", "count at their full request", &|_, it| {
+                count(it.usage.as_ref().map_or(0, |it| it.unmeasured), "pod")
+            }),
+        ]);
+    }
+    rows.extend([
+        row("ratio", "the lower of ceiling and estimate", &|_, it| it.ratio.clone()),
+        size("pinned", "not overcommitted", |it| Some(it.pinned)),
+        size("target", "(physical − pinned) × ratio + pinned", |it| Some(it.target)),
+        size("floor", "what its pods request, and shares kept for daemons", |it| Some(it.floor)),
+        size("advertised", "the higher of target and floor", |it| Some(it.advertised)),
+    ]);
+    if steps.any(|it| it.shown != it.advertised) {
+        rows.push(size("shown", "what the Node says at present", |it| Some(it.shown)));
+    }
+    parts.push(table(&["STEP", "CPU", "MEMORY", "MEANING"], &[1, 2], rows));
+    let verdict = |resource: Resource| {
+        let sign = steps[resource].usage.as_ref().and_then(|usage| usage.stopped_by);
+        let stopped = sign.map(|sign| format!("; it does not grow, since {sign}")).unwrap_or_default();
+        format!("{} is set by {}{stopped}.", resource.name(), steps[resource].bound_by.words())
+    };
+    parts.push(Resource::ALL.map(verdict).join("\n"));
+    parts.extend(attention.iter().map(Finding::render));
+    parts.join("\n\n") + "\n"
+}

@@ -1,0 +1,129 @@
+//! What needs attention, with its remedy.
+
+use plimsoll_controller::{NodeView, Survey};
+use plimsoll_core::overcommit::{Estimate, Limit, Reasoning, Resource};
+use serde::Serialize;
+
+use crate::output::{Colour, coloured, printable, some_of};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Severity {
+    Error,
+    Warning,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub(super) struct Finding {
+    pub(super) severity: Severity,
+    /// For programs.
+    pub(super) reason: &'static str,
+    pub(super) message: String,
+    /// The names of what it is about.
+    pub(super) objects: Vec<String>,
+    pub(super) remedy: String,
+}
+
+impl Finding {
+    pub(super) fn error(reason: &'static str, message: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self { severity: Severity::Error, reason, message: message.into(), objects: Vec::new(), remedy: remedy.into() }
+    }
+
+    pub(super) fn warning(reason: &'static str, message: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self { severity: Severity::Warning, ..Self::error(reason, message, remedy) }
+    }
+
+    /// `None` if it is about nothing.
+    pub(super) fn about(self, objects: impl IntoIterator<Item = String>) -> Option<Self> {
+        Some(Self { objects: objects.into_iter().collect(), ..self }).filter(|finding| !finding.objects.is_empty())
+    }
+
+    pub(super) fn render(&self) -> String {
+        let mark = match self.severity {
+            Severity::Error => coloured(Colour::Red, "✗"),
+            Severity::Warning => coloured(Colour::Yellow, "!"),
+        };
+        let objects = if self.objects.is_empty() { String::new() } else { format!(": {}", some_of(&self.objects)) };
+        format!("{mark} {}\n  {}", printable(&format!("{}{objects}", self.message)), printable(&self.remedy))
+    }
+}
+
+pub(super) fn of_nodes(nodes: &[NodeView]) -> Vec<Finding> {
+    let named = |test: &dyn Fn(&NodeView) -> bool| {
+        Vec::from_iter(nodes.iter().filter(|node| test(node)).map(|node| node.name.clone()))
+    };
+    let by_reason = |test: fn(&Reasoning) -> bool| {
+        named(&|node| node.decision.as_ref().is_some_and(|decision| decision.why.any(test)))
+    };
+    let is_behind = |node: &NodeView| {
+        node.decision.as_ref().is_some_and(|it| Resource::ALL.iter().any(|&r| node.shown[r] != it.why[r].advertised()))
+    };
+    let is_stopped = |node: &NodeView| {
+        node.config().is_some()
+            && node.usage.as_ref().is_some_and(|usage| usage.figures.any(|it| it.stopped_by.is_some()))
+    };
+    let findings = [
+        Finding::error(
+            "EstimateExpired",
+            "The agent is silent, so the ratio is back at 1",
+            "Check the agent's pod and the clock there, or set enableDynamicOvercommit to false.",
+        )
+        .about(by_reason(|why| why.estimate == Estimate::Expired && why.limit == Limit::Estimate)),
+        Finding::error(
+            "LargerThanNode",
+            "Pods request more than their node physically has",
+            "Lower their requests, or move them to a larger node.",
+        )
+        .about(nodes.iter().flat_map(|node| node.oversized_pods.iter().map(|pod| format!("{pod} on {}", node.name)))),
+        Finding::warning(
+            "EstimateAwaited",
+            "No agent has reported an estimate, so the ratio stays at 1",
+            "Run the agent there, with an estimator.",
+        )
+        .about(by_reason(|why| why.estimate == Estimate::Awaited && why.limit == Limit::Estimate)),
+        Finding::warning(
+            "HeldUp",
+            "Pods request more than the target, so no new pod is scheduled",
+            "The amounts step down as pods leave. Drain a node to hurry that.",
+        )
+        .about(named(&NodeView::is_held_up)),
+        Finding::warning("UnderPressure", "Pressure has stopped growth", "`plimsoll explain NODE` names the sign.")
+            .about(named(&is_stopped)),
+        Finding::warning(
+            "StaticMemoryManager",
+            "Memory is not overcommitted, since the kubelet pins it",
+            "Take memory out of the config, or set the kubelet's memoryManagerPolicy to None.",
+        )
+        .about(by_reason(|why| why.limit == Limit::StaticMemoryManager)),
+        Finding::warning(
+            "NotApplied",
+            "The amounts are not yet the decided ones",
+            "If that lasts, run `plimsoll doctor`.",
+        )
+        .about(named(&is_behind)),
+    ];
+    findings.into_iter().flatten().collect()
+}
+
+/// What the controller says of the configs that nodes do not show.
+pub(super) fn of_configs(survey: &Survey) -> Vec<Finding> {
+    let findings = survey.configs().filter_map(|(config, status, is_released)| {
+        let ready = status.conditions.iter().find(|condition| condition.type_ == "Ready");
+        let (reason, message) = ready.map_or(("", ""), |ready| (&ready.reason, &ready.message));
+        let finding = match (&config.setting, reason) {
+            _ if is_released => {
+                Finding::warning("Released", "A config is set aside", "`plimsoll release --undo` applies it again.")
+            }
+            (Err(error), _) => Finding::error("Invalid", "A config is invalid", format!("{error}.")),
+            (_, "NotEnforced" | "WriteFailed") => {
+                Finding::error("NotEnforced", "A config cannot be applied", format!("{message}."))
+            }
+            (_, "Superseded" | "NoSelector" | "NoNodes") => {
+                Finding::warning("Unused", "A config has no effect", format!("{message}."))
+            }
+            _ => return None,
+        };
+        finding.about([config.name.clone()])
+    });
+    findings.collect()
+}

@@ -1,0 +1,185 @@
+//! `plimsoll plan`.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail, ensure};
+use plimsoll_api::overcommit::katalyst::POOL_LABEL;
+use plimsoll_controller::{NodeView, Scope, Survey};
+use plimsoll_core::Quantity;
+use plimsoll_core::config::Selector;
+use plimsoll_core::overcommit::{PerResource, Resource};
+use serde::Serialize;
+use serde_json::Value;
+
+use super::explain::{Bound, Steps};
+use super::{Selection, Target, manifests};
+use crate::output::{self, Format, OutputOptions, amount, count, printable, some_of, table};
+
+const KIND: &str = "NodeOvercommitConfig";
+const VERSION: &str = "overcommit.katalyst.kubewharf.io/v1alpha1";
+const FIELDS: [&str; 3] = ["nodeOvercommitSelectorVal", "resourceOvercommitRatio", "enableDynamicOvercommit"];
+/// More nodes than this are listed only with `-o wide`.
+const MAX_LISTED: usize = 25;
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Options {
+    /// A file or folder with NodeOvercommitConfigs, or - for the standard input; can be repeated. A file with Nodes in
+    /// it is a dump, and stands in for the cluster
+    #[arg(short, long, env = "PLIMSOLL_FILENAME", value_name = "FILE", required = true)]
+    filename: Vec<PathBuf>,
+    #[command(flatten)]
+    selection: Selection,
+    #[command(flatten)]
+    output: OutputOptions,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(Serialize)]
+pub(super) struct Plan {
+    /// Those that would change, or be held up.
+    nodes: Vec<NodeChange>,
+    unchanged: usize,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct NodeChange {
+    name: String,
+    config: Option<String>,
+    held_up: bool,
+    #[serde(flatten)]
+    changes: PerResource<Change>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Change {
+    before: Quantity,
+    after: Quantity,
+    /// Where it ends up as pods leave.
+    target: Quantity,
+    requested: Quantity,
+    bound_by: Bound,
+}
+
+pub(crate) async fn show(options: Options) -> Result<()> {
+    let objects = options.filename.iter().map(|path| manifests::read(path)).collect::<Result<Vec<_>>>()?;
+    let objects = Vec::from_iter(objects.into_iter().flatten());
+    let is_dump = objects.iter().any(|object| object["kind"] == "Node" && object["status"]["allocatable"].is_object());
+    let is_proposal = |object: &&Value| object["kind"] == KIND && !(is_dump && object["metadata"]["uid"].is_string());
+    ensure!(
+        objects.iter().any(|object| object["kind"] == KIND),
+        "there is no {KIND} in the input; name a file that has one with -f"
+    );
+    let mut survey = if is_dump {
+        let selector: Selector = options.selection.selector.parse().map_err(anyhow::Error::msg)?;
+        let labels = |node: &Value| serde_json::from_value(node["metadata"]["labels"].clone()).unwrap_or_default();
+        let is_selected = |object: &&Value| object["kind"] != "Node" || selector.matches(&labels(object));
+        if !objects.iter().any(|object| object["kind"] == "Pod") {
+            output::note("Warning: the dump has no pods, so no node seems held up; dump nodes,pods,noc,kcnr with -A.");
+        }
+        let dump = objects.iter().filter(|object| !is_proposal(object)).filter(is_selected);
+        Survey::from_dump(dump, options.target.limits)
+            .or_else(|(object, error)| Err(error).context(cannot_use(object)))?
+    } else {
+        options.target.survey(Scope::Selected(&options.selection.selector)).await?
+    };
+    for manifest in objects.iter().filter(is_proposal) {
+        check(manifest).and_then(|()| Ok(survey.propose(manifest)?)).with_context(|| cannot_use(manifest))?;
+    }
+    let nodes = survey.nodes();
+    for name in objects.iter().filter(is_proposal).filter_map(|manifest| manifest["metadata"]["name"].as_str()) {
+        if !nodes.iter().any(|node| node.config() == Some(name)) {
+            output::note(&format!(
+                "Warning: {name} would govern no node; check their label {POOL_LABEL}, and `kubectl get noc`."
+            ));
+        }
+    }
+    Plan::of(&nodes).show(&options.output)
+}
+
+fn cannot_use(object: &Value) -> String {
+    format!("cannot use the {} {}", object["kind"].as_str().unwrap_or_default(), object["metadata"]["name"])
+}
+
+/// What `kubectl apply` would refuse, and the controller therefore never sees.
+fn check(manifest: &Value) -> Result<()> {
+    ensure!(manifest["apiVersion"] == VERSION, "its apiVersion must be {VERSION}");
+    ensure!(manifest["metadata"]["name"].is_string(), "it needs a metadata.name");
+    let fields = |value: &Value| {
+        Vec::from_iter(value.as_object().into_iter().flatten().map(|(name, value)| (name.clone(), value.clone())))
+    };
+    if let Some((name, _)) = fields(manifest)
+        .iter()
+        .find(|(name, _)| !["apiVersion", "kind", "metadata", "spec", "status"].contains(&name.as_str()))
+    {
+        bail!("it has no field {name:?}; check the spelling and the indentation");
+    }
+    if let Some((name, _)) = fields(&manifest["spec"]).iter().find(|(name, _)| !FIELDS.contains(&name.as_str())) {
+        bail!("spec has no field {name:?}; write one of {}", FIELDS.join(", "));
+    }
+    if let Some((name, ratio)) = fields(&manifest["spec"][FIELDS[1]]).iter().find(|(_, ratio)| ratio.is_number()) {
+        bail!("spec.{}.{name} needs quotes; write \"{ratio}\"", FIELDS[1]);
+    }
+    Ok(())
+}
+
+impl Plan {
+    pub(super) fn of(nodes: &[NodeView]) -> Self {
+        let change = |node: &NodeView| NodeChange {
+            name: node.name.clone(),
+            config: node.config().map(Into::into),
+            held_up: node.is_held_up(),
+            changes: PerResource::from_fn(|r| {
+                let Steps { advertised: after, target, bound_by, .. } = Steps::of(node, r);
+                Change { before: node.shown[r], after, target, requested: node.requested[r], bound_by }
+            }),
+        };
+        let mut changed = Vec::from_iter(nodes.iter().map(change).filter(|node| node.changes.any(Change::is_news)));
+        changed.sort_by_key(|node| !node.held_up);
+        Self { unchanged: nodes.len() - changed.len(), nodes: changed }
+    }
+
+    pub(super) fn show(&self, output: &OutputOptions) -> Result<()> {
+        output.show(self, |plan| Ok(plan.render(if output.output == Format::Wide { usize::MAX } else { MAX_LISTED })))
+    }
+
+    fn render(&self, listed: usize) -> String {
+        let rows = self.nodes.iter().take(listed).flat_map(|node| {
+            Resource::ALL.into_iter().filter(|&r| node.changes[r].is_news()).map(move |r| {
+                let Change { before, after, target, requested, bound_by } = node.changes[r];
+                let amounts = [before, after, target, requested].map(|it| amount(r, it));
+                [&[node.name.clone(), r.name().into()][..], &amounts, &[bound_by.words().into()]].concat()
+            })
+        });
+        let header = ["NODE", "RESOURCE", "NOW", "AFTER", "TARGET", "REQUESTED", "SET BY"];
+        let mut parts = Vec::from_iter((!self.nodes.is_empty()).then(|| table(&header, &[2, 3, 4, 5], rows)));
+        parts.extend(
+            (self.nodes.len() > listed).then(|| format!("-o wide lists the other {}.", self.nodes.len() - listed)),
+        );
+        let [cpu, memory] = Resource::ALL.map(|r| {
+            let difference: Quantity =
+                self.nodes.iter().map(|node| node.changes[r].after - node.changes[r].before).sum();
+            let sign = if difference < Quantity::ZERO { '-' } else { '+' };
+            format!("{sign}{}", amount(r, difference.max(Quantity::ZERO - difference)))
+        });
+        let affected = count(self.nodes.len(), "node");
+        let mut summary = format!("{affected} affected and {} not: {cpu} cores, {memory} of memory.", self.unchanged);
+        let held_up = Vec::from_iter(self.nodes.iter().filter(|node| node.held_up).map(|node| node.name.clone()));
+        if !held_up.is_empty() {
+            summary += &format!(
+                "\nHeld up by their pods, and closed to new ones until enough leave: {}.",
+                printable(&some_of(&held_up))
+            );
+        }
+        parts.push(summary + "\nNothing was written.");
+        parts.join("\n\n") + "\n"
+    }
+}
+
+impl Change {
+    fn is_news(&self) -> bool {
+        self.before != self.after || self.bound_by == Bound::Floor
+    }
+}

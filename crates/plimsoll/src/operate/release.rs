@@ -1,0 +1,123 @@
+//! `plimsoll release`.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use plimsoll_controller::release::{self, Holdout};
+use plimsoll_controller::{Scope, Survey};
+use plimsoll_core::overcommit::Resource;
+use plimsoll_kube::parse_duration;
+use serde::Serialize;
+
+use super::Target;
+use super::plan::Plan;
+use crate::output::{self, OutputOptions, amount, count, printable, some_of, table};
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Options {
+    /// Wait until enough pods have left every node
+    #[arg(long, env = "PLIMSOLL_WAIT")]
+    wait: bool,
+    /// Give up after this long [default: never]
+    #[arg(long, env = "PLIMSOLL_TIMEOUT", value_name = "DURATION")]
+    #[arg(value_parser = |text: &str| parse_duration(text, Duration::from_secs(1)))]
+    timeout: Option<Duration>,
+    /// Show what would happen to each node, and write nothing
+    #[arg(long, env = "PLIMSOLL_DRY_RUN")]
+    dry_run: bool,
+    /// Let the configs apply again
+    #[arg(long, env = "PLIMSOLL_UNDO", conflicts_with_all = ["wait", "dry_run"])]
+    undo: bool,
+    #[command(flatten)]
+    output: OutputOptions,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Outcome {
+    released: bool,
+    /// The configs that this run has set aside, or taken up again.
+    configs: Vec<String>,
+    holdouts: Vec<Obstacle>,
+    removed: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Obstacle {
+    node: String,
+    why: String,
+}
+
+pub(crate) async fn run(options: Options) -> Result<ExitCode> {
+    let connection = options.target.cluster.connect().await?;
+    let client = &connection.client.clone();
+    if options.undo {
+        let configs = release::set_configs_aside(client, false).await?;
+        release::set_registrations_aside(client, false).await?;
+        let said = format!("{} will apply again.\n", count(configs.len(), "config"));
+        options.output.show(&Outcome { configs, ..Outcome::default() }, |_| Ok(said))?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let survey = async || {
+        let mut survey = Survey::read(client, Scope::Selected(""), options.target.limits).await?;
+        survey.forget_configs();
+        anyhow::Ok(Vec::from_iter(survey.nodes().into_iter().filter(|node| node.is_marked)))
+    };
+    // It also shows that all can be read, before anything is written.
+    let marked = survey().await?;
+    if options.dry_run {
+        return Plan::of(&marked).show(&options.output).map(|()| ExitCode::SUCCESS);
+    }
+    let mut outcome = Outcome { configs: release::set_configs_aside(client, true).await?, ..Outcome::default() };
+    let mut awaited = Vec::new();
+    let should_wait = |holdouts: &[Holdout]| {
+        let names = Vec::from_iter(holdouts.iter().map(|holdout| holdout.node.clone()));
+        if options.wait && std::mem::replace(&mut awaited, names) != awaited {
+            output::note(&format!("Waiting for {}.", some_of(&awaited)));
+        }
+        options.wait
+    };
+    let stepped =
+        tokio::time::timeout(options.timeout.unwrap_or(Duration::MAX), release::step_down(connection, should_wait));
+    let holdouts = stepped.await.unwrap_or(Ok(Vec::new()))?;
+    // Read afresh, since a config that was made meanwhile may have overcommitted a node again.
+    for node in survey().await? {
+        let excess = Resource::ALL
+            .into_iter()
+            .filter(|&r| node.shown[r] > node.physical()[r])
+            .map(|r| format!("{} {} of {}", r.name(), amount(r, node.requested[r]), amount(r, node.physical()[r])));
+        let over_full =
+            node.is_held_up().then(|| format!("over-full: pods request {}", Vec::from_iter(excess).join(", ")));
+        let failure =
+            holdouts.iter().find(|holdout| holdout.node == node.name).and_then(|holdout| holdout.failure.clone());
+        outcome
+            .holdouts
+            .push(Obstacle { why: failure.or(over_full).unwrap_or("still stepping down".into()), node: node.name });
+    }
+    if outcome.holdouts.is_empty() {
+        (outcome.removed, outcome.released) = (release::clear_up(client).await?, true);
+    }
+    options.output.show(&outcome, |outcome| Ok(render(outcome)))?;
+    Ok(if outcome.released { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn render(Outcome { released, configs, holdouts, removed }: &Outcome) -> String {
+    let set_aside = configs.iter().map(|name| format!("Set the config {name} aside."));
+    let mut lines = Vec::from_iter(
+        set_aside.chain(removed.iter().map(|what| format!("Removed {what}."))).map(|line| printable(&line)),
+    );
+    if *released {
+        lines.push("Every node is at its physical size. Plimsoll can be uninstalled.".into());
+    } else {
+        lines.push(table(
+            &["NODE", "WHY IT IS NOT RELEASED"],
+            &[],
+            holdouts.iter().map(|it| vec![it.node.clone(), it.why.clone()]),
+        ));
+        lines.push("Do not uninstall Plimsoll yet. Drain these nodes or let their pods end, and run this again or with --wait.".into());
+    }
+    lines.join("\n") + "\n"
+}

@@ -1,0 +1,136 @@
+//! The daemons under the roles that the chart gives them.
+
+use anyhow::Result;
+use plimsoll_lab::{Cluster, ClusterSetup, Kind, Node, Pod, stdout_of, until_equal};
+use serde_json::json;
+
+use super::helm;
+use crate::support::{
+    Daemon, add_bare_node, as_admin, assert_contains, cluster_with_crds, event, outcome, plimsoll, project,
+};
+
+async fn cluster_with_roles(roles: &[(&str, &str)]) -> Result<Cluster> {
+    let cluster = cluster_with_crds(ClusterSetup { admission_policies: true, ..ClusterSetup::default() }).await?;
+    cluster
+        .apply(&stdout_of(helm("template plimsoll CHART --namespace=default --kube-version=1.34.0 --no-hooks")?).await?)
+        .await?;
+    for (kind, name) in roles {
+        cluster
+            .kubectl(
+                &["create", &format!("{kind}binding"), "limited", &format!("--{kind}={name}"), "--user=limited"],
+                "",
+            )
+            .await?;
+    }
+    Ok(cluster)
+}
+
+async fn until_status(cluster: &Cluster, count: &str) -> Result<()> {
+    let read = async || Ok(cluster.api.get(&Kind::AGENT_CONFIG.path("fleet")).await?["status"][count].take());
+    until_equal(count, 1, read).await
+}
+
+fn assert_nothing_was_forbidden(cluster: &Cluster) -> Result<()> {
+    assert_eq!(cluster.requests("limited")?.into_iter().filter(|request| request.code == 403).collect::<Vec<_>>(), []);
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_agents_role_is_enough() -> Result<()> {
+    let cluster = cluster_with_roles(&[("clusterrole", "plimsoll-agent")]).await?;
+    let node = Node::join(&cluster, "node-a").await?;
+    let mut command = plimsoll().agent(&cluster, &node);
+    command.args(["--estimator=peak", "--kubeconfig"]).arg(cluster.kubeconfig("limited"));
+    command.arg(format!("--kubelet-config-uri=https://127.0.0.1:{}/configz", node.config["port"]));
+    let agent = Daemon::start(&cluster, command)?;
+    agent.until_ready().await?;
+    Pod::guaranteed("pinned", json!({ "cpu": "4", "memory": "1Gi" })).on("node-a").run(&cluster.api).await?;
+    cluster.api.until_available("node-a", "cpu", &["10", "16"]).await?;
+    let _controller = Daemon::start(&cluster, plimsoll().controller(&cluster, cluster.sandbox.port()?))?;
+    cluster.api.put(Kind::AGENT_CONFIG, "fleet", json!({ "config": {} })).await?;
+    until_status(&cluster, "appliedNodes").await?;
+    assert_nothing_was_forbidden(&cluster)
+}
+
+#[tokio::test]
+async fn the_controllers_roles_are_enough_in_both_modes() -> Result<()> {
+    let cluster =
+        cluster_with_roles(&[("clusterrole", "plimsoll-controller"), ("role", "plimsoll-controller")]).await?;
+    add_bare_node(&cluster, "node-a", Some("batch")).await?;
+    for (mode, ratio, cpus, last_words) in
+        [("webhook", "2", "60", "the webhook answers"), ("policy", "3", "90", "removed the unused MutatingWebhook")]
+    {
+        let mut command = plimsoll().controller(&cluster, cluster.sandbox.port()?);
+        command.args(["--enforce", mode, "--kubeconfig"]).arg(cluster.kubeconfig("limited"));
+        let mut controller = Daemon::start(&cluster, command)?;
+        cluster.api.set_ratio("batch", ratio).await?;
+        cluster.api.until_allocatable("node-a", "cpu", cpus).await?;
+        event(&cluster, "batch", "Applied").await?;
+        cluster.api.put(Kind::AGENT_CONFIG, "fleet", json!({ "config": {} })).await?;
+        until_status(&cluster, "updatedNodes").await?;
+        cluster.api.delete(&Kind::AGENT_CONFIG.path("fleet")).await?;
+        let revisions =
+            async || Ok(cluster.api.list("/apis/config.plimsoll.dev/v1alpha1/configrevisions").await?.len());
+        until_equal("the number of revisions", 0, revisions).await?;
+        controller.logs(last_words).await?;
+        controller.terminate().await?;
+    }
+    stdout_of(as_admin(&cluster, &format!("release --kubeconfig {}", cluster.kubeconfig("limited").display()))).await?;
+    assert_nothing_was_forbidden(&cluster)
+}
+
+#[tokio::test]
+async fn an_agent_may_write_its_own_nodes_objects_and_no_others() -> Result<()> {
+    let cluster = cluster_with_crds(ClusterSetup::default()).await?;
+    cluster.apply(&std::fs::read_to_string(project("deploy/plimsoll.yaml"))?).await?;
+    let kubectl = async |line: &str, input: &str| cluster.kubectl(&Vec::from_iter(line.split(' ')), input).await;
+    let containers = json!([{ "name": "main", "image": "none" }]);
+    let spec = json!({ "nodeName": "node-a", "serviceAccountName": "plimsoll-agent", "containers": containers });
+    cluster
+        .api
+        .create("/api/v1/namespaces/plimsoll/pods", json!({ "metadata": { "name": "agent" }, "spec": spec }))
+        .await?;
+    let unbound = kubectl("create token plimsoll-agent -n plimsoll", "").await?;
+    let bound =
+        kubectl("create token plimsoll-agent -n plimsoll --bound-object-kind=Pod --bound-object-name=agent", "")
+            .await?;
+
+    let manifest =
+        |version, kind, node| json!({ "apiVersion": version, "kind": kind, "metadata": { "name": node }, "zones": [] });
+    let refusal = async |token: &str, line: &str, input: String| {
+        let outcome = kubectl(&format!("{line} --dry-run=server --token={}", token.trim()), &input).await;
+        outcome.err().map(|error| error.to_string().contains("only the objects of the node that its pod runs on"))
+    };
+    let topology = |node| manifest("topology.node.k8s.io/v1alpha2", "NodeResourceTopology", node).to_string();
+    let create = "create --validate=false --filename=-";
+    until_equal("the policy refuses", Some(true), async || Ok(refusal(&bound, create, topology("node-b")).await))
+        .await?;
+    assert_eq!(refusal(&bound, create, topology("node-a")).await, None);
+    assert_eq!(refusal(&unbound, create, topology("node-a")).await, Some(true));
+    for (node, want) in [("node-a", None), ("node-b", Some(true))] {
+        for (group, kind) in [
+            ("node.katalyst.kubewharf.io/v1alpha1", "CustomNodeResource"),
+            ("config.katalyst.kubewharf.io/v1alpha1", "CustomNodeConfig"),
+        ] {
+            kubectl(create, &manifest(group, kind, node).to_string()).await?;
+        }
+        let status = json!({ "status": { "topologyPolicy": "None" } });
+        let path = format!("/apis/node.katalyst.kubewharf.io/v1alpha1/customnoderesources/{node}");
+        cluster.api.patch(&format!("{path}/status"), status).await?;
+        for subresource in ["", " --subresource=status"] {
+            let line = format!(r#"patch kcnr {node} --type=merge --patch={{"status":null,"spec":{{}}}}{subresource}"#);
+            assert_eq!(refusal(&bound, &line, String::new()).await, want, "{line}");
+        }
+    }
+
+    // The doctor knows what these roles are for.
+    assert_contains(&outcome(as_admin(&cluster, "doctor")).await?.1, "✓ permissions");
+    kubectl("delete clusterrolebinding plimsoll-agent", "").await?;
+    let has_noticed = async || {
+        Ok(outcome(as_admin(&cluster, "doctor"))
+            .await?
+            .1
+            .contains("plimsoll/plimsoll-agent lacks permissions: list pods"))
+    };
+    until_equal("the doctor has noticed", true, has_noticed).await
+}
