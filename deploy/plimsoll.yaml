@@ -381,14 +381,6 @@ spec:
 ---
 apiVersion: config.katalyst.kubewharf.io/v1alpha1
 kind: KatalystCustomConfig
-metadata:
-  name: plimsoll-agent
-  namespace: "plimsoll"
-  labels:
-    app.kubernetes.io/name: plimsoll
-    app.kubernetes.io/component: agent
-    app.kubernetes.io/instance: "plimsoll"
-    app.kubernetes.io/version: "0.1.0"
 spec:
   targetType: {group: config.plimsoll.dev, version: v1alpha1, resource: agentconfigs}
   nodeLabelSelectorAllowedKeyList:
@@ -399,6 +391,14 @@ spec:
       - node.kubernetes.io/instance-type
       - topology.kubernetes.io/zone
       priority: 1
+metadata:
+  name: plimsoll-agent
+  namespace: "plimsoll"
+  labels:
+    app.kubernetes.io/name: plimsoll
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/instance: "plimsoll"
+    app.kubernetes.io/version: "0.1.0"
 ---
 # The controller fills these two in. They are here so that they go with the release.
 apiVersion: coordination.k8s.io/v1

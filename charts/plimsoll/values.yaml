@@ -75,6 +75,9 @@ controller:
 # The address that health, metrics and the webhook are served on. Empty means every IPv4 one; IPv6 needs "::".
 listenHost: ""
 
+# Install and upgrade the CRDs, but for those that another program has installed. They stay after an uninstall.
+installCRDs: true
+
 # Have `helm uninstall` run `plimsoll release` first, and fail while a node is over-full.
 releaseOnUninstall: true
 

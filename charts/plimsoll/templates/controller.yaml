@@ -92,13 +92,4 @@ metadata: {{- include "plimsoll.metadata" (list $ "controller") | nindent 2 }}
 apiVersion: v1
 kind: Secret
 metadata: {{- include "plimsoll.metadata" (list $ "webhook") | nindent 2 }}
-{{- if .Values.features.dynamicConfig }}
----
-apiVersion: config.katalyst.kubewharf.io/v1alpha1
-kind: KatalystCustomConfig
-metadata: {{- include "plimsoll.metadata" (list $ "agent") | nindent 2 }}
-spec:
-  targetType: {group: config.plimsoll.dev, version: v1alpha1, resource: agentconfigs}
-  nodeLabelSelectorAllowedKeyList: {{- toYaml .Values.dynamicConfig.selectorKeys | nindent 4 }}
-{{- end }}
 {{- end }}

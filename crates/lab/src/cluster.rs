@@ -107,7 +107,8 @@ impl Cluster {
     /// Runs Kubernetes' own controllers of the given names, such as `daemonset`.
     pub fn start_controllers(&mut self, names: &str) -> Result<()> {
         let plugins = format!("--flex-volume-plugin-dir={}", self.sandbox.dir().join("volumes").display());
-        self.start_component("kube-controller-manager", &[&format!("--controllers={names}"), &plugins])
+        let authority = format!("--root-ca-file={}", self.sandbox.dir().join("ca.crt").display());
+        self.start_component("kube-controller-manager", &[&format!("--controllers={names}"), &plugins, &authority])
     }
 
     pub fn kubeconfig(&self, user: &str) -> PathBuf {

@@ -28,7 +28,7 @@ mod wait;
 
 pub use api::Api;
 pub use audit::Request;
-pub use binaries::{Binaries, Release, python, tool};
+pub use binaries::{Binaries, Release, helm, on_path, python};
 pub use cluster::{Cluster, ClusterSetup};
 pub use devices::DevicePlugin;
 pub use machine::{Machine, put};

@@ -75,8 +75,13 @@ fn timeline(area: &Area<'_>, case: Case<'_>, spec: Spec, seed: u64) -> Drawn {
 fn trade_off(area: &Area<'_>, table: &Table) -> Drawn {
     let top = 1.1 * table.results.iter().map(|row| row.outcome.gain).fold(1.0, f64::max);
     let mut chart = frame(area, "gain against overload; the line is the budget")
-        .build_cartesian_2d((NO_OVERLOAD / 2.0..100.0).log_scale(), 0.0..top)?;
-    let percent = |&x: &f64| if x < NO_OVERLOAD * 1.5 { "0".into() } else { format!("{}%", (x * 1e4).round() / 1e4) };
+        .build_cartesian_2d((NO_OVERLOAD / 2.0..9000.0).log_scale(), 0.0..top)?;
+    // The axis goes on past 100%, to make room for the key.
+    let percent = |&x: &f64| match x {
+        ..0.00015 => "0".into(),
+        ..101.0 => format!("{}%", (x * 1e4).round() / 1e4),
+        _ => String::new(),
+    };
     chart
         .configure_mesh()
         .light_line_style(TRANSPARENT)
@@ -98,7 +103,12 @@ fn trade_off(area: &Area<'_>, table: &Table) -> Drawn {
             .label(format!("{number} {}", row.estimator))
             .legend(dot);
     }
-    Ok(chart.configure_series_labels().position(SeriesLabelPosition::UpperLeft).legend_area_size(10).draw()?)
+    Ok(chart
+        .configure_series_labels()
+        .position(SeriesLabelPosition::LowerRight)
+        .background_style(WHITE)
+        .legend_area_size(10)
+        .draw()?)
 }
 
 fn frame<'a, 'b>(area: &'a Area<'b>, title: &str) -> ChartBuilder<'a, 'static, SVGBackend<'b>> {

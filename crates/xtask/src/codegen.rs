@@ -38,7 +38,7 @@ pub(crate) fn run(root: &Path, check: bool) -> Result<()> {
     let plimsoll = build_plimsoll(root, "dev")?;
     let crds = stdout(Command::new(&plimsoll).arg("crds"))?;
     keep(
-        "charts/plimsoll/crds/crds.yaml",
+        "charts/plimsoll/files/crds.yaml",
         format!(
             "# Made by `cargo xtask codegen`.
 {crds}"
@@ -49,8 +49,9 @@ pub(crate) fn run(root: &Path, check: bool) -> Result<()> {
 }
 
 fn manifests(root: &Path) -> Result<String> {
-    let mut helm = Command::new(plimsoll_lab::tool("helm")?);
+    let mut helm = Command::new(plimsoll_lab::helm()?);
     helm.args(["template", "plimsoll", "--namespace=plimsoll", "--kube-version=1.30.0", "--no-hooks"]);
+    helm.args(["--set=installCRDs=false", "--api-versions=config.katalyst.kubewharf.io/v1alpha1/KatalystCustomConfig"]);
     let rendered = stdout(helm.arg(root.join("charts/plimsoll")))?;
     // Helm's versions differ in the empty lines that they leave.
     let lines = rendered.lines().map(str::trim_end).filter(|line| !line.is_empty() && !line.starts_with("# Source:"));

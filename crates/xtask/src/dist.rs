@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::Result;
-use plimsoll_lab::{image, tool};
+use plimsoll_lab::{helm, image};
 
 use crate::cargo::{build_plimsoll, stdout};
 
@@ -38,9 +38,7 @@ pub(crate) fn run(root: &Path) -> Result<()> {
     )?;
     println!("{}", archive.display());
 
-    stdout(
-        Command::new(tool("helm")?).arg("package").arg(root.join("charts/plimsoll")).arg("--destination").arg(&dist),
-    )?;
+    stdout(Command::new(helm()?).arg("package").arg(root.join("charts/plimsoll")).arg("--destination").arg(&dist))?;
     println!("{}", dist.join(format!("plimsoll-{VERSION}.tgz")).display());
 
     let image = dist.join("plimsoll-image.tar");

@@ -63,8 +63,8 @@ fn test(root: &Path, arguments: &[String]) -> Result<()> {
     }
     eprintln!("Finding or installing Python with gRPC");
     plimsoll_lab::python()?;
-    eprintln!("Finding or installing helm and promtool");
-    ["helm", "promtool"].into_iter().try_for_each(|name| plimsoll_lab::tool(name).map(drop))?;
+    eprintln!("Finding or installing helm");
+    plimsoll_lab::helm()?;
     let status = cargo(root)
         .env("PLIMSOLL_STATIC_BINARY", build_plimsoll(root, "dev")?)
         .args(["test", "--workspace", "--locked", "--no-fail-fast"])

@@ -99,18 +99,18 @@ impl Binaries {
     }
 }
 
-/// The path of `helm` or `promtool`: from PATH, else from conda-forge.
-pub fn tool(name: &str) -> Result<PathBuf> {
-    if let Some(found) = on_path(name) {
-        return Ok(found);
-    }
-    let package = if name == "helm" { "kubernetes-helm" } else { "prometheus" };
-    let install = |prefix: &Path| install_with(conda().context("there is no conda tool")?, prefix, &[package.into()]);
-    let prefix = cached(package, |prefix| prefix.join("bin").join(name).exists(), install);
-    Ok(prefix.with_context(|| format!("cannot install {name}; put it or micromamba on PATH"))?.join("bin").join(name))
+/// From PATH, else from conda-forge.
+pub fn helm() -> Result<PathBuf> {
+    let install =
+        |prefix: &Path| install_with(conda().context("there is no conda tool")?, prefix, &["kubernetes-helm".into()]);
+    let installed = || {
+        cached("kubernetes-helm", |prefix| prefix.join("bin/helm").exists(), install)
+            .map(|prefix| prefix.join("bin/helm"))
+    };
+    on_path("helm").map_or_else(installed, Ok).context("cannot install helm; put it or micromamba on PATH")
 }
 
-pub(crate) fn on_path(name: &str) -> Option<PathBuf> {
+pub fn on_path(name: &str) -> Option<PathBuf> {
     find(name, &search_path())
 }
 

@@ -101,7 +101,7 @@ impl Header {
         let cell = |index: usize| text(record.get(index).unwrap_or_default());
         let is_empty_from = |first| (first..record.len()).all(|index| cell(index).is_empty());
         // Files that were joined repeat their header.
-        if is_empty_from(0) || cell(0).starts_with('#') || cell(self.time) == self.names[self.time] {
+        if is_empty_from(0) || cell(0).starts_with("# ") || cell(self.time) == self.names[self.time] {
             return Ok(());
         }
         if !is_empty_from(self.names.len()) {

@@ -26,7 +26,8 @@ pub(super) fn read(text: &str) -> Result<i64, String> {
     let date = || text.parse::<Timestamp>().ok().or_else(|| civil(text.strip_suffix(" UTC").unwrap_or(text)));
     let millis = text.parse().ok().and_then(from_number).or_else(|| date().map(Timestamp::as_millisecond));
     millis.ok_or_else(|| {
-        let problem = if text.contains('/') { "could have the day or the month first" } else { "is no time" };
+        let problem =
+            if text.matches('/').count() == 2 { "could have the day or the month first" } else { "is no time" };
         format!("{} {problem}; write seconds, or a date such as 2026-03-01 14:05:00", quoted(text))
     })
 }

@@ -45,7 +45,7 @@ async fn the_chart_installs_overcommits_upgrades_and_leaves() -> Result<()> {
 async fn tell(cluster: &Cluster) -> Result<()> {
     let (api, values) = (&cluster.api, cluster.sandbox.dir().join("values.json"));
     std::fs::write(&values, lab_values(cluster)?.to_string())?;
-    let helm = |line: &str| helm_in(cluster, &format!("{line} --namespace=plimsoll --timeout=3m"));
+    let helm = |line: &str| helm_in(cluster, &format!("{line} --namespace=plimsoll --timeout=100s"));
     stdout_of(helm(&format!("install plimsoll CHART --create-namespace --wait --values={}", values.display()))?)
         .await?;
     let installed = ready_pods(cluster).await?;

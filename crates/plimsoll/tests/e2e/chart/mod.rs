@@ -4,13 +4,13 @@ mod roles;
 use std::process::Command;
 
 use anyhow::Result;
-use plimsoll_lab::{Cluster, ClusterSetup, stdout_of, tool};
+use plimsoll_lab::{Cluster, ClusterSetup, on_path, stdout_of, until_equal};
 
-use crate::support::{assert_contains, outcome, project, shared};
+use crate::support::{assert_contains, outcome, project, shared, skip};
 
 /// `CHART` in `line` stands for the chart's folder.
 fn helm(line: &str) -> Result<Command> {
-    let mut command = Command::new(tool("helm")?);
+    let mut command = Command::new(plimsoll_lab::helm()?);
     command.env_clear().env("HOME", "/nonexistent");
     command.args(
         line.split_whitespace().map(|word| if word == "CHART" { project("charts/plimsoll") } else { word.into() }),
@@ -33,7 +33,8 @@ async fn each_feature_can_be_switched_off_and_a_wrong_value_is_refused() -> Resu
         ("features.topology", "--topology=true"),
         ("features.report", "customnoderesources/status], verbs"),
         ("features.overcommit", "--overcommit=true"),
-        ("features.dynamicConfig", "configrevisions"),
+        ("features.dynamicConfig", "resources: [configrevisions]"),
+        ("installCRDs", "CustomResourceDefinition"),
         ("agent.enabled", "DaemonSet"),
         ("agent.confineToNode", "kind: ValidatingAdmissionPolicy"),
         ("controller.enabled", "plimsoll-controller"),
@@ -57,9 +58,13 @@ async fn the_alerts_and_the_dashboard_ask_for_metrics_that_exist() -> Result<()>
     let rules = serde_json::json!({ "groups": [{ "name": "panels", "rules": Vec::from_iter(plimsoll_lab::items(&panels["panels"]).map(rule)) }] });
     let queries = tempfile::NamedTempFile::new()?;
     std::fs::write(&queries, rules.to_string())?;
-    let mut promtool = Command::new(tool("promtool")?);
-    promtool.args(["check", "rules"]).arg(&alerts).arg(queries.path());
-    stdout_of(promtool).await?;
+    match on_path("promtool").map(Command::new) {
+        Some(mut promtool) => {
+            promtool.args(["check", "rules"]).arg(&alerts).arg(queries.path());
+            stdout_of(promtool).await?;
+        }
+        None => skip("the syntax of the queries: it needs promtool"),
+    }
 
     let (reference, text) =
         (std::fs::read_to_string(project("docs/reference.md"))?, std::fs::read_to_string(alerts)? + &rules.to_string());
@@ -88,4 +93,22 @@ async fn it_installs_beside_upstreams_crds_and_leaves_them_alone() -> Result<()>
     stdout_of(helm_in(&cluster, "install plimsoll CHART --namespace=plimsoll --create-namespace")?).await?;
     assert_eq!(spec().await?, before);
     cluster.kubectl(&["get", "agentconfigs,kcc", "--namespace=plimsoll"], "").await.map(drop)
+}
+
+#[tokio::test]
+async fn with_no_upgrade_in_between_an_uninstall_leaves_only_the_crds() -> Result<()> {
+    let cluster = Cluster::start(ClusterSetup::default()).await?;
+    let registrations = async || cluster.kubectl(&["get", "kcc", "--output=name"], "").await;
+    stdout_of(helm_in(&cluster, "install plimsoll CHART")?).await?;
+    assert_contains(&registrations().await?, "plimsoll-agent");
+    // No pod runs here, so the test ends the job that releases the nodes.
+    let mut uninstall = cluster.sandbox.spawn("helm", &mut helm_in(&cluster, "uninstall plimsoll")?)?;
+    let (job, at) = ("/apis/batch/v1/namespaces/default/jobs/plimsoll-release/status", "2026-01-01T00:00:00Z");
+    let conditions =
+        ["SuccessCriteriaMet", "Complete"].map(|kind| serde_json::json!({ "type": kind, "status": "True" }));
+    let done = serde_json::json!({ "status": { "startTime": at, "completionTime": at, "succeeded": 1, "conditions": conditions } });
+    plimsoll_lab::eventually("the job is there", async || cluster.api.patch(job, done.clone()).await).await?;
+    assert!(uninstall.exit().await?.success(), "{}", uninstall.log());
+    until_equal("the registrations", "", registrations).await?;
+    stdout_of(helm_in(&cluster, "install plimsoll CHART")?).await.map(drop)
 }

@@ -1,8 +1,8 @@
 //! The daemons under the roles that the chart gives them.
 
 use anyhow::Result;
-use plimsoll_lab::{Cluster, ClusterSetup, Kind, Node, Pod, stdout_of, until_equal};
-use serde_json::json;
+use plimsoll_lab::{Api, Cluster, ClusterSetup, Kind, Node, Pod, stdout_of, until_equal};
+use serde_json::{Value, json};
 
 use super::helm;
 use crate::support::{
@@ -11,9 +11,10 @@ use crate::support::{
 
 async fn cluster_with_roles(roles: &[(&str, &str)]) -> Result<Cluster> {
     let cluster = cluster_with_crds(ClusterSetup { admission_policies: true, ..ClusterSetup::default() }).await?;
-    cluster
-        .apply(&stdout_of(helm("template plimsoll CHART --namespace=default --kube-version=1.34.0 --no-hooks")?).await?)
-        .await?;
+    let served = "--kube-version=1.34.0 --api-versions=config.katalyst.kubewharf.io/v1alpha1/KatalystCustomConfig";
+    let render =
+        helm(&format!("template plimsoll CHART --namespace=default --no-hooks --set=installCRDs=false {served}"))?;
+    cluster.apply(&stdout_of(render).await?).await?;
     for (kind, name) in roles {
         cluster
             .kubectl(
@@ -90,36 +91,36 @@ async fn an_agent_may_write_its_own_nodes_objects_and_no_others() -> Result<()> 
         .api
         .create("/api/v1/namespaces/plimsoll/pods", json!({ "metadata": { "name": "agent" }, "spec": spec }))
         .await?;
-    let unbound = kubectl("create token plimsoll-agent -n plimsoll", "").await?;
-    let bound =
-        kubectl("create token plimsoll-agent -n plimsoll --bound-object-kind=Pod --bound-object-name=agent", "")
-            .await?;
-
-    let manifest =
-        |version, kind, node| json!({ "apiVersion": version, "kind": kind, "metadata": { "name": node }, "zones": [] });
-    let refusal = async |token: &str, line: &str, input: String| {
-        let outcome = kubectl(&format!("{line} --dry-run=server --token={}", token.trim()), &input).await;
-        outcome.err().map(|error| error.to_string().contains("only the objects of the node that its pod runs on"))
+    let client = async |binding: &str| {
+        let token = kubectl(&format!("create token plimsoll-agent -n plimsoll{binding}"), "").await?;
+        let mut config: Value = serde_json::from_slice(&std::fs::read(cluster.kubeconfig("limited"))?)?;
+        config["users"][0]["user"]["token"] = json!(token.trim());
+        std::fs::write(cluster.kubeconfig("pod"), config.to_string())?;
+        Api::new(&cluster.kubeconfig("pod")).await
     };
-    let topology = |node| manifest("topology.node.k8s.io/v1alpha2", "NodeResourceTopology", node).to_string();
-    let create = "create --validate=false --filename=-";
-    until_equal("the policy refuses", Some(true), async || Ok(refusal(&bound, create, topology("node-b")).await))
-        .await?;
-    assert_eq!(refusal(&bound, create, topology("node-a")).await, None);
-    assert_eq!(refusal(&unbound, create, topology("node-a")).await, Some(true));
-    for (node, want) in [("node-a", None), ("node-b", Some(true))] {
-        for (group, kind) in [
-            ("node.katalyst.kubewharf.io/v1alpha1", "CustomNodeResource"),
-            ("config.katalyst.kubewharf.io/v1alpha1", "CustomNodeConfig"),
-        ] {
-            kubectl(create, &manifest(group, kind, node).to_string()).await?;
-        }
-        let status = json!({ "status": { "topologyPolicy": "None" } });
-        let path = format!("/apis/node.katalyst.kubewharf.io/v1alpha1/customnoderesources/{node}");
-        cluster.api.patch(&format!("{path}/status"), status).await?;
-        for subresource in ["", " --subresource=status"] {
-            let line = format!(r#"patch kcnr {node} --type=merge --patch={{"status":null,"spec":{{}}}}{subresource}"#);
-            assert_eq!(refusal(&bound, &line, String::new()).await, want, "{line}");
+    let (unbound, agent) = (client("").await?, client(" --bound-object-kind=Pod --bound-object-name=agent").await?);
+    let verdict = |outcome: Result<Value>| match outcome.map_err(|error| format!("{error:#}")) {
+        Err(error) if error.contains("only the objects of the node that its pod runs on") => "refused".into(),
+        other => other.err().unwrap_or("allowed".into()),
+    };
+    let create = async |api: &Api, version: &str, kind: &str, node: &str, query: &str| {
+        let path = format!("/apis/{version}/{}s", kind.to_lowercase().replace("topology", "topologie"));
+        let object = json!({ "apiVersion": version, "kind": kind, "metadata": { "name": node }, "zones": [] });
+        (verdict(api.create(&format!("{path}{query}"), object).await), format!("{path}/{node}"))
+    };
+    let publish = async |api, node| {
+        create(api, "topology.node.k8s.io/v1alpha2", "NodeResourceTopology", node, "?dryRun=All").await.0
+    };
+    until_equal("the policy is in force", "refused", async || Ok(publish(&agent, "node-b").await)).await?;
+    assert_eq!([publish(&agent, "node-a").await, publish(&unbound, "node-a").await], ["allowed", "refused"]);
+    for (node, want) in [("node-a", "allowed"), ("node-b", "refused")] {
+        let (_, report) =
+            create(&cluster.api, "node.katalyst.kubewharf.io/v1alpha1", "CustomNodeResource", node, "").await;
+        let (_, config) =
+            create(&cluster.api, "config.katalyst.kubewharf.io/v1alpha1", "CustomNodeConfig", node, "").await;
+        for path in [format!("{report}/status"), report, config] {
+            let patch = json!({ "metadata": { "annotations": { "a": "b" } }, "status": { "topologyPolicy": "None" } });
+            assert_eq!(verdict(agent.patch(&path, patch).await), want, "{path}");
         }
     }
 
