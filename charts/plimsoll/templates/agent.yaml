@@ -57,11 +57,12 @@ spec:
           {{- include "plimsoll.probes" $ | trim | nindent 10 }}
           resources: {{- toYaml $agent.resources | nindent 12 }}
           volumeMounts:
-            - {name: sys, mountPath: /host/sys, readOnly: true}
+            - {name: sys, mountPath: /host/sys, readOnly: true, recursiveReadOnly: IfPossible}
             # The folder and not the socket, which a kubelet replaces. Propagation lets go of volumes that pods unmount.
             - {name: kubelet, mountPath: /host/var/lib/kubelet, readOnly: true, mountPropagation: HostToContainer}
             # Hides other pods' volumes and secrets.
             - {name: nothing, mountPath: /host/var/lib/kubelet/pods, readOnly: true}
+            - {name: nothing, mountPath: /host/var/lib/kubelet/plugins, readOnly: true}
             - {name: plugins, mountPath: /host/var/lib/katalyst/plugin-socks, readOnly: true}
             - {name: state, mountPath: /host/var/lib/plimsoll}
       volumes:

@@ -9,10 +9,12 @@ metadata: {{- include "plimsoll.metadata" (list $ "agent") | nindent 2 }}
 
 {{- if and .Values.controller.enabled .Values.features.dynamicConfig }}
 {{ include "plimsoll.registration" $ }}
-{{- if not (.Capabilities.APIVersions.Has "config.katalyst.kubewharf.io/v1alpha1/KatalystCustomConfig") }}
     app.kubernetes.io/managed-by: Helm
-  # Its CRD comes with this installation, so only a hook can make it. The first upgrade adopts it.
   annotations:
+    # It gets no finalizer, since the controller that would remove one may go at the same moment.
+    plimsoll.dev/released: always
+{{- if not (.Capabilities.APIVersions.Has "config.katalyst.kubewharf.io/v1alpha1/KatalystCustomConfig") }}
+    # Its CRD comes with this installation, so only a hook can make it. The first upgrade adopts it.
     helm.sh/hook: post-install,post-upgrade
     meta.helm.sh/release-name: {{ quote .Release.Name }}
     meta.helm.sh/release-namespace: {{ quote .Release.Namespace }}
@@ -23,7 +25,7 @@ metadata: {{- include "plimsoll.metadata" (list $ "agent") | nindent 2 }}
   annotations:
     helm.sh/hook: post-delete
     helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
-    plimsoll.dev/released: "true"
+    plimsoll.dev/released: always
 {{- end }}
 {{- end }}
 {{- end }}

@@ -66,5 +66,6 @@ fn with_optional_spec(mut crd: CustomResourceDefinition) -> CustomResourceDefini
 
 /// Whether `plimsoll release` has set this object aside.
 pub fn is_released(object: &impl kube::ResourceExt) -> bool {
-    object.annotations().get(overcommit::keys::RELEASED).is_some_and(|value| value == "true")
+    use overcommit::keys::{RELEASED, RELEASED_FOR_GOOD};
+    object.annotations().get(RELEASED).is_some_and(|value| value == "true" || value == RELEASED_FOR_GOOD)
 }

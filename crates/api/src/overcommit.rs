@@ -149,6 +149,8 @@ pub mod keys {
     pub const HELD_UP_TAINT: &str = "overcommit.plimsoll.dev/held-up";
     /// On a NodeOvercommitConfig or a KatalystCustomConfig, as "true": `plimsoll release` has set it aside.
     pub const RELEASED: &str = "plimsoll.dev/released";
+    /// A value of that annotation which `plimsoll release --undo` leaves.
+    pub const RELEASED_FOR_GOOD: &str = "always";
     /// In a dry run only: asks the admission step that it names to answer.
     pub const PROBE: &str = "overcommit.plimsoll.dev/probe";
     /// On a CustomNodeResource: when its estimates were made, in RFC 3339.

@@ -4,6 +4,7 @@ use plimsoll_kube::Health;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::Histogram;
 
 type Fixed = [(&'static str, &'static str); 1];
 pub(crate) type Gauges = Family<Vec<(&'static str, String)>, Gauge<f64, AtomicU64>>;
@@ -14,6 +15,7 @@ pub(crate) struct Metrics {
     pub(crate) admission_working: Gauge,
     pub(crate) admission_bypassed: Counter,
     pub(crate) reviews: Family<Fixed, Counter>,
+    pub(crate) review_seconds: Histogram,
     pub(crate) certificate_expiry: Gauge,
     pub(crate) node_writes: Family<Fixed, Counter>,
     pub(crate) held_up_nodes: Gauge,
@@ -33,6 +35,8 @@ impl Metrics {
             admission_bypassed: health
                 .metric("plimsoll_admission_bypassed_total", "Node statuses repaired after missing the admission step"),
             reviews: health.metric("plimsoll_webhook_reviews_total", "Admission reviews, by outcome"),
+            review_seconds: health
+                .timing_metric("plimsoll_webhook_review_seconds", "From a review's last byte to its answer"),
             certificate_expiry: health
                 .metric("plimsoll_webhook_certificate_expiry_timestamp_seconds", "When the served certificate expires"),
             node_writes: health.metric("plimsoll_node_writes_total", "Writes to Nodes, by outcome"),

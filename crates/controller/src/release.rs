@@ -31,12 +31,14 @@ pub struct Holdout {
 
 /// Returns the names of the configs that this changed.
 pub async fn set_configs_aside(client: &Client, is_released: bool) -> Result<Vec<String>, ApiError> {
-    annotate_all(client, &kind_of::<NodeOvercommitConfig>(), is_released).await
+    let kind = kind_of::<NodeOvercommitConfig>();
+    annotate_all(client, &kind, list(client, &kind).await?, is_released).await
 }
 
 /// A controller keeps no finalizer for a registration that is set aside, and goes on rolling it out.
 pub async fn set_registrations_aside(client: &Client, is_released: bool) -> Result<Vec<String>, ApiError> {
-    annotate_all(client, &kind_of::<KatalystCustomConfig>(), is_released).await
+    let kind = kind_of::<KatalystCustomConfig>();
+    annotate_all(client, &kind, list_if_allowed(client, &kind).await?, is_released).await
 }
 
 /// Steps every node down. Whenever only holdouts are left, `should_wait` says whether to go on. Returns the last ones.
@@ -87,20 +89,12 @@ pub async fn clear_up(client: &Client) -> Result<Vec<String>, ApiError> {
     let mut removed =
         Vec::from_iter(admission::unregister(client).await?.into_iter().map(|kind| format!("the {kind}")));
     let registrations = kind_of::<KatalystCustomConfig>();
-    let kinds = list(client, &registrations)
+    let kinds = list_if_allowed(client, &registrations)
         .await?
         .into_iter()
         .map(|object| Registration::read(object.key(), &object.spec).kind);
     for kind in kinds.filter(Kind::is_well_formed).chain([registrations.clone()]) {
-        let objects = match list(client, &kind).await {
-            // A kind that the controller may not see has none of its finalizers.
-            Err(error) if error.is_forbidden() => {
-                tracing::warn!("{error}");
-                continue;
-            }
-            objects => objects?,
-        };
-        for object in objects {
+        for object in list_if_allowed(client, &kind).await? {
             let is_ours =
                 |name: &&String| *name == REGISTRATION_FINALIZER || TARGET_FINALIZERS.contains(&name.as_str());
             let (ours, others): (Vec<_>, Vec<_>) = object.finalizers().iter().partition(is_ours);
@@ -119,16 +113,34 @@ pub async fn clear_up(client: &Client) -> Result<Vec<String>, ApiError> {
     Ok(removed)
 }
 
-async fn annotate_all(client: &Client, kind: &Kind, is_released: bool) -> Result<Vec<String>, ApiError> {
+async fn annotate_all(
+    client: &Client,
+    kind: &Kind,
+    objects: Vec<Untyped>,
+    is_released: bool,
+) -> Result<Vec<String>, ApiError> {
     let mut changed = Vec::new();
-    for object in list(client, kind).await? {
-        if plimsoll_api::is_released(&object) != is_released {
+    for object in objects {
+        let is_for_good =
+            object.annotations().get(keys::RELEASED).is_some_and(|value| value == keys::RELEASED_FOR_GOOD);
+        if plimsoll_api::is_released(&object) != is_released && !is_for_good {
             patch(client, kind, &object, json!({ "annotations": { keys::RELEASED: is_released.then_some("true") } }))
                 .await?;
             changed.push(object.key().to_string());
         }
     }
     Ok(changed)
+}
+
+/// A kind that the controller may not see has none of its finalizers.
+async fn list_if_allowed(client: &Client, kind: &Kind) -> Result<Vec<Untyped>, ApiError> {
+    list(client, kind).await.or_else(|error| {
+        if !error.is_forbidden() {
+            return Err(error);
+        }
+        tracing::warn!("{error}");
+        Ok(Vec::new())
+    })
 }
 
 async fn list(client: &Client, kind: &Kind) -> Result<Vec<Untyped>, ApiError> {

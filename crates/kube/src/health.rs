@@ -8,6 +8,7 @@ use axum::extract::State;
 use axum::response::IntoResponse;
 use axum::routing::get;
 use http::{StatusCode, header};
+use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::{Metric, Registry};
 
 use crate::lock;
@@ -60,6 +61,13 @@ impl Health {
         let metric = M::default();
         lock(&self.registry).register(name.trim_end_matches("_total"), help, metric.clone());
         metric
+    }
+
+    /// Registers a histogram of times from 0.1 ms to a second.
+    pub fn timing_metric(&self, name: &str, help: &str) -> Histogram {
+        let histogram = Histogram::new([0.0001, 0.00025, 0.0005, 0.001, 0.002, 0.005, 0.01, 0.05, 0.25, 1.0]);
+        lock(&self.registry).register(name, help, histogram.clone());
+        histogram
     }
 
     pub fn router(&self) -> Router {

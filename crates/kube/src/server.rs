@@ -6,6 +6,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
+use axum::body::Body;
+use axum::extract::{DefaultBodyLimit, Request, State};
+use axum::middleware::{Next, from_fn_with_state};
+use axum::response::Response;
+use futures::StreamExt;
+use http::StatusCode;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
 use hyper_util::server::graceful::{GracefulShutdown, Watcher};
@@ -18,6 +24,14 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
 const MAX_CONNECTIONS: usize = 1000;
+const MAX_HEAD_BYTES: u32 = 32 << 10;
+/// A review holds two copies of a Node, and the API server takes none above 3 MiB.
+const MAX_BODY_BYTES: usize = 7 << 20;
+/// For all requests under way together.
+const MAX_BUFFERED_BYTES: usize = 32 << 20;
+const BODY_TIMEOUT: Duration = Duration::from_secs(10);
+/// HTTP/2 has no idle timeout. Only probes use it, and only without TLS.
+const PLAIN_LIFETIME: Duration = Duration::from_secs(3600);
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// Longer than the API server keeps an idle connection, or a review could be sent just as this side closes.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
@@ -52,7 +66,13 @@ impl Listener {
 
     /// Serves until `stop`, then finishes the requests under way.
     pub async fn serve(self, router: Router, tls: Option<TlsAcceptor>, stop: CancellationToken) {
-        let (graceful, slots) = (GracefulShutdown::new(), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
+        self.serve_up_to(MAX_CONNECTIONS, router, tls, stop).await;
+    }
+
+    async fn serve_up_to(self, connections: usize, router: Router, tls: Option<TlsAcceptor>, stop: CancellationToken) {
+        let (graceful, slots) = (GracefulShutdown::new(), Arc::new(Semaphore::new(connections)));
+        let budget = Arc::new(Semaphore::new(MAX_BUFFERED_BYTES));
+        let router = router.layer(DefaultBodyLimit::disable()).layer(from_fn_with_state(budget, read_body));
         while let Some(accepted) = stop.run_until_cancelled(self.0.accept()).await {
             let Ok((stream, _)) = accepted else {
                 // Out of file descriptors, most likely; trying again at once would only spin.
@@ -75,21 +95,102 @@ impl Listener {
     }
 }
 
+/// Bytes count against the budget as they come, so that a mere promise of a large body blocks nobody.
+async fn read_body(State(budget): State<Arc<Semaphore>>, request: Request, next: Next) -> Result<Response, StatusCode> {
+    let ((head, body), mut bytes) = (request.into_parts(), Vec::new());
+    let take = |count: usize| budget.try_acquire_many(count as u32).map_err(|_| StatusCode::SERVICE_UNAVAILABLE);
+    let (mut held, mut chunks) = (take(0)?, body.into_data_stream());
+    let read = async {
+        while let Some(chunk) = chunks.next().await.transpose().map_err(|_| StatusCode::BAD_REQUEST)? {
+            if bytes.len() + chunk.len() > MAX_BODY_BYTES {
+                return Err(StatusCode::PAYLOAD_TOO_LARGE);
+            }
+            held.merge(take(chunk.len())?);
+            bytes.extend_from_slice(&chunk);
+        }
+        Ok(())
+    };
+    timeout(BODY_TIMEOUT, read).await.map_err(|_| StatusCode::REQUEST_TIMEOUT)??;
+    Ok(next.run(Request::from_parts(head, Body::from(bytes))).await)
+}
+
 async fn greet(stream: TcpStream, router: Router, tls: Option<TlsAcceptor>, watcher: Watcher) -> io::Result<()> {
     stream.set_nodelay(true)?;
     timeout(HANDSHAKE_TIMEOUT, stream.readable()).await??;
+    let mut builder = Builder::new(TokioExecutor::new());
+    builder.http1().timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT).max_buf_size(MAX_HEAD_BYTES as usize);
+    builder
+        .http2()
+        .max_concurrent_streams(8)
+        .max_header_list_size(MAX_HEAD_BYTES)
+        .initial_connection_window_size(64 << 10);
     match tls {
-        Some(tls) => answer(timeout(HANDSHAKE_TIMEOUT, tls.accept(stream)).await??, router, watcher).await,
-        None => answer(stream, router, watcher).await,
+        Some(tls) => {
+            answer(builder.http1_only(), timeout(HANDSHAKE_TIMEOUT, tls.accept(stream)).await??, router, watcher).await
+        }
+        None => timeout(PLAIN_LIFETIME, answer(builder, stream, router, watcher)).await?,
     }
 }
 
-async fn answer<S>(stream: S, router: Router, watcher: Watcher) -> io::Result<()>
+async fn answer<S>(builder: Builder<TokioExecutor>, stream: S, router: Router, watcher: Watcher) -> io::Result<()>
 where
     S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
 {
-    let mut builder = Builder::new(TokioExecutor::new());
-    builder.http1().timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT);
     let connection = builder.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router));
     watcher.watch(connection).await.map_err(io::Error::other)
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    use super::*;
+
+    async fn start(connections: usize) -> SocketAddr {
+        let listener = Listener::bind(([127, 0, 0, 1], 0).into(), "").await.unwrap();
+        let (address, router) = (listener.0.local_addr().unwrap(), Router::new().fallback(async || "fine"));
+        tokio::spawn(listener.serve_up_to(connections, router, None, CancellationToken::new()));
+        address
+    }
+
+    /// The status, or nothing if the server hangs up.
+    async fn status(stream: &mut TcpStream) -> String {
+        let mut line = [0; 12];
+        stream.read_exact(&mut line).await.map_or(String::new(), |_| String::from_utf8_lossy(&line[9..]).into())
+    }
+
+    async fn send(address: SocketAddr, header_bytes: usize, promised: usize, sent: usize) -> TcpStream {
+        let head = format!(
+            "POST / HTTP/1.1
+x: {}
+content-length: {promised}
+
+",
+            "x".repeat(header_bytes)
+        );
+        let mut stream = TcpStream::connect(address).await.unwrap();
+        let _ = stream.write_all(&[head.as_bytes(), &vec![0; sent]].concat()).await;
+        stream
+    }
+
+    #[tokio::test]
+    async fn a_request_past_a_limit_on_size_is_refused() {
+        let (address, most) = (start(9).await, MAX_BODY_BYTES);
+        for (header, body, want) in [(1, most, "200"), (1, most + 1, "413"), (MAX_HEAD_BYTES as usize, 0, "431")] {
+            assert_eq!(status(&mut send(address, header, body, body).await).await, want);
+        }
+    }
+
+    #[tokio::test]
+    async fn a_connection_past_the_limit_is_closed() {
+        let address = start(1).await;
+        let mut first = send(address, 1, 0, 0).await;
+        assert_eq!([status(&mut first).await, status(&mut send(address, 1, 0, 0).await).await], ["200", ""]);
+    }
+
+    #[tokio::test]
+    async fn a_body_that_stalls_is_given_up() {
+        let mut stream = send(start(1).await, 1, 2, 1).await;
+        assert_eq!(status(&mut stream).await, "408");
+    }
 }

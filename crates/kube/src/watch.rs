@@ -10,6 +10,8 @@ use serde::de::DeserializeOwned;
 
 use crate::{ApiError, Backoff, causes};
 
+/// A page is held both as text and decoded, which for Nodes comes to some 60 KiB each.
+const PAGE: u32 = 200;
 /// A watch that lasted this long was healthy, so its end starts the backoff afresh.
 const HEALTHY_AFTER: Duration = Duration::from_secs(30);
 /// Permissions change rarely, and a role that forbids a watch is a supported way to run.
@@ -45,7 +47,7 @@ where
 {
     let follower = Follower {
         start: Box::new(move || {
-            watcher::watcher(api.clone(), config.clone())
+            watcher::watcher(api.clone(), config.clone().page_size(PAGE))
                 .map(move |event| event.map(|event| digested(event, digest)))
                 .boxed()
         }),

@@ -6,6 +6,7 @@ use http::{Method, Request, header};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
 use serde_json::Value;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 /// The API server in plain JSON, so that a test sees what is on the wire and shares no types with the product.
 #[derive(Clone)]
@@ -66,10 +67,22 @@ impl Api {
 
     /// A reply that is not JSON comes back as a string.
     async fn send(&self, method: Method, path: &str, body: Option<Value>) -> Result<Value> {
-        let content_type = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
-        let request = Request::builder().method(&method).uri(path).header(header::CONTENT_TYPE, content_type);
-        let request = request.body(body.map(|body| body.to_string().into_bytes()).unwrap_or_default())?;
-        let reply = self.0.request_text(request).await.with_context(|| format!("{method} {path}"))?;
+        let reply = self.send_text(method, path, body.map(|body| body.to_string()).unwrap_or_default()).await?;
         Ok(serde_json::from_str(&reply).unwrap_or(Value::String(reply)))
     }
+
+    pub async fn send_text(&self, method: Method, path: &str, body: String) -> Result<String> {
+        let content_type = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
+        let request = Request::builder().method(&method).uri(path).header(header::CONTENT_TYPE, content_type);
+        self.0.request_text(request.body(body.into_bytes())?).await.with_context(|| format!("{method} {path}"))
+    }
+}
+
+/// The status and the body, from a port on loopback.
+pub async fn http_get(port: u16, path: &str) -> Result<(u16, String)> {
+    let (mut stream, mut reply) = (tokio::net::TcpStream::connect(("127.0.0.1", port)).await?, String::new());
+    stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await?;
+    stream.read_to_string(&mut reply).await?;
+    let (head, body) = reply.split_once("\r\n\r\n").context("no reply")?;
+    Ok((head.split(' ').nth(1).context("no status")?.parse()?, body.to_owned()))
 }

@@ -29,7 +29,8 @@ pub struct Cluster {
     pub port: u16,
     pub binaries: Binaries,
     apiserver_command: Command,
-    apiserver: Process,
+    pub apiserver: Process,
+    etcd_url: String,
     others: Vec<Process>,
     // Last, so that it is dropped after the processes.
     pub sandbox: Sandbox,
@@ -51,6 +52,7 @@ impl Cluster {
             format!("--advertise-client-urls={clients}"),
             format!("--listen-peer-urls={peers}"),
             "--unsafe-no-fsync".into(),
+            "--quota-backend-bytes=8000000000".into(),
         ]);
         let others = vec![sandbox.spawn("etcd", &mut etcd)?];
 
@@ -86,7 +88,8 @@ impl Cluster {
         }
         let apiserver = sandbox.spawn("kube-apiserver", &mut apiserver_command)?;
         let api = Api::new(&credentials::kubeconfig(sandbox.dir(), "admin")).await?;
-        let mut cluster = Self { api, port, binaries, apiserver_command, apiserver, others, sandbox };
+        let mut cluster =
+            Self { api, port, binaries, apiserver_command, apiserver, etcd_url: clients, others, sandbox };
         cluster.until_ready().await?;
         Ok(cluster)
     }
@@ -98,6 +101,19 @@ impl Cluster {
     pub async fn start_apiserver(&mut self) -> Result<()> {
         self.apiserver = self.sandbox.spawn("kube-apiserver", &mut self.apiserver_command)?;
         self.until_ready().await
+    }
+
+    /// Has etcd forget all but the present.
+    pub async fn compact_etcd(&self) -> Result<()> {
+        let etcd = kube::Client::try_from(kube::Config::new(self.etcd_url.parse()?))?;
+        let call = async |path: &str, body: serde_json::Value| {
+            etcd.request::<serde_json::Value>(http::Request::post(path).body(body.to_string().into_bytes())?)
+                .await
+                .context("etcd")
+        };
+        // A write makes sure that there is something new to compact.
+        let written = call("/v3/kv/put", json!({ "key": "bGFi" })).await?;
+        call("/v3/kv/compaction", json!({ "revision": written["header"]["revision"] })).await.map(drop)
     }
 
     pub fn start_scheduler(&mut self) -> Result<()> {

@@ -113,6 +113,22 @@ impl Process {
         .await
     }
 
+    /// `VmRSS` is the resident memory, and `VmHWM` its peak.
+    pub fn mebibytes(&self, field: &str) -> Result<f64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.id()))?;
+        let value =
+            status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':')?.trim().strip_suffix(" kB"));
+        Ok(value.with_context(|| format!("{} has no {field}", self.name))?.parse::<f64>()? / 1024.0)
+    }
+
+    /// Of all its threads, those that have ended too, in the kernel's steps of 10 ms.
+    pub fn cpu_time(&self) -> Result<std::time::Duration> {
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.id()))?;
+        let ticks =
+            stat.rsplit(')').next().unwrap_or_default().split_whitespace().skip(11).take(2).map(str::parse::<u64>);
+        Ok(std::time::Duration::from_millis(10 * ticks.sum::<Result<u64, _>>()?))
+    }
+
     pub fn is_running(&mut self) -> bool {
         matches!(self.child.try_wait(), Ok(None))
     }

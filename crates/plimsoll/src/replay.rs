@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use indicatif::{ProgressBar, ProgressFinish};
 use plimsoll_core::overcommit::Resource;
-use plimsoll_replay::{Case, Comparison, Fleet, Outcome, Plan, Samples, Spec, Table, Trace};
+use plimsoll_replay::{Case, Comparison, Fleet, MAX_PODS, Outcome, Plan, Samples, Spec, Table, Trace};
 
 use crate::output::{self, OutputOptions, table};
 
@@ -50,6 +50,9 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     if is_one_run {
         plan.estimators.resize(1, Spec::Peak);
         let outcome = plan.cases[0].run(plan.estimators[0], f64::INFINITY, plan.seeds[0]);
+        if outcome.is_crowded && options.plot.is_none() {
+            note_crowding(plan.cases[0].resource.name(), plan.cases[0].fleet.name());
+        }
         options
             .output
             .show(&outcome, |&outcome| Ok(table(&["GAIN", "OVERLOAD"], &[0, 1], [cells(outcome).into()]) + "\n"))?;
@@ -60,6 +63,9 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     let bar = ProgressBar::new(plan.length() as u64).with_finish(ProgressFinish::AndClear);
     let comparison = plan.run(&|| bar.inc(1));
     drop(bar);
+    for case in comparison.cases.iter().filter(|case| case.results.iter().any(|row| row.outcome.is_crowded)) {
+        note_crowding(case.resource, case.fleet);
+    }
     if !is_one_run {
         options.output.show(&comparison, |comparison| Ok(render(&trace, comparison)))?;
     }
@@ -69,6 +75,13 @@ pub(crate) fn run(options: &Options) -> Result<()> {
         std::fs::write(path, svg).with_context(|| format!("cannot write the plot to {path:?}"))?;
     }
     Ok(())
+}
+
+fn note_crowding(resource: &str, fleet: &str) {
+    output::note(&format!(
+        "Warning: {resource} requests are so small that {fleet} nodes fill up with {MAX_PODS} pods, which lowers gain \
+         and overload alike; check their unit."
+    ));
 }
 
 impl Options {

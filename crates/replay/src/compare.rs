@@ -97,6 +97,7 @@ impl Plan<'_> {
         let mean = |outcomes: &[Outcome]| Outcome {
             gain: outcomes.iter().map(|outcome| outcome.gain).sum::<f64>() / seeds as f64,
             overload: outcomes.iter().map(|outcome| outcome.overload).sum::<f64>() / seeds as f64,
+            is_crowded: outcomes.iter().any(|outcome| outcome.is_crowded),
         };
         let means: Vec<_> = runs.into_iter().zip(outcomes.chunks(seeds).map(mean)).collect();
         let find = |run| means.iter().find(|(found, _)| *found == run).map(|&(_, outcome)| outcome);
@@ -119,10 +120,11 @@ impl Plan<'_> {
     }
 }
 
-/// The lowest ceiling that costs little gain, but none at or above one that is over budget.
+/// The lowest ceiling that costs little gain, but none at or above one that is over budget or was not put to the test.
 fn recommend(capped: impl Iterator<Item = (f64, Outcome)>, free_gain: f64, budget: f64) -> f64 {
     let mut chosen = 1.0;
-    for (ceiling, outcome) in capped.take_while(|(_, outcome)| outcome.overload <= budget && free_gain > 1.0) {
+    let is_proven = |outcome: &Outcome| outcome.overload <= budget && !outcome.is_crowded;
+    for (ceiling, outcome) in capped.take_while(|(_, outcome)| is_proven(outcome) && free_gain > 1.0) {
         chosen = ceiling;
         if outcome.gain >= ENOUGH * free_gain {
             break;
@@ -164,8 +166,10 @@ mod tests {
             let capped = CEILINGS
                 .into_iter()
                 .zip(overloads)
-                .map(|(at, overload)| (at, Outcome { gain: at.min(free_gain), overload }));
+                .map(|(at, overload)| (at, Outcome { gain: at.min(free_gain), overload, is_crowded: false }));
             assert_eq!(recommend(capped, free_gain, 0.001), want);
         }
+        let crowded_from_two = CEILINGS.map(|at| (at, Outcome { gain: at, overload: 0.0, is_crowded: at >= 2.0 }));
+        assert_eq!(recommend(crowded_from_two.into_iter(), 5.0, 0.001), 1.5);
     }
 }

@@ -13,5 +13,5 @@ pub use compare::{Comparison, Plan, Row, Table, budget};
 pub use estimators::Spec;
 pub use input::{InputError, Samples};
 pub use plot::plot;
-pub use simulation::{Case, Fleet, Outcome};
+pub use simulation::{Case, Fleet, MAX_PODS, Outcome};
 pub use trace::Trace;

@@ -10,7 +10,7 @@ use crate::trace::{Trace, Workload};
 const LIFETIME_SECONDS: [u64; 5] = [3600, 21_600, 86_400, 259_200, 604_800];
 pub(crate) const MAX_RATIO: f64 = 10.0;
 /// Far above what a kubelet allows. It bounds the work where requests are tiny.
-const MAX_PODS: usize = 2000;
+pub const MAX_PODS: usize = 2000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fleet {
@@ -60,6 +60,9 @@ pub struct Outcome {
     pub gain: f64,
     /// The share of node-steps in which usage exceeds allocatable.
     pub overload: f64,
+    /// A node has held as many pods as the replay allows, so that limit and not the estimator decided.
+    #[serde(skip)]
+    pub is_crowded: bool,
 }
 
 /// A pod on a node. It runs in the steps from `start` up to `end`.
@@ -97,6 +100,7 @@ pub(crate) struct Moment {
     pub(crate) ratio: f64,
     pub(crate) requested: f64,
     pub(crate) used: f64,
+    pub(crate) is_crowded: bool,
 }
 
 impl<'a> Case<'a> {
@@ -116,15 +120,16 @@ impl<'a> Case<'a> {
 
     /// The mean over the fleet.
     pub fn run(self, spec: Spec, ceiling: f64, seed: u64) -> Outcome {
-        let (mut requested, mut overloaded) = (0.0, 0.0);
+        let (mut requested, mut overloaded, mut is_crowded) = (0.0, 0.0, false);
         for node in 0..self.fleet.nodes() {
             self.run_node(spec, ceiling, seed, node, |moment| {
                 requested += moment.requested;
                 overloaded += f64::from(moment.used > 1.0);
+                is_crowded |= moment.is_crowded;
             });
         }
         let steps = self.fleet.nodes() as f64 * self.trace.steps as f64;
-        Outcome { gain: requested / steps, overload: overloaded / steps }
+        Outcome { gain: requested / steps, overload: overloaded / steps, is_crowded }
     }
 
     pub(crate) fn run_node(self, spec: Spec, ceiling: f64, seed: u64, number: u64, mut observe: impl FnMut(Moment)) {
@@ -163,7 +168,8 @@ impl<'a> Case<'a> {
                 backlog.next();
             }
             let used: f64 = node.tenants.iter().map(|tenant| tenant.workload.usage(step)).sum();
-            observe(Moment { ratio, requested: node.requested / allocatable, used: used / allocatable });
+            let is_crowded = node.tenants.len() >= MAX_PODS;
+            observe(Moment { ratio, requested: node.requested / allocatable, used: used / allocatable, is_crowded });
         }
     }
 }

@@ -5,6 +5,7 @@ mod cargo;
 mod codegen;
 mod demo;
 mod dist;
+mod fuzz;
 mod reference;
 
 use std::path::Path;
@@ -31,6 +32,17 @@ enum Task {
     },
     /// Measure a release build in the lab
     Bench(bench::Options),
+    /// Churn a cluster while things break, and check that no pod is lost
+    Soak {
+        /// Picks the sequence of changes and faults
+        #[arg(long, default_value_t = 1)]
+        seed: u64,
+        /// Each is one change or one fault
+        #[arg(long, default_value_t = 2000)]
+        steps: usize,
+    },
+    /// Fuzz the parsers
+    Fuzz(fuzz::Options),
     /// Make the archive, the image and the chart's package in target/dist
     Dist,
     /// Generate the gRPC bindings, the chart's CRDs, the plain manifests and the reference
@@ -45,8 +57,21 @@ fn main() -> Result<()> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).context("xtask is not in its workspace")?;
     match Task::parse() {
         Task::Demo { keep } => block_on(demo::run(&build_plimsoll(root, "dev")?, keep)),
-        Task::Bench(options) => block_on(bench::run(&build_plimsoll(root, "release")?, options)),
+        Task::Bench(options) => {
+            let plimsoll = options
+                .binary
+                .clone()
+                .map_or_else(|| build_plimsoll(root, "release"), |path| Ok(path.canonicalize()?))?;
+            block_on(bench::run(&plimsoll, options))
+        }
         Task::Test { arguments } => test(root, &arguments),
+        Task::Soak { seed, steps } => {
+            let mut soak = cargo(root);
+            soak.env("PLIMSOLL_SOAK_SEED", seed.to_string()).env("PLIMSOLL_SOAK_STEPS", steps.to_string());
+            soak.args(["test", "--workspace", "--locked", "--test=e2e", "--", "--nocapture", "soak::"]);
+            soak.status()?.success().then_some(()).context("the soak failed")
+        }
+        Task::Fuzz(options) => fuzz::run(root, &options),
         Task::Dist => dist::run(root),
         Task::Codegen { check } => codegen::run(root, check),
     }

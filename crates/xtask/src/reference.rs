@@ -66,7 +66,7 @@ fn metrics(folder: &Path, all: &mut BTreeMap<String, String>) -> Result<()> {
         if path.is_dir() && !path.ends_with("tests") {
             metrics(&path, all)?;
         } else if path.extension().is_some_and(|extension| extension == "rs") {
-            for call in fs::read_to_string(&path)?.split(".metric(").skip(1) {
+            for call in fs::read_to_string(&path)?.split("metric(").skip(1) {
                 let mut strings = call.split('"').skip(1).step_by(2).map(str::to_owned);
                 all.extend(strings.next().filter(|name| name.starts_with("plimsoll_")).zip(strings.next()));
             }

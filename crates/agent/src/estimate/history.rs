@@ -1,9 +1,10 @@
 //! The pods of the shared pool, and all that is remembered of them.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use plimsoll_core::Timestamp;
-use plimsoll_core::estimate::{Estimator, Pod, Tick};
+use plimsoll_core::estimate::{Estimator, Pod, Pressure, Tick};
 use plimsoll_core::overcommit::{PerResource, Resource};
 use plimsoll_core::topology::{Observation, Phase};
 use serde::{Deserialize, Serialize};
@@ -20,6 +21,10 @@ pub(super) struct History {
     pub(super) node: PerResource<Estimator>,
     /// By the UID that the kubelet knows.
     pub(super) pods: BTreeMap<String, PerResource<Pod>>,
+    /// The last sign of pressure, with its time.
+    pub(super) pressure: PerResource<Option<(Pressure, Timestamp)>>,
+    /// The counters at the last sample. The agent itself may be what is killed next.
+    pub(super) oom_kills: [Option<u64>; 2],
 }
 
 impl History {
@@ -31,18 +36,20 @@ impl History {
     /// Takes one sample of each pod, and forgets those that have gone.
     pub(super) fn record(&mut self, seen: &Observation, mut usage: Usage, tick: Tick) {
         let mut earlier = std::mem::take(&mut self.pods);
-        let mut record = |uid: &String, requests: PerResource<f64>, used: PerResource<Option<f64>>| {
+        let mut record = |uid: &String, requests: PerResource<f64>, used: PerResource<Option<f64>>, phase: Phase| {
             let mut pod = earlier.remove(uid).unwrap_or_default();
             for resource in Resource::ALL {
                 pod[resource].request = requests[resource];
-                pod[resource].record(used[resource], tick);
+                match phase {
+                    Phase::Running => pod[resource].record(used[resource], tick),
+                    _ => pod[resource].record_prelude(used[resource]),
+                }
             }
             self.pods.insert(uid.clone(), pod);
         };
         for (key, facts) in seen.pods.iter().flatten() {
             let uid = facts.static_uid.as_ref().unwrap_or(&facts.uid);
-            // A pod that waits for its image is idle, which says nothing of it.
-            let mut used = usage.remove(uid).filter(|_| facts.phase == Phase::Running).unwrap_or_default();
+            let mut used = usage.remove(uid).unwrap_or_default();
             let mut requests = PerResource::from_fn(|resource| facts.requests[resource].approximate());
             let pinned = seen.listed.get(key).map_or(0, |held| held.total().cpus.len());
             if pinned > 0 {
@@ -50,11 +57,24 @@ impl History {
                 (requests.cpu, used.cpu) = ((requests.cpu - pinned as f64).max(0.0), None);
             }
             if facts.phase != Phase::Finished {
-                record(uid, requests, used);
+                record(uid, requests, used, facts.phase);
             }
         }
         // Such as a pod that was deleted by force: it holds no request any more, and still uses the node.
-        usage.iter().for_each(|(uid, used)| record(uid, PerResource::default(), *used));
+        usage.iter().for_each(|(uid, used)| record(uid, PerResource::default(), *used, Phase::Running));
+    }
+
+    /// The sign that stops each resource: a fresh one, or one from less than `hold` before the last sample.
+    pub(super) fn note_pressure(
+        &mut self,
+        fresh: PerResource<Option<Pressure>>,
+        hold: Duration,
+    ) -> PerResource<Option<Pressure>> {
+        PerResource::from_fn(|resource| {
+            let recent = self.pressure[resource].filter(|&(_, at)| self.sampled_at.since(at) < hold);
+            self.pressure[resource] = fresh[resource].map(|sign| (sign, self.sampled_at)).or(recent);
+            self.pressure[resource].map(|(sign, _)| sign)
+        })
     }
 
     pub(super) fn shared_pods(
@@ -67,8 +87,6 @@ impl History {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use plimsoll_core::overcommit::Amounts;
     use plimsoll_core::topology::{Holdings, PodFacts, PodHoldings, PodKey};
     use serde_json::json;
@@ -83,6 +101,17 @@ mod tests {
         let mut again = json!(history);
         again["version"] = json!(1);
         assert_eq!(again, serde_json::from_str::<serde_json::Value>(stored).unwrap());
+    }
+
+    #[test]
+    fn pressure_outlasts_a_restart_and_then_lapses() {
+        let (mut history, hold) = (History::default(), Duration::from_secs(300));
+        history.note_pressure(PerResource::from_fn(|_| Some(Pressure::OomKill)), hold);
+        let mut history: History = serde_json::from_value(json!(history)).unwrap();
+        for (seconds, want) in [(299, Some(Pressure::OomKill)), (300, None)] {
+            history.sampled_at = Timestamp(seconds * 1000);
+            assert_eq!(history.note_pressure(PerResource::default(), hold).memory, want);
+        }
     }
 
     #[test]
@@ -106,8 +135,11 @@ mod tests {
         seen.pods = Some(pods);
         let mut history = History::default();
         history.record(&seen, usage, Tick::new(Duration::from_secs(1), Duration::ZERO));
-        let cpu =
-            History::shared_pods(&history.pods, Resource::Cpu).map(|pod| json!([pod.request, json!(pod)["peak"]]));
-        assert_eq!(json!(Vec::from_iter(cpu)), json!([[4.0, 0.0], [1.0, 0.0], [4.0, 0.5], [0.0, 2.0]]));
+        let cpu = History::shared_pods(&history.pods, Resource::Cpu)
+            .map(|pod| json!([pod.request, json!(pod)["peak"], json!(pod)["observed"]]));
+        assert_eq!(
+            json!(Vec::from_iter(cpu)),
+            json!([[4.0, 0.5, 0.0], [1.0, 0.0, 0.0], [4.0, 0.5, 1.0], [0.0, 2.0, 1.0]])
+        );
     }
 }

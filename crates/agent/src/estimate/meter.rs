@@ -24,12 +24,13 @@ pub(super) fn usage(before: &Reading, after: &Reading, elapsed: Duration) -> Usa
 
 /// Trouble with memory stops CPU too, since every further pod brings its memory.
 pub(super) fn pressure(
-    [before, after]: [&Reading; 2],
+    earlier_kills: [Option<u64>; 2],
+    after: &Reading,
     has_memory_pressure: bool,
     options: &EstimatorOptions,
 ) -> PerResource<Option<Pressure>> {
     let stalls = |resource: Resource| after.stalls[resource] > options.stall_limits()[resource];
-    let has_killed = before.oom_kills.iter().zip(after.oom_kills).any(|(&was, is)| was.is_some() && is > was);
+    let has_killed = earlier_kills.iter().zip(after.oom_kills).any(|(&was, is)| was.is_some() && is > was);
     let signs = [
         (has_killed && options.stop_on_oom_kill, Pressure::OomKill),
         (has_memory_pressure, Pressure::MemoryPressure),

@@ -21,7 +21,7 @@ pub use options::EstimatorOptions;
 use outlet::Outlet;
 use plimsoll_api::config::EstimatorMethod;
 use plimsoll_core::Quantity;
-use plimsoll_core::estimate::{DEFAULT_WARM_UP, Figures, Hundredths, Pool, Pressure, Summary, Tick};
+use plimsoll_core::estimate::{DEFAULT_WARM_UP, Figures, Hundredths, Pool, Summary, Tick};
 use plimsoll_core::overcommit::{PerResource, Resource};
 use plimsoll_core::report::pinned_cpus;
 use plimsoll_core::topology::Observation;
@@ -47,8 +47,6 @@ pub(crate) struct Estimation {
     proc: PathBuf,
     checkpoint: Checkpoint,
     history: History,
-    /// The last sign of pressure, and when it stops counting.
-    pressure: PerResource<Option<(Pressure, Instant)>>,
 }
 
 impl Estimation {
@@ -62,7 +60,6 @@ impl Estimation {
             proc: host.proc,
             checkpoint: Checkpoint::new(options.state_dir().join("usage.json"), history::VERSION),
             history: History::default(),
-            pressure: PerResource::default(),
         }
     }
 
@@ -103,6 +100,7 @@ impl Estimation {
         loop {
             if now().since(self.history.sampled_at) > LAPSE {
                 Resource::ALL.into_iter().for_each(|resource| self.history.node[resource].start_over());
+                self.history.oom_kills = before.0.oom_kills;
                 outlet.hold_at_one();
             }
             sleep(FIRST_SAMPLE).await;
@@ -111,16 +109,19 @@ impl Estimation {
                 rest(interval - FIRST_SAMPLE, settings).await;
             }
             let (after, options) = (self.read().await, settings.borrow().estimator.clone());
-            match after.0.pods {
-                Some(_) => complaint.settle("the pods' cgroups can be read again"),
-                None => complaint.raise(format_args!(
+            // The pods outlast a restart of their kubelet.
+            kubelet_seen = observations.borrow().clone().or(kubelet_seen);
+            if after.0.pods.is_none() {
+                complaint.raise(format_args!(
                     "{:?} has no cgroup for pods, so the estimate stays at 1; mount the host's there, or see \
                      --cgroup-root",
                     self.cgroup_mount
-                )),
+                ));
+            } else if kubelet_seen.as_ref().is_some_and(|seen| seen.pods.is_none()) {
+                complaint.raise("the pods' requests are unknown, so the estimate stays at 1; let the agent list pods");
+            } else {
+                complaint.settle("the pods can be measured again");
             }
-            // The pods outlast a restart of their kubelet.
-            kubelet_seen = observations.borrow().clone().or(kubelet_seen);
             if let (Some(seen), Some(node)) = (&kubelet_seen, *node.borrow()) {
                 let (ratios, summary) = self.sample([&before.0, &after.0], after.1 - before.1, seen, node, &options);
                 if outlet.offer(ratios, &summary) {
@@ -139,7 +140,7 @@ impl Estimation {
 
     fn sample(
         &mut self,
-        readings @ [before, after]: [&Reading; 2],
+        [before, after]: [&Reading; 2],
         elapsed: Duration,
         seen: &Observation,
         node: NodeFacts,
@@ -147,15 +148,15 @@ impl Estimation {
     ) -> (PerResource<Hundredths>, Summary) {
         let (usage, tick) = (meter::usage(before, after, elapsed), Tick::new(elapsed, options.warm_up));
         let used = PerResource::from_fn(|resource| usage.values().filter_map(|pod| pod[resource]).sum());
-        let signs = meter::pressure(readings, node.has_memory_pressure, options);
+        let earlier_kills = std::mem::replace(&mut self.history.oom_kills, after.oom_kills);
+        let signs = meter::pressure(earlier_kills, after, node.has_memory_pressure, options);
         self.history.record(seen, usage, tick);
         self.history.sampled_at = now();
+        let signs = self.history.note_pressure(signs, options.warm_up.min(DEFAULT_WARM_UP));
         let pinned = PerResource { cpu: pinned_cpus(seen) as f64, memory: 0.0 };
         let mut ratios = PerResource::from_fn(|_| Hundredths::ONE);
         let figures = PerResource::from_fn(|resource| {
-            let fresh = signs[resource].map(|sign| (sign, Instant::now() + options.warm_up.min(DEFAULT_WARM_UP)));
-            self.pressure[resource] = fresh.or(self.pressure[resource].filter(|(_, until)| Instant::now() < *until));
-            let stopped_by = self.pressure[resource].map(|(sign, _)| sign);
+            let stopped_by = signs[resource];
             let allocatable = (node.physical[resource].approximate() - pinned[resource]).max(0.0);
             let pool = Pool { resource, allocatable, is_under_pressure: stopped_by.is_some() };
             let pods = History::shared_pods(&self.history.pods, resource);

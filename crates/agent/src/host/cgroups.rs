@@ -29,30 +29,30 @@ pub(crate) struct PodReading {
 }
 
 pub(crate) fn read(mount: &Path, proc: &Path) -> Reading {
-    let mut pods = BTreeMap::<_, PodReading>::new();
-    let roots = if mount.join("cgroup.controllers").exists() {
+    let (cpu_times, working_sets, roots) = if mount.join("cgroup.controllers").exists() {
         let roots = find_roots(mount);
-        for (uid, cgroup) in pod_cgroups(&roots) {
-            let cpu_time = field(&cgroup.join("cpu.stat"), "usage_usec").map(Duration::from_micros);
-            pods.insert(
-                uid,
-                PodReading { cpu_time, working_set: working_set(&cgroup, "memory.current", "inactive_file") },
-            );
-        }
-        roots
+        (
+            per_pod(&roots, |cgroup| field(&cgroup.join("cpu.stat"), "usage_usec")?.checked_mul(1000)),
+            per_pod(&roots, |cgroup| working_set(cgroup, "memory.current", "inactive_file")),
+            roots,
+        )
     } else {
         let mut cpu = ["cpuacct", "cpu,cpuacct", "cpuacct,cpu"].into_iter().map(|name| find_roots(&mount.join(name)));
         let (cpu, memory) =
             (cpu.find(|roots| !roots.is_empty()).unwrap_or_default(), find_roots(&mount.join("memory")));
-        for (uid, cgroup) in pod_cgroups(&cpu) {
-            pods.entry(uid).or_default().cpu_time = number(&cgroup.join("cpuacct.usage")).map(Duration::from_nanos);
-        }
-        for (uid, cgroup) in pod_cgroups(&memory) {
-            pods.entry(uid).or_default().working_set =
-                working_set(&cgroup, "memory.usage_in_bytes", "total_inactive_file");
-        }
-        [cpu, memory].concat()
+        (
+            per_pod(&cpu, |cgroup| number(&cgroup.join("cpuacct.usage"))),
+            per_pod(&memory, |cgroup| working_set(cgroup, "memory.usage_in_bytes", "total_inactive_file")),
+            [cpu, memory].concat(),
+        )
     };
+    let mut pods = BTreeMap::<_, PodReading>::new();
+    for (uid, nanos) in cpu_times {
+        pods.entry(uid).or_default().cpu_time = nanos.map(Duration::from_nanos);
+    }
+    for (uid, bytes) in working_sets {
+        pods.entry(uid).or_default().working_set = bytes;
+    }
     let stalls = |resource: Resource| {
         let of_pods = roots.iter().map(|root| root.join(format!("{}.pressure", resource.name())));
         let files = of_pods.chain([proc.join("pressure").join(resource.name())]);
@@ -79,6 +79,16 @@ fn find_roots(mount: &Path) -> Vec<PathBuf> {
         level = others.into_iter().map(|(_, path)| path).collect();
     }
     Vec::new()
+}
+
+/// A pod that has a cgroup under two roots may be at work in either.
+fn per_pod(roots: &[PathBuf], read: impl Fn(&Path) -> Option<u64>) -> BTreeMap<String, Option<u64>> {
+    let mut sums = BTreeMap::new();
+    for (uid, cgroup) in pod_cgroups(roots) {
+        let sum = sums.entry(uid).or_insert(Some(0u64));
+        *sum = sum.and_then(|sum| sum.checked_add(read(&cgroup)?));
+    }
+    sums
 }
 
 /// Guaranteed pods are directly in the root, and the others in a folder for their class.
@@ -166,6 +176,18 @@ mod tests {
             for files in [&v2[..], &v1] {
                 assert_eq!(read_tree(files).pods, Some([("a-1".into(), want)].into()), "{files:?}");
             }
+        }
+    }
+
+    #[test]
+    fn an_idle_cgroup_of_an_earlier_driver_does_not_hide_the_busy_one() {
+        for [old, new] in [["usage_usec 1", "usage_usec 9"], ["usage_usec 9", "usage_usec 1"]] {
+            let files = [
+                ("cgroup.controllers".into(), ""),
+                ("kubepods/poda/cpu.stat".into(), old),
+                ("kubepods.slice/kubepods-poda.slice/cpu.stat".into(), new),
+            ];
+            assert_eq!(read_tree(&files).pods.unwrap()["a"].cpu_time, Some(Duration::from_micros(10)));
         }
     }
 

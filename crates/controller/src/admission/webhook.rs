@@ -3,7 +3,6 @@
 use std::net::{Ipv4Addr, SocketAddr};
 
 use axum::body::Bytes;
-use axum::extract::DefaultBodyLimit;
 use axum::routing::post;
 use axum::{Json, Router};
 use base64::Engine;
@@ -21,8 +20,6 @@ use crate::context::Context;
 
 pub(super) const PATH: &str = "/node";
 const DEFAULT_PORT: u16 = 9443;
-/// A review holds two copies of a Node, and the API server takes none above 3 MiB.
-const MAX_REVIEW_BYTES: usize = 7 << 20;
 
 /// Serves from the start if an address was given, since the leader may be a replica with other flags. Otherwise it
 /// opens no port unless the webhook turns out to be needed.
@@ -42,9 +39,11 @@ pub(crate) async fn serve_webhook(context: &Context, stop: &CancellationToken) -
         Some(host) => host.trim_matches(['[', ']']).to_owned(),
         None => format!("{}.{}.svc", options.webhook_service, context.namespace),
     };
-    let reviews = context.metrics.reviews.clone();
+    let (reviews, seconds) = (context.metrics.reviews.clone(), context.metrics.review_seconds.clone());
     let handler = async move |body: Bytes| {
+        let started = std::time::Instant::now();
         let answer = answer(&body);
+        seconds.observe(started.elapsed().as_secs_f64());
         let outcome = answer
             .as_ref()
             .map_or("malformed", |review| if review["response"]["patch"].is_null() { "unchanged" } else { "patched" });
@@ -53,7 +52,7 @@ pub(crate) async fn serve_webhook(context: &Context, stop: &CancellationToken) -
             .map(Json)
             .map_err(|error| (StatusCode::BAD_REQUEST, format!("not an AdmissionReview of a Node: {error}\n")))
     };
-    let router = Router::new().route(PATH, post(handler)).layer(DefaultBodyLimit::max(MAX_REVIEW_BYTES));
+    let router = Router::new().route(PATH, post(handler));
     let certificate = ServedCertificate::default();
     tokio::select! {
         () = listener.serve(router, Some(certificate.acceptor()), stop.clone()) => {}

@@ -11,7 +11,7 @@ use plimsoll_api::topology::NodeResourceTopology;
 use plimsoll_kube::{ApiError, Change, Check, Complaint, now, watch};
 
 use super::configs::StoredConfig;
-use super::pods::PodEntry;
+use super::pod::PodEntry;
 use super::reports::StoredReport;
 use super::{Cache, ConfigEntry, Dirty, LIVE_PODS, NodeEntry, changes_from_list};
 use crate::Limits;

@@ -3,6 +3,7 @@
 mod configs;
 mod follow;
 mod nodes;
+mod pod;
 mod pods;
 mod reports;
 pub(crate) mod survey;
@@ -24,6 +25,9 @@ use crate::overcommit::Outcome;
 
 const LIVE_PODS: &str = "status.phase!=Succeeded,status.phase!=Failed";
 
+/// Equal maps are held once: a node's labels in its three objects, and what a fresh list repeats.
+pub(crate) type SharedMap = internment::ArcIntern<BTreeMap<String, String>>;
+
 /// The names that a change calls for another look at.
 #[derive(Debug, Default)]
 pub(crate) struct Dirty {
@@ -36,7 +40,7 @@ pub(crate) struct Dirty {
 
 #[derive(Default)]
 pub(crate) struct Cache {
-    pub(crate) nodes: HashMap<String, NodeEntry>,
+    pub(crate) nodes: HashMap<String, Box<NodeEntry>>,
     pub(crate) configs: BTreeMap<String, ConfigEntry>,
     pub(crate) pods: PodIndex,
     pub(crate) reports: HashMap<String, ReportEntry>,
@@ -69,7 +73,7 @@ impl Cache {
 
     /// Whether no node depends on the admission step, and no config is about to make one.
     pub(crate) fn is_idle(&self) -> bool {
-        self.configs.values().all(|entry| entry.is_released) && !self.nodes.values().any(NodeEntry::is_marked)
+        self.configs.values().all(|entry| entry.is_released) && !self.nodes.values().any(|node| node.is_marked())
     }
 
     /// The kind and UID of each object of this name, if there is no such Node.
@@ -104,7 +108,7 @@ impl Cache {
         earlier
     }
 
-    fn set_node(&mut self, name: &str, mut node: Option<NodeEntry>, dirty: &mut Dirty) {
+    fn set_node(&mut self, name: &str, mut node: Option<Box<NodeEntry>>, dirty: &mut Dirty) {
         let earlier = self.nodes.remove(name);
         if let (Some(earlier), Some(node)) = (&earlier, &mut node) {
             node.inherit_from(earlier);
@@ -192,7 +196,7 @@ mod tests {
 
     use super::*;
 
-    fn node(name: &str, pool: &str, version: &str) -> Option<NodeEntry> {
+    fn node(name: &str, pool: &str, version: &str) -> Option<Box<NodeEntry>> {
         let labels = json!({ "katalyst.kubewharf.io/overcommit_node_pool": pool });
         let node = json!({ "metadata": { "name": name, "labels": labels, "resourceVersion": version } });
         Some(NodeEntry::new(serde_json::from_value(node).unwrap()))

@@ -1,5 +1,3 @@
-use std::collections::BTreeMap;
-
 use k8s_openapi::api::core::v1::{Node, ObjectReference, Taint};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::ResourceExt;
@@ -7,7 +5,8 @@ use plimsoll_api::overcommit::{katalyst, keys};
 use plimsoll_api::report::owner;
 use plimsoll_core::overcommit::{NodeState, PerResource, Resource};
 
-use crate::overcommit::annotations::{self, Annotations};
+use super::SharedMap;
+use crate::overcommit::annotations;
 use crate::overcommit::status_size;
 
 #[derive(Clone, Debug)]
@@ -16,9 +15,9 @@ pub(crate) struct NodeEntry {
     pub(crate) uid: Option<String>,
     pub(crate) version: Option<String>,
     pub(crate) state: NodeState,
-    pub(crate) labels: BTreeMap<String, String>,
+    pub(crate) labels: SharedMap,
     /// Only those that Plimsoll writes.
-    pub(crate) annotations: Annotations,
+    pub(crate) annotations: SharedMap,
     /// All of them, since a patch replaces the whole list.
     pub(crate) taints: Vec<Taint>,
     /// The controller has written over this version, and the watch has yet to bring the result.
@@ -26,7 +25,8 @@ pub(crate) struct NodeEntry {
 }
 
 impl NodeEntry {
-    pub(super) fn new(mut node: Node) -> Self {
+    /// Boxed, since a table or a list wastes an entry's size at each of its empty places.
+    pub(super) fn new(mut node: Node) -> Box<Self> {
         let mut annotations = node.metadata.annotations.take().unwrap_or_default();
         annotations.retain(|key, _| annotations::is_ours(key));
         let taints = node.spec.take().and_then(|spec| spec.taints).unwrap_or_default();
@@ -37,16 +37,16 @@ impl NodeEntry {
             katalyst: PerResource::from_fn(|resource| annotations::read_katalyst(&annotations, resource)),
             tainted: taints.iter().any(|taint| taint.key == keys::HELD_UP_TAINT),
         };
-        Self {
+        Box::new(Self {
             name: node.name_any(),
             uid: node.uid(),
             version: node.resource_version(),
-            labels: node.metadata.labels.unwrap_or_default(),
+            labels: node.metadata.labels.unwrap_or_default().into(),
             state,
-            annotations,
+            annotations: annotations.into(),
             taints,
             superseded: false,
-        }
+        })
     }
 
     pub(crate) fn is_marked(&self) -> bool {

@@ -1,4 +1,3 @@
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
@@ -10,6 +9,8 @@ use plimsoll_core::Timestamp;
 use plimsoll_core::overcommit::{Amounts, PerResource, Report};
 use plimsoll_core::report::NODE_LABELS;
 use serde::Deserialize;
+
+use super::SharedMap;
 
 /// A CustomNodeResource without its status, which is large and may hold anything.
 #[derive(Clone, Debug, Deserialize, kube::Resource)]
@@ -29,7 +30,7 @@ pub(crate) struct ReportEntry {
 pub(crate) struct ReportMetadata {
     pub(crate) uid: Option<String>,
     pub(crate) version: Option<String>,
-    pub(crate) labels: BTreeMap<String, String>,
+    pub(crate) labels: SharedMap,
     pub(crate) copied_labels: Option<String>,
     pub(crate) owners: Vec<OwnerReference>,
 }
@@ -38,7 +39,7 @@ impl StoredReport {
     pub(super) fn into_entry(self, max_age: Duration, now: Timestamp) -> ReportEntry {
         let (report, copied_labels) = (self.read(max_age, now), self.annotations().get(NODE_LABELS).cloned());
         let kube::api::ObjectMeta { uid, resource_version: version, labels, owner_references, .. } = self.metadata;
-        let (labels, owners) = (labels.unwrap_or_default(), owner_references.unwrap_or_default());
+        let (labels, owners) = (labels.unwrap_or_default().into(), owner_references.unwrap_or_default());
         ReportEntry { report, metadata: ReportMetadata { uid, version, labels, copied_labels, owners } }
     }
 

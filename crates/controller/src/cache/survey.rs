@@ -16,7 +16,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::configs::StoredConfig;
-use super::pods::PodEntry;
+use super::pod::PodEntry;
 use super::reports::StoredReport;
 use super::{Cache, ConfigEntry, Dirty, LIVE_PODS, NodeEntry};
 use crate::Limits;
@@ -67,6 +67,10 @@ impl NodeView {
 
     pub fn config(&self) -> Option<&str> {
         Some(&self.decision.as_ref()?.marks.as_ref().and_then(Marks::grant)?.config)
+    }
+
+    pub fn has_foreign_amounts(&self) -> bool {
+        !self.is_marked && self.shown != self.physical()
     }
 
     pub fn is_held_up(&self) -> bool {
@@ -150,7 +154,7 @@ impl Survey {
         let (reported_at, usage) = self.estimates.get(&name).cloned().unwrap_or_default();
         let estimate_age = reported_at.map(|at| self.now.since(at));
         let oversized = decision.iter().flat_map(|decision| self.cache.pods.larger_than(&name, decision.physical()));
-        let mut oversized_pods: Vec<_> = oversized.map(|pod| format!("{}/{}", pod.namespace, pod.name)).collect();
+        let mut oversized_pods: Vec<_> = oversized.map(|pod| pod.name().to_owned()).collect();
         oversized_pods.sort();
         Some(NodeView {
             pool: node.state.pool.clone(),
@@ -180,10 +184,7 @@ impl Survey {
         self.cache.nodes.insert(node.name_any(), NodeEntry::new(node));
     }
 
-    fn add_pod(&mut self, mut pod: Pod) {
-        // A dump that was written by hand has no UIDs.
-        let name = format!("{}/{}", pod.namespace().unwrap_or_default(), pod.name_any());
-        pod.metadata.uid.get_or_insert(name);
+    fn add_pod(&mut self, pod: Pod) {
         self.cache.pods.apply(PodEntry::new(pod), &mut Dirty::default());
     }
 

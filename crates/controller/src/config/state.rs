@@ -7,13 +7,14 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::ResourceExt;
 use plimsoll_api::config::{ConfigRevision, Untyped};
 use plimsoll_core::config::{
-    Entry, Feedback, Key, Kind, Labels, Listed, Objection, Progress, Registration, Revision, Rules, Target, Verdict,
+    Entry, Feedback, Key, Kind, Listed, Objection, Progress, Registration, Revision, Rules, Target, Verdict,
 };
 use serde_json::Value;
 use tokio_util::sync::DropGuard;
 
 use super::store::{Store, Versioned};
 use crate::ConfigOptions;
+use crate::cache::SharedMap;
 
 #[derive(Default)]
 pub(super) struct State {
@@ -60,7 +61,7 @@ pub(super) enum Role {
 pub(super) struct NodeConfig {
     pub(super) uid: String,
     pub(super) version: String,
-    pub(super) labels: Labels,
+    pub(super) labels: SharedMap,
     pub(super) owners: Vec<OwnerReference>,
     /// `None` if it has no status.
     pub(super) listed: Option<Vec<Listed>>,
@@ -91,7 +92,7 @@ pub(super) fn node_config(object: Untyped) -> Versioned<String, NodeConfig> {
         version: object.resource_version().unwrap_or_default(),
         listed: (!object.status.is_null()).then(|| Listed::all(&object.status).collect()),
         feedback: Feedback::all(object.annotations()).map(|(crd, by, said)| (crd.into(), by.into(), said)).collect(),
-        labels: object.metadata.labels.unwrap_or_default(),
+        labels: object.metadata.labels.unwrap_or_default().into(),
         owners: object.metadata.owner_references.unwrap_or_default(),
     })
 }

@@ -27,7 +27,7 @@ enum Step {
 }
 
 struct Plan {
-    node: NodeEntry,
+    node: Box<NodeEntry>,
     decision: Decision,
     patch: Option<NodePatch>,
     outcome: Outcome,
@@ -75,8 +75,12 @@ fn next_step(context: &Context, name: &str) -> Step {
     let oversized: Vec<_> = cache.pods.larger_than(name, decision.physical()).collect();
     Step::Act(Box::new(Plan {
         patch: NodePatch::between(node, &decision),
-        outcome: Outcome::new(&decision, enforcement.works(), oversized.iter().map(|pod| pod.uid.clone()).collect()),
-        oversized_pods: oversized.iter().map(|pod| (pod.reference(), pod.requests)).collect(),
+        outcome: Outcome::new(
+            &decision,
+            enforcement.works(),
+            oversized.iter().filter_map(|pod| pod.reference().uid).collect(),
+        ),
+        oversized_pods: oversized.iter().map(|pod| (pod.reference(), pod.requests())).collect(),
         node: node.clone(),
         decision,
     }))

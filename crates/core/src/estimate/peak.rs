@@ -86,7 +86,7 @@ impl Sums {
             let Some(usage) = pod.usage.filter(|_| pod.observed >= tick.warm_up) else {
                 sums.unmeasured += 1;
                 sums.unmeasured_request += pod.request;
-                sums.unmeasured_charge += pod.request.max(pod.peak);
+                sums.unmeasured_charge += pod.request.max(pod.peak * weights.usage);
                 continue;
             };
             let (burst, unused) = (pod.peak - pod.mean, (pod.request - pod.peak).max(0.0));

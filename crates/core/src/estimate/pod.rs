@@ -31,6 +31,12 @@ impl Pod {
         self.peak = usage.max(self.mean + (self.peak - self.mean).max(0.0) * tick.fade);
     }
 
+    /// For a pod that has not started its work: low usage says nothing of it, and high usage is real.
+    pub fn record_prelude(&mut self, usage: Option<f64>) {
+        self.usage = None;
+        self.peak = usage.filter(|&usage| are_amounts(&[usage])).map_or(self.peak, |usage| usage.max(self.peak));
+    }
+
     pub fn is_sound(&self) -> bool {
         are_amounts(&[self.request, self.mean, self.peak, self.observed])
     }

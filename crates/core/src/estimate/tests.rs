@@ -80,6 +80,13 @@ fn the_ratio_rises_slowly_and_a_shorter_warm_up_quickens_that_in_proportion() {
 }
 
 #[test]
+fn losing_the_sample_of_a_pod_above_its_request_does_not_lower_the_prediction() {
+    let mut node = Node::new(1);
+    node.run(2 * SAMPLES_PER_WARM_UP, 8.0);
+    assert!(node.sample(|_| Some(8.0)).peak <= node.sample(|_| None).peak);
+}
+
+#[test]
 fn one_busy_sample_takes_the_room_away() {
     assert_eq!(Node::grown().0.run(1, 2.0), 1.0);
 }

@@ -30,6 +30,11 @@ impl Resource {
         }
     }
 
+    /// In millicores or bytes, rounded up.
+    pub fn count(self, amount: Quantity) -> i64 {
+        amount.steps_of(self.unit()).clamp(0, i64::MAX.into()) as i64
+    }
+
     pub(super) fn round_up(self, amount: Quantity) -> Quantity {
         self.unit().times(amount.steps_of(self.unit())).written_like(amount)
     }

@@ -6,8 +6,8 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, bail};
 use serde_json::Value;
 
-/// `-` is the standard input, and a folder stands for its YAML and JSON files.
-pub(super) fn read(path: &Path) -> Result<Vec<Value>> {
+/// `-` is the standard input, and a folder stands for its YAML and JSON files. Returns each file's objects.
+pub(super) fn read(path: &Path) -> Result<Vec<Vec<Value>>> {
     let mut bytes = Vec::new();
     if path.is_dir() {
         let mut files = path.read_dir()?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
@@ -23,6 +23,7 @@ pub(super) fn read(path: &Path) -> Result<Vec<Value>> {
     };
     read.map_err(Into::into)
         .and_then(|_| parse(&plimsoll_agent::decode_text(&bytes)))
+        .map(|objects| vec![objects])
         .with_context(|| format!("cannot read {path:?}"))
 }
 

@@ -64,32 +64,37 @@ struct Change {
 }
 
 pub(crate) async fn show(options: Options) -> Result<()> {
-    let objects = options.filename.iter().map(|path| manifests::read(path)).collect::<Result<Vec<_>>>()?;
-    let objects = Vec::from_iter(objects.into_iter().flatten());
-    let is_dump = objects.iter().any(|object| object["kind"] == "Node" && object["status"]["allocatable"].is_object());
-    let is_proposal = |object: &&Value| object["kind"] == KIND && !(is_dump && object["metadata"]["uid"].is_string());
+    let files = options.filename.iter().map(|path| manifests::read(path)).collect::<Result<Vec<_>>>()?;
+    let is_node = |object: &Value| object["kind"] == "Node" && object["status"]["allocatable"].is_object();
+    let (dumps, others): (Vec<_>, Vec<_>) = files.into_iter().flatten().partition(|file| file.iter().any(is_node));
+    let is_new = |object: &Value| object["kind"] == KIND && !object["metadata"]["uid"].is_string();
+    let edited = others.iter().flatten().filter(|object| object["kind"] == KIND);
+    let proposals = Vec::from_iter(dumps.iter().flatten().filter(|object| is_new(object)).chain(edited));
+    let is_dump_alone = others.is_empty() && dumps.iter().flatten().any(|object| object["kind"] == KIND);
     ensure!(
-        objects.iter().any(|object| object["kind"] == KIND),
+        !proposals.is_empty() || is_dump_alone,
         "there is no {KIND} in the input; name a file that has one with -f"
     );
-    let mut survey = if is_dump {
+    // A dump may come in several files. What lies beside the nodes has the last word on what is stored.
+    let objects = others.iter().chain(&dumps).flatten();
+    let mut survey = if !dumps.is_empty() {
         let selector: Selector = options.selection.selector.parse().map_err(anyhow::Error::msg)?;
         let labels = |node: &Value| serde_json::from_value(node["metadata"]["labels"].clone()).unwrap_or_default();
         let is_selected = |object: &&Value| object["kind"] != "Node" || selector.matches(&labels(object));
-        if !objects.iter().any(|object| object["kind"] == "Pod") {
+        if !objects.clone().any(|object| object["kind"] == "Pod") {
             output::note("Warning: the dump has no pods, so no node seems held up; dump nodes,pods,noc,kcnr with -A.");
         }
-        let dump = objects.iter().filter(|object| !is_proposal(object)).filter(is_selected);
+        let dump = objects.filter(|object| !is_new(object)).filter(is_selected);
         Survey::from_dump(dump, options.target.limits)
             .or_else(|(object, error)| Err(error).context(cannot_use(object)))?
     } else {
         options.target.survey(Scope::Selected(&options.selection.selector)).await?
     };
-    for manifest in objects.iter().filter(is_proposal) {
+    for manifest in &proposals {
         check(manifest).and_then(|()| Ok(survey.propose(manifest)?)).with_context(|| cannot_use(manifest))?;
     }
     let nodes = survey.nodes();
-    for name in objects.iter().filter(is_proposal).filter_map(|manifest| manifest["metadata"]["name"].as_str()) {
+    for name in proposals.iter().filter_map(|manifest| manifest["metadata"]["name"].as_str()) {
         if !nodes.iter().any(|node| node.config() == Some(name)) {
             output::note(&format!(
                 "Warning: {name} would govern no node; check their label {POOL_LABEL}, and `kubectl get noc`."

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use plimsoll_controller::release::{self, Holdout};
-use plimsoll_controller::{Scope, Survey};
+use plimsoll_controller::{NodeView, Scope, Survey};
 use plimsoll_core::overcommit::Resource;
 use plimsoll_kube::parse_duration;
 use serde::Serialize;
@@ -43,6 +43,8 @@ struct Outcome {
     configs: Vec<String>,
     holdouts: Vec<Obstacle>,
     removed: Vec<String>,
+    /// The nodes that Katalyst, and not Plimsoll, holds above their size.
+    foreign: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -64,10 +66,10 @@ pub(crate) async fn run(options: Options) -> Result<ExitCode> {
     let survey = async || {
         let mut survey = Survey::read(client, Scope::Selected(""), options.target.limits).await?;
         survey.forget_configs();
-        anyhow::Ok(Vec::from_iter(survey.nodes().into_iter().filter(|node| node.is_marked)))
+        anyhow::Ok(survey.nodes().into_iter().partition::<Vec<_>, _>(|node| node.is_marked))
     };
     // It also shows that all can be read, before anything is written.
-    let marked = survey().await?;
+    let (marked, _) = survey().await?;
     if options.dry_run {
         return Plan::of(&marked).show(&options.output).map(|()| ExitCode::SUCCESS);
     }
@@ -84,7 +86,9 @@ pub(crate) async fn run(options: Options) -> Result<ExitCode> {
         tokio::time::timeout(options.timeout.unwrap_or(Duration::MAX), release::step_down(connection, should_wait));
     let holdouts = stepped.await.unwrap_or(Ok(Vec::new()))?;
     // Read afresh, since a config that was made meanwhile may have overcommitted a node again.
-    for node in survey().await? {
+    let (marked, others) = survey().await?;
+    outcome.foreign = others.into_iter().filter(NodeView::has_foreign_amounts).map(|node| node.name).collect();
+    for node in marked {
         let excess = Resource::ALL
             .into_iter()
             .filter(|&r| node.shown[r] > node.physical()[r])
@@ -104,12 +108,15 @@ pub(crate) async fn run(options: Options) -> Result<ExitCode> {
     Ok(if outcome.released { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn render(Outcome { released, configs, holdouts, removed }: &Outcome) -> String {
+fn render(Outcome { released, configs, holdouts, removed, foreign }: &Outcome) -> String {
     let set_aside = configs.iter().map(|name| format!("Set the config {name} aside."));
     let mut lines = Vec::from_iter(
         set_aside.chain(removed.iter().map(|what| format!("Removed {what}."))).map(|line| printable(&line)),
     );
-    if *released {
+    if *released && !foreign.is_empty() {
+        lines.push(format!("These nodes keep amounts from Katalyst: {}.", printable(&some_of(foreign))));
+        lines.push("None has any from Plimsoll, which can be uninstalled.".into());
+    } else if *released {
         lines.push("Every node is at its physical size. Plimsoll can be uninstalled.".into());
     } else {
         lines.push(table(
@@ -117,7 +124,8 @@ fn render(Outcome { released, configs, holdouts, removed }: &Outcome) -> String 
             &[],
             holdouts.iter().map(|it| vec![it.node.clone(), it.why.clone()]),
         ));
-        lines.push("Do not uninstall Plimsoll yet. Drain these nodes or let their pods end, and run this again or with --wait.".into());
+        let remedy = "Drain these nodes or let their pods end, and run this again or with --wait.";
+        lines.push(format!("Do not uninstall Plimsoll yet. {remedy}"));
     }
     lines.join("\n") + "\n"
 }

@@ -71,9 +71,18 @@ async fn a_plan_comes_true_and_status_and_explain_say_why() -> Result<()> {
     .await?;
     let rows = items(&live["nodes"]).map(|node| json!([node["name"], node["cpu"]["after"], node["cpu"]["boundBy"]]));
     assert_eq!(json!(Vec::from_iter(rows)), json!([["n1", "50", "Floor"], ["n2", "36", "Config"]]));
-    let mut offline = plimsoll().command(&["plan", "-o", "json", "-f"]);
-    offline.arg(&lower).arg("-f").arg(&dump);
-    assert_eq!(serde_json::from_str::<Value>(&stdout_of(offline).await?)?, live);
+    let offline = async || {
+        let mut command = plimsoll().command(&["plan", "-o", "json", "-f"]);
+        command.arg(&lower).arg("-f").arg(&dump);
+        anyhow::Ok(serde_json::from_str::<Value>(&stdout_of(command).await?)?)
+    };
+    assert_eq!(offline().await?, live);
+    let mut edited: Value = serde_json::from_str(&cluster.kubectl(&["get", "noc", "batch", "-o=json"], "").await?)?;
+    edited["spec"]["resourceOvercommitRatio"]["cpu"] = json!("1.2");
+    fs::write(&lower, edited.to_string())?;
+    assert_eq!(offline().await?, live);
+    fs::write(&lower, "kind: ConfigMap")?;
+    assert_contains(&format!("{:#}", offline().await.unwrap_err()), "there is no NodeOvercommitConfig");
 
     cluster.apply(LOWER).await?;
     cluster.api.until_allocatable("n1", "cpu", "50").await?;

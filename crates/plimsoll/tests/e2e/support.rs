@@ -3,9 +3,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+pub(crate) use plimsoll_lab::http_get;
 use plimsoll_lab::{Cluster, ClusterSetup, Plimsoll, Process, eventually, until_equal};
 use serde_json::{Value, json};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 pub(crate) fn plimsoll() -> Plimsoll<'static> {
     Plimsoll(Path::new(env!("CARGO_BIN_EXE_plimsoll")))
@@ -116,14 +116,6 @@ impl Drop for Daemon {
     fn drop(&mut self) {
         println!("--- the log of process {}\n{}", self.id(), self.log());
     }
-}
-
-pub(crate) async fn http_get(port: u16, path: &str) -> Result<(u16, String)> {
-    let (mut stream, mut reply) = (tokio::net::TcpStream::connect(("127.0.0.1", port)).await?, String::new());
-    stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await?;
-    stream.read_to_string(&mut reply).await?;
-    let (head, body) = reply.split_once("\r\n\r\n").context("no reply")?;
-    Ok((head.split(' ').nth(1).context("no status")?.parse()?, body.to_owned()))
 }
 
 /// The amounts in a Node's status, each given as `allocatable/capacity`.

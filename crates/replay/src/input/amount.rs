@@ -3,9 +3,10 @@
 use plimsoll_core::Quantity;
 use plimsoll_core::overcommit::Resource;
 
-use super::{InputError, quoted};
+use super::{InputError, Measure, quoted};
 
 const GAPS: [&str; 8] = ["", "-", "nan", "na", "n/a", "#n/a", "null", "none"];
+const MEBIBYTE: f64 = 1_048_576.0;
 const MARKS: [char; 2] = ['.', ','];
 
 /// Reads one file's amounts. Only the whole file can tell whether `1,500` is one and a half.
@@ -15,11 +16,14 @@ pub(super) struct Amounts {
     is_decimal: [bool; 2],
     /// For each mark: the first value in which it could as well set off thousands.
     doubts: [Option<(u32, String)>; 2],
+    /// For memory requests and usage: the largest number with no unit, and its line.
+    most_bytes: [(f64, u32); 2],
 }
 
 impl Amounts {
     /// In millicores or mebibytes. `None` is a gap.
-    pub(super) fn read(&mut self, text: &str, resource: Resource, line: u32) -> Result<Option<u32>, String> {
+    pub(super) fn read(&mut self, text: &str, measure: Measure, line: u32) -> Result<Option<u32>, String> {
+        let resource = measure.resource();
         if GAPS.iter().any(|gap| gap.eq_ignore_ascii_case(text)) {
             return Ok(None);
         }
@@ -34,16 +38,26 @@ impl Amounts {
             (Resource::Memory, _) => quantity(&number, suffix.strip_suffix('B').unwrap_or(suffix)),
             (Resource::Cpu, _) => quantity(&number, suffix).filter(|_| suffix.starts_with(['n', 'u', 'm', 'e', 'E'])),
         };
+        let most = &mut self.most_bytes[usize::from(matches!(measure, Measure::Usage(_)))];
+        if let Some(bytes) = units.filter(|&bytes| resource == Resource::Memory && suffix.is_empty() && bytes > most.0)
+        {
+            *most = (bytes, line);
+        }
         let (scaled, hint) = match resource {
             Resource::Cpu => (units.map(|cores| cores * 1000.0), "cores, such as 0.5 or 500m"),
-            Resource::Memory => (units.map(|bytes| bytes / f64::from(1 << 20)), "bytes, such as 536870912 or 512Mi"),
+            Resource::Memory => (units.map(|bytes| bytes / MEBIBYTE), "bytes, such as 536870912 or 512Mi"),
         };
         let whole = scaled.filter(|scaled| (0.0..f64::from(u32::MAX)).contains(scaled)).map(f64::round);
         whole.map(|whole| Some(whole as u32)).ok_or_else(|| format!("{} is no amount; write {hint}", quoted(text)))
     }
 
-    /// Fails if a value was read with a decimal mark that the rest of the file does not bear out.
+    /// Fails if a value was read with a decimal mark that the rest of the file does not bear out, or if a
+    /// column of memory is plainly in another unit than bytes.
     pub(super) fn finish(self) -> Result<(), InputError> {
+        if let Some((bytes, line)) = self.most_bytes.into_iter().find(|&(bytes, _)| bytes > 0.0 && bytes < MEBIBYTE) {
+            let fault = format!("{bytes} bytes is the most memory in its column; add the unit, as in {bytes}Mi");
+            return Err(InputError::Line(line, fault));
+        }
         let ([point, comma], has_decimal_commas) = (self.doubts, self.is_decimal[1]);
         let doubt =
             point.filter(|_| has_decimal_commas).or(comma.filter(|_| !has_decimal_commas || self.is_decimal[0]));

@@ -54,7 +54,7 @@ fn take(samples: &mut Samples, stem: &str, Series { metric, values }: Series) ->
     for (seconds, text) in values.ok_or("it is the reply to an instant query; use /api/v1/query_range")? {
         let at = |fault| format!("{} at {seconds}: {fault}", quoted(&name));
         let millis = time::from_number(seconds).ok_or_else(|| at("that is no time".into()))?;
-        if let Some(value) = amounts.read(&text, measure.resource(), 0).map_err(at)? {
+        if let Some(value) = amounts.read(&text, measure, 0).map_err(at)? {
             samples.add(place, measure, Sample { millis, value, line: 0 });
         }
     }

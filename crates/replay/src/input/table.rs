@@ -93,7 +93,8 @@ impl Header {
             return Err("the header has both date and time; join them in one column".into());
         }
         let name = find(&WORKLOAD).ok_or_else(|| missing("workload"))?;
-        let workload = find(&["namespace"]).into_iter().chain([name]).chain(find(&["container"])).collect();
+        let pod = find(&["pod", "podname"]).filter(|&pod| pod != name);
+        let workload = [find(&["namespace"]), Some(name), pod, find(&["container"])].into_iter().flatten().collect();
         Ok(Self { time: find(&TIME).ok_or_else(|| missing("time"))?, workload, measures, names })
     }
 
@@ -114,7 +115,7 @@ impl Header {
         }
         let place = samples.place(&name);
         for &(index, measure) in &self.measures {
-            let value = amounts.read(&cell(index), measure.resource(), line);
+            let value = amounts.read(&cell(index), measure, line);
             if let Some(value) = value.map_err(|fault| format!("in {}, {fault}", quoted(&self.names[index])))? {
                 samples.add(place, measure, Sample { millis, value, line });
             }

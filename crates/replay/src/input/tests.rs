@@ -50,6 +50,27 @@ fn a_table_reads_the_same_however_it_was_saved() {
 }
 
 #[test]
+fn every_form_of_a_time_means_the_same_moment() {
+    for text in [
+        "1772373900000",
+        "202603011405",
+        "20260301140500",
+        "2026-03-01 15:05:00 +01:00",
+        "2026-03-01 14:05:00.000 +0000 UTC",
+        "2026/03/01 09:05 -0500",
+        "2026-03-01 14:05:00 GMT",
+    ] {
+        assert_eq!(time::read(text), Ok(1_772_373_900_000), "{text}");
+    }
+}
+
+#[test]
+fn the_pods_of_one_workload_stay_apart() {
+    let trace = of("time,workload,pod,cpu_request,cpu_usage\n0,web,a,1,1\n0,web,b,1,2\n300,web,a,1,1\n").unwrap();
+    assert_eq!(trace.workloads.cpu.len(), 2);
+}
+
+#[test]
 fn prometheus_series_are_told_apart_by_a_label_or_by_their_file() {
     let all = [
         ("cpu_request", ["2", "2"]),
@@ -85,7 +106,8 @@ fn close_samples_are_merged_and_time_with_no_sample_costs_nothing() {
 fn what_is_wrong_or_ambiguous_is_refused_with_its_line_and_cause() {
     let row = |row: &str| format!("{HEADER}{ROWS}{row}\n");
     for (text, want) in [
-        (row("01/02/2026 10:00,a,1,1,1,1"), "line 4: \"01/02/2026 10:00\" could have the day or the month first"),
+        (row("01/02/2026 10:00,a,1,1,1,1"), "line 4: \"01/02/2026 10:00\" is in a form that has the day or the month"),
+        (format!("{HEADER}0,a,2,1,1Gi,512\n300,a,2,1,1Gi,600\n"), "line 3: 600 bytes is the most memory in its column"),
         (row("600,a,2,\"1,250\",1Gi,1Gi"), "line 4: \"1,250\" could have a decimal mark or a thousands separator"),
         (row("600,a,2,1,25,1Gi,1Gi"), "line 4: it has more cells than the header"),
         (row("600,a,2,1,1Gi,512m"), "line 4: in \"memory_usage\", \"512m\" is in thousandths of a byte"),

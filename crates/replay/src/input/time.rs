@@ -2,7 +2,8 @@
 
 use jiff::Timestamp;
 use jiff::civil::DateTime;
-use jiff::tz::TimeZone;
+use jiff::fmt::strtime;
+use jiff::tz::Offset;
 
 use super::quoted;
 
@@ -16,20 +17,46 @@ const DATE_FORMATS: [&str; 6] = [
     "%Y-%m-%d %H:%M",
 ];
 
-/// In milliseconds. A date with no offset is in UTC.
+/// In milliseconds.
 pub(super) fn read(text: &str) -> Result<i64, String> {
-    let civil = |text: &str| {
-        let date =
-            text.parse().ok().or_else(|| DATE_FORMATS.iter().find_map(|format| DateTime::strptime(format, text).ok()));
-        TimeZone::UTC.to_timestamp(date?).ok()
+    let millis = match text.parse::<f64>() {
+        Ok(number) => compact_date(text).map(Timestamp::as_millisecond).or(from_number(number)),
+        Err(_) => date(text).map(Timestamp::as_millisecond),
     };
-    let date = || text.parse::<Timestamp>().ok().or_else(|| civil(text.strip_suffix(" UTC").unwrap_or(text)));
-    let millis = text.parse().ok().and_then(from_number).or_else(|| date().map(Timestamp::as_millisecond));
     millis.ok_or_else(|| {
-        let problem =
-            if text.matches('/').count() == 2 { "could have the day or the month first" } else { "is no time" };
+        let problem = if text.matches('/').count() == 2 {
+            "is in a form that has the day or the month first"
+        } else {
+            "is no time"
+        };
         format!("{} {problem}; write seconds, or a date such as 2026-03-01 14:05:00", quoted(text))
     })
+}
+
+/// One with no offset is in UTC. What follows an offset is the zone's name.
+fn date(text: &str) -> Option<Timestamp> {
+    text.parse().ok().or_else(|| {
+        let (civil, offset) = match text.find(" +").or(text.find(" -")) {
+            Some(at) => (&text[..at], offset(text[at + 1..].split(' ').next()?)?),
+            None => (text.trim_end_matches(" UTC").trim_end_matches(" GMT"), Offset::UTC),
+        };
+        let known = || DATE_FORMATS.iter().find_map(|format| DateTime::strptime(format, civil).ok());
+        offset.to_timestamp(civil.parse().ok().or_else(known)?).ok()
+    })
+}
+
+fn offset(text: &str) -> Option<Offset> {
+    ["%z", "%:z"].into_iter().find_map(|format| strtime::parse(format, text).ok()?.offset())
+}
+
+/// Such as 202603011405. As milliseconds since 1970 it would be in 1976, or with seconds in 2612.
+fn compact_date(text: &str) -> Option<Timestamp> {
+    let format = match text.strip_prefix("20")?.len() {
+        10 => "%Y%m%d%H%M",
+        12 => "%Y%m%d%H%M%S",
+        _ => return None,
+    };
+    Offset::UTC.to_timestamp(DateTime::strptime(format, text).ok()?).ok()
 }
 
 /// A number that is too large for seconds since 1970 is in milli-, micro- or nanoseconds.

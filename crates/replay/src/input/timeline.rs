@@ -58,8 +58,8 @@ fn put_in_order(name: &str, usage: &mut Vec<Sample>) -> Result<(), InputError> {
     usage.sort_by_key(|sample| sample.millis);
     usage.dedup_by_key(|sample| (sample.millis, sample.value));
     let Some([first, second]) = usage.array_windows().find(|[a, b]| a.millis == b.millis) else { return Ok(()) };
-    let (problem, remedy) =
-        (format!("{} has another usage at the same time", quoted(name)), "sum its containers, or name them apart");
+    let problem = format!("{} has another usage at the same time", quoted(name));
+    let remedy = "sum its containers or name them apart, and export times in UTC, in which no hour repeats";
     Err(match second.line {
         0 => InputError::Whole(format!("{problem}; {remedy}")),
         line => InputError::Line(line, format!("{problem} in line {}; {remedy}", first.line)),

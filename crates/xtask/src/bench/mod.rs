@@ -1,8 +1,12 @@
 //! Benchmarks. They report, and pass or fail nothing.
 
+mod admission;
+mod agent;
 mod config;
+mod fleet;
+mod scale;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -15,12 +19,30 @@ pub(crate) struct Options {
     /// The cases to run [default: all]
     #[arg(value_enum)]
     cases: Vec<Case>,
+    /// An nfd-topology-updater or a resource-topology-exporter to measure as the agent is; told apart by its name
+    #[arg(long, value_name = "PATH")]
+    peer: Vec<PathBuf>,
+    /// The sizes of cluster for `scale`
+    #[arg(long, value_name = "N,...", value_delimiter = ',', default_value = "500,2000,5000")]
+    nodes: Vec<usize>,
+    /// For `scale`
+    #[arg(long, value_name = "N", default_value_t = 30)]
+    pods_per_node: usize,
+    /// Measure this binary, and build none
+    #[arg(long, value_name = "PATH")]
+    pub(crate) binary: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Case {
     /// From an edit of an AgentConfig to its effect
     Config,
+    /// The agent's lag, memory and rest on a node with 110 pods
+    Agent,
+    /// What the webhook and the policy cost
+    Admission,
+    /// The controller's time and memory in large clusters
+    Scale,
 }
 
 pub(crate) async fn run(plimsoll: &Path, options: Options) -> Result<()> {
@@ -29,6 +51,9 @@ pub(crate) async fn run(plimsoll: &Path, options: Options) -> Result<()> {
         for case in if options.cases.is_empty() { all } else { &options.cases } {
             match case {
                 Case::Config => config::run(plimsoll).await?,
+                Case::Agent => agent::run(plimsoll, &options.peer).await?,
+                Case::Admission => admission::run(plimsoll).await?,
+                Case::Scale => scale::run(plimsoll, &options.nodes, options.pods_per_node).await?,
             }
         }
         Ok(())

@@ -46,7 +46,7 @@ pub(super) async fn check(client: &Client, workloads: &[Workload], nodes: &[Node
             .filter(move |it| it.pod.containers.iter().any(runs))
             .map(|it| format!("{}/{}", it.namespace, it.name))
     };
-    let unowned = nodes.iter().filter(|node| !node.is_marked && node.shown != node.physical());
+    let unowned = nodes.iter().filter(|node| node.has_foreign_amounts());
     let findings = [
         webhook.map(|_| {
             let remedy = format!(

@@ -93,6 +93,11 @@ async fn tell(cluster: &Cluster) -> Result<()> {
     assert_ne!(outcome(helm("uninstall plimsoll")?).await?.0, 0);
     let job = api.list(&format!("{PODS}?labelSelector=job-name=plimsoll-release")).await?;
     assert_contains(&json!(job).to_string(), "node-a  over-full");
+    stdout_of(helm("rollback plimsoll 2")?).await?;
+    stdout_of(as_admin(cluster, "release --undo")).await?;
+    api.until_allocatable(NODE, "cpu", &(physical + physical).to_string()).await?;
+    let without_controller = helm("upgrade plimsoll CHART --reuse-values --set=controller.replicas=0")?;
+    assert_contains(&outcome(without_controller).await?.1, "node-a depends on the controller");
     api.delete_pod("busy").await?;
     stdout_of(helm("uninstall plimsoll --wait")?).await?;
     let node = api.node(NODE).await?;

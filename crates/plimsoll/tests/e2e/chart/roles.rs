@@ -135,3 +135,15 @@ async fn an_agent_may_write_its_own_nodes_objects_and_no_others() -> Result<()> 
     };
     until_equal("the doctor has noticed", true, has_noticed).await
 }
+
+#[tokio::test]
+async fn release_works_under_the_role_of_a_controller_without_dynamic_configuration() -> Result<()> {
+    let cluster = cluster_with_crds(ClusterSetup::default()).await?;
+    let values = "--set=installCRDs=false,features.dynamicConfig=false";
+    let render = helm(&format!("template plimsoll CHART --namespace=default --no-hooks {values}"))?;
+    cluster.apply(&stdout_of(render).await?).await?;
+    let bind = ["create", "clusterrolebinding", "limited", "--clusterrole=plimsoll-controller", "--user=limited"];
+    cluster.kubectl(&bind, "").await?;
+    let release = format!("release --kubeconfig {}", cluster.kubeconfig("limited").display());
+    plimsoll_lab::eventually("it succeeds", async || stdout_of(as_admin(&cluster, &release)).await).await.map(drop)
+}

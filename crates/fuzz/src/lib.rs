@@ -1,0 +1,178 @@
+//! What must hold for any input to each of Plimsoll's parsers. The tests and libFuzzer run the same checks.
+
+#[allow(dead_code, reason = "the binary has no library to import it from")]
+#[path = "../../plimsoll/src/nfd/go_flags.rs"]
+mod go_flags;
+
+use std::fmt::{Debug, Display};
+use std::str::FromStr;
+use std::time::Duration;
+
+use go_flags::{Flags, Kind};
+use plimsoll_core::config::{Content, Selector};
+use plimsoll_core::estimate::{DEFAULT_WARM_UP, Estimator, Method, Pod, Pool, Tick};
+use plimsoll_core::overcommit::{Ratio, Record, Resource};
+use plimsoll_core::report::{Plan, RawField, Sources, plan};
+use plimsoll_core::{CpuSet, Quantity, Timestamp, go_duration};
+use plimsoll_replay::{Case, Fleet, Samples, Spec};
+use serde_json::json;
+
+pub struct Target {
+    pub name: &'static str,
+    /// Panics on a fault, and returns `None` if the input is refused.
+    pub check: fn(&[u8]) -> Option<()>,
+    /// Inputs that are accepted.
+    pub seeds: &'static [&'static str],
+}
+
+pub const TARGETS: [Target; 9] = [
+    Target {
+        name: "quantity",
+        check: reads_back::<Quantity>,
+        seeds: &["1500m", "-1.5Gi", "12e-3", "9223372036854775807"],
+    },
+    Target { name: "ratio", check: reads_back::<Ratio>, seeds: &["1.15", "+2e1", "100.000000000"] },
+    Target { name: "cpu-list", check: reads_back::<CpuSet>, seeds: &["0-7,16-23", "5"] },
+    Target { name: "selector", check: selector, seeds: &["a=b,!c,x.io/d in (e,f)", "a>1,a<9,a notin (2,)"] },
+    Target { name: "duration", check: duration, seeds: &["1h30m", "-1.5µs", "2562047h"] },
+    Target { name: "go-flags", check: flags, seeds: &["-s --t=a -i 0x1f -d 1m30s --"] },
+    Target {
+        name: "plugin-report",
+        check: plugin_report,
+        seeds: &[
+            r#"status TopologyZone [{"type":"Socket","name":"0","children":[{"type":"Numa","name":"1","resources":{"capacity":{"cpu":"4"}}}]}]"#,
+            r#"status Resources {"capacity":{"example.com/gpu":2}}"#,
+            r#"status Conditions [{"type":"Ready","status":"True","lastHeartbeatTime":"2026-01-01T00:00:00Z"}]"#,
+            r#"spec NodeResourceProperties [{"propertyName":"numa","propertyQuantity":"2"}]"#,
+            r#"metadata Labels {"example.com/tier":"gold"}"#,
+        ],
+    },
+    Target {
+        name: "checkpoint",
+        check: checkpoint,
+        seeds: &[
+            r#"[{"node":{"load":{"lately":0.1,"highest":0.2},"surge":{"lately":0,"highest":0.1},"observed":9},"governor":{"allowed":1.52,"ratio":150}},[{"request":4,"mean":1,"peak":2,"observed":600}]]"#,
+            r#"{"gpu":{"report":{"Labels":{"a":"b"}},"goneSince":5}}"#,
+            r#"{"config":{"a":[1.5e-7,"<"]}}"#,
+            r#"{"grant":{"config":"a","pool":"b","ratios":{"cpu":"2","memory":"1"}},"taintedAt":7}"#,
+        ],
+    },
+    Target {
+        name: "trace",
+        check: trace,
+        seeds: &[
+            "time;pod;cpu_request;cpu_usage\r\n2026-03-01 14:00;a;2;0,5\r\n2026-03-01 14:05;a;2;900m\r\n",
+            "time,workload,cpu_request,cpu_usage,memory_request,memory_usage\n0,a,4,1,1Gi,\n600,a,4,2,,1e9\n",
+            r#"[{"metric":{"pod":"a","series":"cpu_usage"},"values":[[0,"1"],[300,"2"]]},{"metric":{"pod":"a","series":"cpu_request"},"values":[[0,"4"]]}]"#,
+        ],
+    },
+];
+
+fn reads_back<T: FromStr + Display + PartialEq + Debug>(bytes: &[u8]) -> Option<()> {
+    let value: T = str::from_utf8(bytes).ok()?.parse().ok()?;
+    assert_eq!(value.to_string().parse().ok(), Some(value));
+    Some(())
+}
+
+fn selector(bytes: &[u8]) -> Option<()> {
+    let selector: Selector = str::from_utf8(bytes).ok()?.parse().ok()?;
+    let labels = |value: &str| selector.keys().map(|key| (key.to_owned(), value.to_owned())).collect();
+    let is_matched =
+        ["", "b", "5"].into_iter().map(labels).chain([Default::default()]).any(|labels| selector.matches(&labels));
+    assert!(selector.overlaps(&selector) || !is_matched);
+    Some(())
+}
+
+fn duration(bytes: &[u8]) -> Option<()> {
+    let span = go_duration(str::from_utf8(bytes).ok()?)?;
+    assert_eq!(go_duration(&format!("{}ns", span.as_nanos())), Some(span));
+    Some(())
+}
+
+fn flags(bytes: &[u8]) -> Option<()> {
+    let kinds = [("s", Kind::Switch), ("t", Kind::Text), ("i", Kind::Integer), ("d", Kind::Duration)];
+    let parse = |words: &[String]| {
+        Flags::parse(words, |name| kinds.iter().find(|(known, _)| *known == name).map(|&(_, kind)| kind))
+    };
+    let words = Vec::from_iter(str::from_utf8(bytes).ok()?.split(' ').map(str::to_owned));
+    let flags = parse(&words).ok()?;
+    // The last of a repeated flag counts.
+    let again = parse(&[&["-i=7".to_owned()], &words[..]].concat()).ok().and_then(|again| again.integer("i"));
+    assert_eq!(again, flags.integer("i").or(Some(7)));
+    Some(())
+}
+
+/// `PART FIELD JSON`.
+fn plugin_report(bytes: &[u8]) -> Option<()> {
+    let mut words = bytes.splitn(3, |&byte| byte == b' ');
+    let given = words.next()?;
+    let part = ["metadata", "spec", "status"].into_iter().find(|part| part.as_bytes() == given)?;
+    let fields = [RawField { part, name: str::from_utf8(words.next()?).ok()?.into(), json: words.next()?.into() }];
+    let mut sources = Sources::default();
+    let refusals = sources.report("one", &fields);
+    sources.report("another", &fields);
+    assert_eq!(serde_json::from_value(json!(sources)).ok().as_ref(), Some(&sources));
+    let _: Plan = plan(&json!({}), &sources.merged());
+    refusals.is_empty().then_some(())
+}
+
+/// The parts of the three checkpoints, and the record on a Node.
+fn checkpoint(bytes: &[u8]) -> Option<()> {
+    let usage = serde_json::from_slice(bytes).ok().map(|(mut node, mut pods): (Estimator, Vec<Pod>)| {
+        if node.is_sound() && pods.iter().all(Pod::is_sound) {
+            let tick = Tick::new(Duration::from_secs(10), DEFAULT_WARM_UP);
+            pods.iter_mut().for_each(|pod| pod.record(Some(1.0), tick));
+            let pool = Pool { resource: Resource::Cpu, allocatable: 8.0, is_under_pressure: false };
+            let ratio = node.step(Method::Peak, pool, pods.iter(), tick).ratio.value();
+            assert!((1.0..=10.0).contains(&ratio) && node.is_sound(), "{ratio} {node:?}");
+        }
+    });
+    let report = serde_json::from_slice(bytes).ok().map(|sources: Sources| {
+        let mut sources = sources.restored(Timestamp(9));
+        sources.expire(Duration::from_secs(300), Timestamp(10));
+        plan(&json!({}), &sources.merged());
+    });
+    let config = serde_json::from_slice(bytes).ok().map(|content: Content| assert!(content.has_hash(&content.hash())));
+    let record = serde_json::from_slice(bytes).ok().map(|record: Record| {
+        assert_eq!(serde_json::from_value(json!(record)).ok(), Some(record));
+    });
+    usage.or(report).or(config).or(record)
+}
+
+fn trace(bytes: &[u8]) -> Option<()> {
+    let mut samples = Samples::default();
+    samples.read("", bytes).ok()?;
+    let trace = &samples.into_trace().ok()?;
+    let outcome = Case { trace, resource: Resource::Cpu, fleet: Fleet::Large, longevity: 1.0 }.run(Spec::Peak, 10.0, 0);
+    assert!((0.0..=10.01).contains(&outcome.gain) && (0.0..=1.0).contains(&outcome.overload), "{outcome:?}");
+    Some(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn mutated(seeds: &[&str], random: &mut fastrand::Rng) -> Vec<u8> {
+        let mut bytes = seeds[random.usize(..seeds.len())].as_bytes().to_vec();
+        for _ in 0..random.usize(1..4) {
+            let (at, donor) = (random.usize(..=bytes.len()), seeds[random.usize(..seeds.len())].as_bytes());
+            let graft = match random.u8(..4) {
+                0 => vec![random.u8(..)],
+                1 => vec![b'9'; random.usize(..25)],
+                _ => donor.iter().skip(random.usize(..donor.len())).take(random.usize(..6)).copied().collect(),
+            };
+            bytes.splice(at..bytes.len().min(at + random.usize(..3)), graft);
+        }
+        bytes
+    }
+
+    #[test]
+    fn every_check_holds_for_mutations_of_its_seeds() {
+        for Target { name, check, seeds } in TARGETS {
+            seeds.iter().for_each(|seed| assert!(check(seed.as_bytes()).is_some(), "{name} refuses {seed}"));
+            let mut random = fastrand::Rng::with_seed(9);
+            let accepted = (0..5000).filter_map(|_| check(&mutated(seeds, &mut random))).count();
+            assert!((50..4950).contains(&accepted), "{name} accepted {accepted}, so one side is hardly tested");
+        }
+    }
+}

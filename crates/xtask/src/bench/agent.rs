@@ -1,0 +1,104 @@
+//! The agent, and any peers, on one node with 110 pods.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::Result;
+use plimsoll_lab::{Cluster, ClusterSetup, Kind, Node, Plimsoll, Pod, Process, find, topology_path, until_equal};
+use serde_json::{Value, json};
+
+use super::{report_times, until_seen};
+
+const NODE: &str = "node-a";
+const PODS: usize = 110;
+/// A peer may take a minute to show one change.
+const ROUNDS: [usize; 2] = [40, 5];
+const REST: Duration = Duration::from_secs(60);
+
+pub(super) async fn run(plimsoll: Plimsoll<'_>, peers: &[PathBuf]) -> Result<()> {
+    let cluster = Cluster::start(ClusterSetup::default()).await?;
+    plimsoll.install_crds(&cluster).await?;
+    let (api, node) = (&cluster.api, Node::join(&cluster, NODE).await?);
+    let _controller =
+        cluster.sandbox.spawn("controller", &mut plimsoll.controller(&cluster, cluster.sandbox.port()?))?;
+    api.register("agents", Kind::AGENT_CONFIG).await?;
+    api.put(Kind::AGENT_CONFIG, "fleet", json!({ "config": {} })).await?;
+    for name in (0..PODS).map(|index| format!("filler-{index}")) {
+        Pod::burstable(&name, json!({ "cpu": "100m", "memory": "64Mi" })).on(NODE).create(api).await?;
+        node.set_usage(&name, 0.05, 32 << 20).await?;
+    }
+    let running = async || Ok(api.pods().await?.iter().filter(|pod| pod["status"]["phase"] == "Running").count());
+    until_equal("the running pods", PODS, running).await?;
+
+    let mut agent = plimsoll.agent(&cluster, &node);
+    agent.arg("--estimator=peak").arg(format!("--listen=127.0.0.1:{}", cluster.sandbox.port()?));
+    measure(&cluster, &node, "agent", cluster.sandbox.spawn("agent", &mut agent)?, ROUNDS[0]).await?;
+    for peer in peers {
+        api.delete(&topology_path(NODE)).await?;
+        let process = cluster.sandbox.spawn("peer", &mut peer_command(&cluster, &node, &peer.canonicalize()?))?;
+        measure(&cluster, &node, &peer.display().to_string(), process, ROUNDS[1]).await?;
+    }
+    Ok(())
+}
+
+fn peer_command(cluster: &Cluster, node: &Node, peer: &Path) -> Command {
+    let (mut command, socket) = (node.inside(peer), "/var/lib/kubelet/pod-resources/kubelet.sock");
+    command
+        .env("NODE_NAME", NODE)
+        .env("KUBERNETES_NAMESPACE", "default")
+        .env("KUBECONFIG", cluster.kubeconfig("agent"));
+    command.arg("-kubeconfig").arg(cluster.kubeconfig("agent"));
+    if peer.to_string_lossy().contains("nfd") {
+        command
+            .args(["-kubelet-config-uri=file:///var/lib/kubelet/config.yaml", "-kubelet-state-dir=/var/lib/kubelet"]);
+        command.args(["-port=0", "-podresources-socket", socket]);
+    } else {
+        command.args(["-kubelet-config-file=/var/lib/kubelet/config.yaml", "-sleep-interval=1s", "-pods-fingerprint"]);
+        command.args([
+            "-metrics-mode=disabled",
+            "-podreadiness=false",
+            &format!("-podresources-socket=unix://{socket}"),
+        ]);
+    }
+    command
+}
+
+async fn measure(cluster: &Cluster, node: &Node, name: &str, process: Process, rounds: usize) -> Result<()> {
+    let api = &cluster.api;
+    let has_free = |cpus: &'static str| {
+        move |topology: &Value| find(&topology["zones"][0]["resources"], "name", "cpu")["available"] == cpus
+    };
+    let mut topologies = api.watch(topology_path("").trim_end_matches('/')).await?;
+    until_seen(&mut topologies, has_free("14")).await?;
+    let (mut starts, mut ends) = (Vec::new(), Vec::new());
+    for _ in 0..rounds {
+        Pod::guaranteed("pinned", json!({ "cpu": "4", "memory": "1Gi" })).on(NODE).create(api).await?;
+        until_seen(&mut topologies, has_free("10")).await?;
+        let (seen, written) = (SystemTime::now(), node.state_dir().join("cpu_manager_state").metadata()?.modified()?);
+        starts.push(seen.duration_since(written).unwrap_or_default());
+        api.until_phase("pinned", "Running").await?;
+        let deleted = Instant::now();
+        api.force_delete_pod("pinned").await?;
+        until_seen(&mut topologies, has_free("14")).await?;
+        ends.push(deleted.elapsed());
+        until_equal("the pod is gone", PODS, async || Ok(node.running_pods().len())).await?;
+    }
+    report_times(&format!("{name}: kubelet checkpoint to NodeResourceTopology"), starts);
+    report_times(&format!("{name}: a pod's deletion to NodeResourceTopology"), ends);
+
+    tokio::time::sleep(Duration::from_secs(12)).await;
+    let (cpu, requests) = (process.cpu_time()?, cluster.requests("agent")?.len());
+    tokio::time::sleep(REST).await;
+    let made = Vec::from_iter(
+        cluster.requests("agent")?.split_off(requests).iter().map(|it| format!("{} {}", it.verb, it.resource)),
+    );
+    println!("{name}: resident {:.1} MiB, at most {:.1}", process.mebibytes("VmRSS")?, process.mebibytes("VmHWM")?);
+    let first = &made[..made.len().min(5)];
+    println!(
+        "{name}: {REST:?} at rest cost {:?} of CPU and {} requests {first:?}",
+        process.cpu_time()? - cpu,
+        made.len()
+    );
+    Ok(())
+}

@@ -1,0 +1,178 @@
+//! The controller in a cluster that grows: a ratio change, single events, memory and rest.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use http::Method;
+use plimsoll_lab::{Cluster, ClusterSetup, Kind, Plimsoll, Process, Proxy, http_get};
+use serde_json::json;
+
+use super::fleet::{self, node_name, send_all};
+
+const NODE_WRITES: &str = r#"plimsoll_node_writes_total{outcome="written"}"#;
+const CONFLICTS: &str = r#"plimsoll_node_writes_total{outcome="conflict"}"#;
+const CONFIGURED: &str = r#"plimsoll_config_nodes{kind="agentconfigs.config.plimsoll.dev",state="updated"}"#;
+const APPLIED: &str = r#"plimsoll_overcommit_nodes{config="batch",state="applied"}"#;
+const PODS: &str = "/api/v1/namespaces/default/pods";
+const EVENTS: usize = 10;
+
+pub(super) async fn run(plimsoll: Plimsoll<'_>, sizes: &[usize], pods_per_node: usize) -> Result<()> {
+    ensure!(
+        sizes.is_sorted() && sizes.iter().all(|&size| size >= EVENTS),
+        "give --nodes in rising order, from {EVENTS}"
+    );
+    let cluster = Cluster::start(ClusterSetup { admission_policies: true, ..ClusterSetup::default() }).await?;
+    plimsoll.install_crds(&cluster).await?;
+    cluster.api.register("agents", Kind::AGENT_CONFIG).await?;
+    cluster.api.put(Kind::AGENT_CONFIG, "fleet", json!({ "config": {} })).await?;
+    cluster.api.set_ratio("batch", "2").await?;
+    let (bench, mut nodes, mut pods) = (Bench { plimsoll, cluster: &cluster }, 0, 0);
+    for (round, &size) in sizes.iter().enumerate() {
+        let create = |index| ("/api/v1/nodes".into(), fleet::node(index).to_string());
+        send_all(&cluster.api, Method::POST, nodes..size, create).await?;
+        nodes = size;
+        println!("{size} nodes, each with a report and a config");
+        let controller = bench.start(None, size).await?;
+        println!("  peak memory with {pods} pods: {:.0} MiB", controller.process.mebibytes("VmHWM")?);
+        // The sizes in between show memory only, with no pod in the way.
+        if round == 0 || round == sizes.len() - 1 {
+            bench.ratio_change(controller, size, 3 + round).await?;
+            let wanted = if round == sizes.len() - 1 { size * pods_per_node } else { EVENTS };
+            let template = fleet::pod(0, 0).to_string();
+            let create = |index| {
+                let named = template.replace(&fleet::pod_name(0), &fleet::pod_name(index));
+                (PODS.into(), named.replace(&node_name(0), &node_name(index % size)))
+            };
+            send_all(&cluster.api, Method::POST, 0..wanted, create).await?;
+            bench.events_and_relist(size, wanted).await?;
+            pods = wanted.saturating_sub(EVENTS);
+        }
+    }
+    Ok(())
+}
+
+struct Bench<'a> {
+    plimsoll: Plimsoll<'a>,
+    cluster: &'a Cluster,
+}
+
+struct Controller {
+    process: Process,
+    port: u16,
+}
+
+impl Bench<'_> {
+    /// Returns when every node has its amounts and its config.
+    async fn start(&self, proxy: Option<&Proxy>, nodes: usize) -> Result<Controller> {
+        let (mut command, port) =
+            (self.plimsoll.controller(self.cluster, self.cluster.sandbox.port()?), self.cluster.sandbox.port()?);
+        command.args([
+            "--kube-api-qps=100000",
+            "--log-level=warn",
+            "--lease-duration=30s",
+            &format!("--listen=127.0.0.1:{port}"),
+        ]);
+        command.envs(proxy.map(|proxy| ("PLIMSOLL_KUBECONFIG", &proxy.kubeconfig)));
+        let controller = Controller { process: self.cluster.sandbox.spawn("controller", &mut command)?, port };
+        controller.until(APPLIED, nodes).await?;
+        controller.until(CONFIGURED, nodes).await?;
+        controller.until_idle().await?;
+        Ok(controller)
+    }
+
+    async fn ratio_change(&self, mut controller: Controller, nodes: usize, ratio: usize) -> Result<()> {
+        let (before, conflicts, start) =
+            (controller.metric(NODE_WRITES).await?, controller.metric(CONFLICTS).await?, Instant::now());
+        self.cluster.api.set_ratio("batch", &ratio.to_string()).await?;
+        controller.until(NODE_WRITES, before + nodes).await?;
+        let took = start.elapsed();
+        controller.until_idle().await?;
+        let writes = controller.metric(NODE_WRITES).await? - before + controller.metric(CONFLICTS).await? - conflicts;
+        controller.process.terminate().await?;
+
+        let kinds = "mutatingadmissionpolicies,mutatingadmissionpolicybindings";
+        self.cluster.kubectl(&["delete", kinds, "overcommit.plimsoll.dev"], "").await?;
+        tokio::time::sleep(Duration::from_secs(2)).await;
+        let (patch, start) =
+            (json!({ "status": { "allocatable": { "pods": (110 + ratio).to_string() } } }).to_string(), Instant::now());
+        let request = |index| (format!("/api/v1/nodes/{}/status", node_name(index)), patch.clone());
+        send_all(&self.cluster.api, Method::PATCH, 0..nodes, request).await?;
+        let bare = start.elapsed();
+        println!(
+            "  a ratio change: {took:.1?} and {writes} writes, {:.2} times a bare client's {bare:.1?}",
+            took.div_duration_f64(bare)
+        );
+        Ok(())
+    }
+
+    async fn events_and_relist(&self, nodes: usize, pods: usize) -> Result<()> {
+        let (api, proxy, start) = (&self.cluster.api, Proxy::start(self.cluster, "controller").await?, Instant::now());
+        let mut controller = self.start(Some(&proxy), nodes).await?;
+        println!(
+            "  a start with {pods} pods: {:.1?}, and a peak of {:.0} MiB",
+            start.elapsed(),
+            controller.process.mebibytes("VmHWM")?
+        );
+        proxy.expire_watches();
+        controller.until_idle().await?;
+        println!("  peak memory after all is listed again: {:.0} MiB", controller.process.mebibytes("VmHWM")?);
+        println!("  at rest: {}", self.cost(&controller, async |_| Ok(())).await?);
+        let end = async |index| api.force_delete_pod(&fleet::pod_name(index)).await;
+        if pods >= EVENTS {
+            println!("  a pod ends: {}", self.cost(&controller, end).await?);
+        }
+        let join = async |index| api.create("/api/v1/nodes", fleet::node(nodes + index)).await.map(drop);
+        println!("  a node joins: {}", self.cost(&controller, join).await?);
+        for index in nodes..nodes + EVENTS {
+            api.delete(&format!("/api/v1/nodes/{}", node_name(index))).await?;
+        }
+        controller.process.terminate().await.map(drop)
+    }
+
+    /// Of one of several events, each of which is given a second.
+    async fn cost(&self, controller: &Controller, event: impl AsyncFn(usize) -> Result<()>) -> Result<String> {
+        let (writes, cpu) = (self.cluster.writes("controller")?.len(), controller.process.cpu_time()?);
+        for index in 0..EVENTS {
+            event(index).await?;
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+        let cpu = (controller.process.cpu_time()? - cpu) / EVENTS as u32;
+        Ok(format!(
+            "{cpu:?} of CPU and {:.1} writes",
+            (self.cluster.writes("controller")?.len() - writes) as f64 / EVENTS as f64
+        ))
+    }
+}
+
+impl Controller {
+    async fn metric(&self, series: &str) -> Result<usize> {
+        let (_, text) = http_get(self.port, "/metrics").await?;
+        let value = text.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' '));
+        Ok(value.map_or(Ok(0.0), str::parse::<f64>)? as usize)
+    }
+
+    async fn until(&self, series: &str, least: usize) -> Result<()> {
+        let start = Instant::now();
+        while self.metric(series).await.unwrap_or(0) < least {
+            ensure!(
+                start.elapsed() < Duration::from_secs(600),
+                "{series} stays below {least}:\n{}",
+                self.process.log()
+            );
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+        Ok(())
+    }
+
+    async fn until_idle(&self) -> Result<()> {
+        loop {
+            let cpu = self.process.cpu_time()?;
+            tokio::time::sleep(Duration::from_secs(2)).await;
+            if self.process.cpu_time()? - cpu <= Duration::from_millis(20)
+                && http_get(self.port, "/readyz").await?.0 == 200
+            {
+                return Ok(());
+            }
+        }
+    }
+}
