@@ -42,7 +42,8 @@ pub(crate) async fn follow(client: Client, node: String, views: Sender<View>, re
                     Change::Deleted(_) => Ok(None),
                     Change::Lost(error) if error.is_forbidden() => {
                         if !std::mem::replace(&mut has_warned, true) {
-                            tracing::warn!("this role may not watch customnodeconfigs, so changes show up to {POLL:?} late");
+                            tracing::warn!("this role may not watch customnodeconfigs, \
+                                 so changes show up to {POLL:?} late");
                         }
                         poll_at = Some(Instant::now());
                         continue;

@@ -59,9 +59,13 @@ pub async fn step_down(
             tokio::time::sleep(LOOK_AGAIN).await;
         }
     };
+    let step = async {
+        tokio::join!(cache::follow(&context), overcommit::reconcile_nodes(&context));
+        std::future::pending().await
+    };
     tokio::select! {
         holdouts = observe => Ok(holdouts),
-        never = async { tokio::join!(cache::follow(&context), overcommit::reconcile_nodes(&context)); std::future::pending().await } => never,
+        never = step => never,
     }
 }
 

@@ -160,14 +160,7 @@ mod tests {
     }
 
     async fn send(address: SocketAddr, header_bytes: usize, promised: usize, sent: usize) -> TcpStream {
-        let head = format!(
-            "POST / HTTP/1.1
-x: {}
-content-length: {promised}
-
-",
-            "x".repeat(header_bytes)
-        );
+        let head = format!("POST / HTTP/1.1\r\nx: {}\r\ncontent-length: {promised}\r\n\r\n", "x".repeat(header_bytes));
         let mut stream = TcpStream::connect(address).await.unwrap();
         let _ = stream.write_all(&[head.as_bytes(), &vec![0; sent]].concat()).await;
         stream

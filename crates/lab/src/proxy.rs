@@ -116,5 +116,7 @@ async fn forward(State(shared): State<Arc<Shared>>, request: Request) -> Respons
 }
 
 fn status(code: u16) -> Value {
-    json!({ "apiVersion": "v1", "kind": "Status", "status": "Failure", "code": code, "message": "the lab made this up" })
+    json!({
+        "apiVersion": "v1", "kind": "Status", "status": "Failure", "code": code, "message": "the lab made this up",
+    })
 }

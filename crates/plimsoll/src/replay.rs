@@ -128,7 +128,8 @@ fn render(trace: &Trace, comparison: &Comparison) -> String {
     let days = trace.steps as f64 * trace.step_seconds as f64 / DAY_SECONDS;
     let seeds = Vec::from_iter(comparison.seeds.iter().map(u64::to_string)).join(", ");
     let mut parts = vec![format!(
-        "{days:.1} days in steps of {} minutes, seeds {seeds}. Gain is requests over physical allocatable, overload is\n\
+        "{days:.1} days in steps of {} minutes, seeds {seeds}. Gain is requests over physical allocatable, \
+         overload is\n\
          the share of time in which usage exceeds it, and the score is the gain as a share of the oracle's.",
         trace.step_seconds / 60
     )];

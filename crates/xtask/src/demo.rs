@@ -102,7 +102,8 @@ impl<'a> Demo<'a> {
         self.daemons.push(self.cluster.sandbox.spawn("agent", agent.args(["--estimator=peak", "--warm-up=2s"]))?);
         api.set_pool("node-c", Some("elastic")).await?;
         let spec = json!({
-            "nodeOvercommitSelectorVal": "elastic", "resourceOvercommitRatio": { "cpu": "2" }, "enableDynamicOvercommit": true,
+            "nodeOvercommitSelectorVal": "elastic", "resourceOvercommitRatio": { "cpu": "2" },
+            "enableDynamicOvercommit": true,
         });
         api.put_config("elastic", spec).await?;
         let names = Vec::from_iter((1..=15).map(|number| format!("web-{number}")));

@@ -13,7 +13,8 @@ use crate::cargo::stdout;
 
 pub(crate) fn render(root: &Path, plimsoll: &Path, crds: &str) -> Result<String> {
     let mut page = String::from(
-        "# Reference\n\nMade by `cargo xtask codegen`: [commands](#commands), [CRDs](#crds) and [metrics](#metrics).\n\n## Commands\n",
+        "# Reference\n\nMade by `cargo xtask codegen`: \
+         [commands](#commands), [CRDs](#crds) and [metrics](#metrics).\n\n## Commands\n",
     );
     command(&mut page, Plimsoll(plimsoll), &[])?;
     page += "\n## CRDs\n";

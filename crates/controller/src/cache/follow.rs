@@ -51,7 +51,8 @@ pub(crate) async fn follow(context: &Context) {
                 views.feed(NODES, change, by_name(|cache| cache.nodes.keys().collect(), Cache::set_node));
             }
             Some(change) = configs.next() => {
-                let change = if context.options.overcommit { change } else { without_objects(empty_if_unknown(change)) };
+                let change =
+                    if context.options.overcommit { change } else { without_objects(empty_if_unknown(change)) };
                 views.feed(CONFIGS, change, by_name(|cache| cache.configs.keys().collect(), Cache::set_config));
             }
             Some(change) = reports.next() => {

@@ -38,7 +38,7 @@ pub(crate) struct ServedCertificate(Arc<Mutex<Option<Arc<CertifiedKey>>>>);
 impl ServedCertificate {
     pub(crate) fn acceptor(&self) -> TlsAcceptor {
         let mut config = server_config().with_no_client_auth().with_cert_resolver(Arc::new(self.clone()));
-        config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
+        config.alpn_protocols = vec![b"http/1.1".into()];
         Arc::new(config).into()
     }
 

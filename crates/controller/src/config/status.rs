@@ -154,7 +154,9 @@ mod tests {
         let first = merge(&json!([foreign]), &invalid("a"), "first");
         let reworded = merge(&first, &invalid("b"), "second");
         assert_eq!([&reworded[0]["lastTransitionTime"], &reworded[0]["message"]], ["first", "b"]);
-        let valid = json!({ "type": "Valid", "status": "True", "reason": "Normal", "lastTransitionTime": "third", "message": "" });
+        let valid = json!({
+            "type": "Valid", "status": "True", "reason": "Normal", "lastTransitionTime": "third", "message": "",
+        });
         assert_eq!(merge(&reworded, &[Condition::valid(None)], "third"), json!([valid, foreign]));
     }
 

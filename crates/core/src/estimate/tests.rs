@@ -124,17 +124,26 @@ proptest! {
     #![proptest_config(crate::seeded())]
 
     #[test]
-    fn losing_a_sample_of_an_idle_pod_never_raises_the_ratio(count in 1..30usize, usage in 0.0..0.5f64, lost in 0..30usize) {
-        let [mut whole, mut holed] = [(); 2].map(|()| Node { tick: Tick::new(DEFAULT_WARM_UP, DEFAULT_WARM_UP), ..Node::new(count) });
+    fn losing_a_sample_of_an_idle_pod_never_raises_the_ratio(
+        count in 1..30usize,
+        usage in 0.0..0.5f64,
+        lost in 0..30usize,
+    ) {
+        let tick = Tick::new(DEFAULT_WARM_UP, DEFAULT_WARM_UP);
+        let [mut whole, mut holed] = [(); 2].map(|()| Node { tick, ..Node::new(count) });
         prop_assert_eq!(whole.run(20, usage), holed.run(20, usage));
-        prop_assert!(holed.sample(|index| (index != lost).then_some(usage)).ratio <= whole.sample(|_| Some(usage)).ratio);
+        let with_a_hole = holed.sample(|index| (index != lost).then_some(usage));
+        prop_assert!(with_a_hole.ratio <= whole.sample(|_| Some(usage)).ratio);
     }
 
     #[test]
     fn whatever_comes_in_the_ratio_stays_in_range_and_leaves_no_room_that_is_in_use(
         allocatable in prop_oneof![Just(0.0), 0.1..64.0f64],
         is_cpu: bool,
-        rounds in prop::collection::vec((0..100_000u64, prop::array::uniform4(prop_oneof![0.0..3.0, prop::num::f64::ANY])), 1..20),
+        rounds in prop::collection::vec(
+            (0..100_000u64, prop::array::uniform4(prop_oneof![0.0..3.0, prop::num::f64::ANY])),
+            1..20,
+        ),
     ) {
         let mut node = Node::new(4);
         node.pool = Pool { allocatable, resource: Resource::ALL[usize::from(is_cpu)], ..node.pool };
@@ -142,7 +151,8 @@ proptest! {
             node.tick = Tick::new(Duration::from_secs(seconds), DEFAULT_WARM_UP);
             let ratio = node.sample(|index| Some(usages[index])).ratio.value();
             let used: f64 = node.pods.iter().map(|pod| pod.usage.unwrap_or(pod.request)).sum();
-            prop_assert!((1.0..=10.0).contains(&ratio) && node.estimator.is_sound() && node.pods.iter().all(Pod::is_sound));
+            prop_assert!((1.0..=10.0).contains(&ratio));
+            prop_assert!(node.estimator.is_sound() && node.pods.iter().all(Pod::is_sound));
             prop_assert!(ratio == 1.0 || ratio * allocatable - 8.0 <= allocatable - used + 1e-9);
         }
     }

@@ -132,10 +132,16 @@ mod tests {
             (
                 Field::TopologyZone,
                 json!([
-                    { "type": "Socket", "name": "0", "children": [{ "type": "Numa", "name": "2" }, { "type": "Numa", "name": "10" }] },
+                    {
+                        "type": "Socket", "name": "0",
+                        "children": [{ "type": "Numa", "name": "2" }, { "type": "Numa", "name": "10" }],
+                    },
                 ]),
                 json!([
-                    { "type": "Socket", "name": "0", "children": [{ "type": "Numa", "name": "10" }, { "type": "Numa", "name": "2" }] },
+                    {
+                        "type": "Socket", "name": "0",
+                        "children": [{ "type": "Numa", "name": "10" }, { "type": "Numa", "name": "2" }],
+                    },
                 ]),
             ),
         ] {

@@ -179,7 +179,12 @@ mod tests {
     fn one_precedence_holds_everywhere_and_the_loser_is_told() {
         let source = |value: &str| {
             let zones = json!([
-                { "type": "Socket", "name": "0", "children": [{ "type": "Numa", "name": "0", "resources": { "capacity": { "x": value, value: "1" } } }] },
+                {
+                    "type": "Socket", "name": "0",
+                    "children": [{
+                        "type": "Numa", "name": "0", "resources": { "capacity": { "x": value, value: "1" } },
+                    }],
+                },
             ]);
             let properties = json!([{ "propertyName": "cpu", "propertyQuantity": value }]);
             contribution(&[

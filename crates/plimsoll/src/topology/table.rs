@@ -103,7 +103,9 @@ mod tests {
         let object = json!({
             "metadata": { "name": "worker" },
             "attributes": [{ "name": "topologyManagerPolicy", "value": "single-numa-node" }],
-            "zones": [{ "name": "node-8", "type": "Node", "resources": resources }, { "name": "socket-0", "type": "Socket" }],
+            "zones": [{
+                "name": "node-8", "type": "Node", "resources": resources,
+            }, { "name": "socket-0", "type": "Socket" }],
         });
         let want = "\
 worker: 1 NUMA zone, policy single-numa-node, scope container

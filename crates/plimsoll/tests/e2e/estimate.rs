@@ -27,7 +27,8 @@ impl Lab {
         node.start(&cluster).await?;
         api.set_pool(NODE, Some("batch")).await?;
         let spec = json!({
-            "nodeOvercommitSelectorVal": "batch", "resourceOvercommitRatio": { "cpu": "2" }, "enableDynamicOvercommit": true,
+            "nodeOvercommitSelectorVal": "batch", "resourceOvercommitRatio": { "cpu": "2" },
+            "enableDynamicOvercommit": true,
         });
         api.put_config("batch", spec).await?;
         Ok(Self { api, _controller: controller, node, cluster })

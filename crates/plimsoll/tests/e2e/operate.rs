@@ -120,7 +120,10 @@ async fn the_doctor_names_each_fault() -> Result<()> {
     node.start(&cluster).await?;
     let _agent = Daemon::start(&cluster, plimsoll().agent(&cluster, &node))?;
     Pod::burstable("giant", json!({ "cpu": "40" })).on("n2").create(&cluster.api).await?;
-    let stale = json!({ "katalyst.kubewharf.io/cpu_overcommit_ratio": "2", "overcommit.plimsoll.dev/reported-at": "2020-01-01T00:00:00Z" });
+    let stale = json!({
+        "katalyst.kubewharf.io/cpu_overcommit_ratio": "2",
+        "overcommit.plimsoll.dev/reported-at": "2020-01-01T00:00:00Z",
+    });
     let report = "/apis/node.katalyst.kubewharf.io/v1alpha1/customnoderesources/n1";
     plimsoll_lab::eventually("the report is there", async || {
         cluster.api.patch(report, json!({ "metadata": { "annotations": stale } })).await
@@ -137,8 +140,8 @@ async fn the_doctor_names_each_fault() -> Result<()> {
     }
     let webhook = json!({ "metadata": { "name": "katalyst-node-mutating-webhook-configuration" } });
     cluster.api.create("/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations", webhook).await?;
-    let want = "MissingCRD NoController NotEnforced EstimateExpired LargerThanNode HeldUp NoAgent KubeletSettings KubeletSettings \
-                KatalystWebhook KatalystController TopologyUpdater";
+    let want = "MissingCRD NoController NotEnforced EstimateExpired LargerThanNode HeldUp NoAgent \
+                KubeletSettings KubeletSettings KatalystWebhook KatalystController TopologyUpdater";
     until_equal("the findings", want, async || Ok(diagnosis(&cluster).await?.join(" "))).await?;
     assert_eq!(outcome(as_admin(&cluster, "doctor")).await?.0, 1);
     Ok(())

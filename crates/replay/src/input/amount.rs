@@ -62,7 +62,8 @@ impl Amounts {
         let doubt =
             point.filter(|_| has_decimal_commas).or(comma.filter(|_| !has_decimal_commas || self.is_decimal[0]));
         doubt.map_or(Ok(()), |(line, text)| {
-            let hint = "could have a decimal mark or a thousands separator; export numbers with no thousands separator and with a decimal point";
+            let hint = "could have a decimal mark or a thousands separator; \
+                        export numbers with no thousands separator and with a decimal point";
             Err(InputError::Line(line, format!("{} {hint}", quoted(&text))))
         })
     }

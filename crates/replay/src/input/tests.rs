@@ -78,7 +78,11 @@ fn prometheus_series_are_told_apart_by_a_label_or_by_their_file() {
         ("memory_request", ["1073741824", "NaN"]),
         ("memory_usage", ["536870912", "268435456"]),
     ];
-    let series = |metric, [first, second]: [&str; 2]| json!({ "metric": metric, "values": [[1.7e9, first], [1.7e9 + 300.0, second]] });
+    let series = |metric, [first, second]: [&str; 2]| {
+        json!({
+            "metric": metric, "values": [[1.7e9, first], [1.7e9 + 300.0, second]],
+        })
+    };
     let reply =
         |result| json!({ "status": "success", "data": { "resultType": "matrix", "result": result } }).to_string();
     let labelled = json!(all.map(|(name, values)| series(json!({ "pod": "a", "series": name }), values)));

@@ -22,11 +22,17 @@ pub(super) fn node(index: usize) -> Value {
     labels.insert("katalyst.kubewharf.io/overcommit_node_pool".into(), json!("batch"));
     let image = |number| {
         let repository = format!("registry.example.com/team/service-{number}");
-        json!({ "names": [format!("{repository}@sha256:{number:064}"), format!("{repository}:v1.2.3")], "sizeBytes": 123_456_789 })
+        json!({
+            "names": [format!("{repository}@sha256:{number:064}"), format!("{repository}:v1.2.3")],
+            "sizeBytes": 123_456_789,
+        })
     };
     let conditions = ["MemoryPressure", "DiskPressure", "PIDPressure", "Ready"].map(|kind| {
         let (at, status) = ("2026-01-01T00:00:00Z", if kind == "Ready" { "True" } else { "False" });
-        json!({ "type": kind, "status": status, "reason": "KubeletIsFine", "lastHeartbeatTime": at, "lastTransitionTime": at })
+        json!({
+            "type": kind, "status": status, "reason": "KubeletIsFine", "lastHeartbeatTime": at,
+            "lastTransitionTime": at,
+        })
     });
     let amounts = |cpu, memory| json!({ "cpu": cpu, "memory": memory, "pods": "110", "ephemeral-storage": "100Gi" });
     let status = json!({
@@ -45,7 +51,9 @@ pub(super) fn pod(index: usize, node: usize) -> Value {
         (0..4).map(|number| json!({ "name": format!("SETTING_{number}"), "value": "a-value-of-some-length" })),
     );
     let resources = json!({ "requests": { "cpu": "500m", "memory": "1Gi" } });
-    let container = json!({ "name": "main", "image": "registry.example.com/team/checkout:v1.2.3", "env": env, "resources": resources });
+    let container = json!({
+        "name": "main", "image": "registry.example.com/team/checkout:v1.2.3", "env": env, "resources": resources,
+    });
     let metadata =
         json!({ "name": pod_name(index), "labels": { "app": "checkout", "pod-template-hash": "7d4b9c8f6d" } });
     json!({ "metadata": metadata, "spec": { "nodeName": node_name(node), "containers": [container] } })

@@ -79,7 +79,8 @@ pub(super) async fn admission(client: &Client, nodes: &[NodeView]) -> Findings {
     let finding = Finding::error(
         "NotEnforced",
         "No admission step answers, so kubelets undo the amounts and a restart of one can fail pods",
-        "Start the controller. If it runs, `kubectl describe noc` says why the API server cannot use its webhook or policy.",
+        "Start the controller. If it runs, `kubectl describe noc` says why the API server \
+         cannot use its webhook or policy.",
     );
     Ok(Vec::from_iter(working_admission_step(client, &node.name).await?.is_none().then_some(finding)))
 }

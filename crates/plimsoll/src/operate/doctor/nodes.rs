@@ -12,8 +12,8 @@ use plimsoll_kube::for_each;
 
 use super::{Finding, Findings};
 
-const NO_ALIGNMENT: &str = "the kubelet does not keep pods in one of the node's NUMA zones, so schedulers do not filter by \
-                            them; set its topologyManagerPolicy to single-numa-node if you want that";
+const NO_ALIGNMENT: &str = "the kubelet does not keep pods in one of the node's NUMA zones, so schedulers do not \
+    filter by                         them; set its topologyManagerPolicy to single-numa-node if you want that";
 
 pub(super) async fn topologies(client: &Client, nodes: &[NodeView]) -> Findings {
     let api = Api::<DynamicObject>::all_with(client.clone(), &ApiResource::erase::<NodeResourceTopology>(&()));

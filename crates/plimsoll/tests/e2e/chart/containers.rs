@@ -55,7 +55,10 @@ async fn tell(cluster: &Cluster) -> Result<()> {
     // Two pods of two thirds of the node each, one of which is busy.
     let physical = allocatable(&api.node(NODE).await?)?;
     api.set_pool(NODE, Some("batch")).await?;
-    let spec = json!({ "nodeOvercommitSelectorVal": "batch", "resourceOvercommitRatio": { "cpu": "2" }, "enableDynamicOvercommit": false });
+    let spec = json!({
+        "nodeOvercommitSelectorVal": "batch", "resourceOvercommitRatio": { "cpu": "2" },
+        "enableDynamicOvercommit": false,
+    });
     api.put_config("batch", spec).await?;
     for (name, script) in [("idle", "/busybox sleep 86400"), ("busy", "while /busybox usleep 10000; do :; done")] {
         let resources = json!({ "requests": { "cpu": format!("{}m", (physical.approximate() * 667.0) as u64) } });
@@ -127,7 +130,9 @@ fn lab_values(cluster: &Cluster) -> Result<Value> {
             "hostNetwork": true, "port": agent, "extraEnv": agent_env,
             "kubeletConfigUri": "file:///host/var/lib/kubelet/config.yaml",
         },
-        "controller": { "hostNetwork": true, "port": controller, "webhookPort": webhook, "extraEnv": env, "replicas": 1 },
+        "controller": {
+            "hostNetwork": true, "port": controller, "webhookPort": webhook, "extraEnv": env, "replicas": 1,
+        },
     }))
 }
 

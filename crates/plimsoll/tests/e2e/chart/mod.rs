@@ -54,8 +54,14 @@ async fn each_feature_can_be_switched_off_and_a_wrong_value_is_refused() -> Resu
 async fn the_alerts_and_the_dashboard_ask_for_metrics_that_exist() -> Result<()> {
     let [alerts, dashboard] = ["alerts.yaml", "dashboard.json"].map(|file| project("charts/plimsoll/files").join(file));
     let panels: serde_json::Value = serde_json::from_slice(&std::fs::read(&dashboard)?)?;
-    let rule = |panel: &serde_json::Value| serde_json::json!({ "record": format!("panel{}", panel["id"]), "expr": panel["targets"][0]["expr"] });
-    let rules = serde_json::json!({ "groups": [{ "name": "panels", "rules": Vec::from_iter(plimsoll_lab::items(&panels["panels"]).map(rule)) }] });
+    let rule = |panel: &serde_json::Value| {
+        serde_json::json!({
+            "record": format!("panel{}", panel["id"]), "expr": panel["targets"][0]["expr"],
+        })
+    };
+    let rules = serde_json::json!({
+        "groups": [{ "name": "panels", "rules": Vec::from_iter(plimsoll_lab::items(&panels["panels"]).map(rule)) }],
+    });
     let queries = tempfile::NamedTempFile::new()?;
     std::fs::write(&queries, rules.to_string())?;
     match on_path("promtool").map(Command::new) {
@@ -106,7 +112,9 @@ async fn with_no_upgrade_in_between_an_uninstall_leaves_only_the_crds() -> Resul
     let (job, at) = ("/apis/batch/v1/namespaces/default/jobs/plimsoll-release/status", "2026-01-01T00:00:00Z");
     let conditions =
         ["SuccessCriteriaMet", "Complete"].map(|kind| serde_json::json!({ "type": kind, "status": "True" }));
-    let done = serde_json::json!({ "status": { "startTime": at, "completionTime": at, "succeeded": 1, "conditions": conditions } });
+    let done = serde_json::json!({
+        "status": { "startTime": at, "completionTime": at, "succeeded": 1, "conditions": conditions },
+    });
     plimsoll_lab::eventually("the job is there", async || cluster.api.patch(job, done.clone()).await).await?;
     assert!(uninstall.exit().await?.success(), "{}", uninstall.log());
     until_equal("the registrations", "", registrations).await?;

@@ -27,14 +27,17 @@ async fn taking_over_an_admin_qos_configuration_rewrites_no_node() -> Result<()>
     lab.api.patch(&QOS.path("fleet"), json!({ "metadata": { "finalizers": finalizers } })).await?;
     let node = lab.api.node("n1").await?["metadata"].take();
     let owner = json!({
-        "apiVersion": "v1", "kind": "Node", "name": "n1", "uid": node["uid"], "controller": true, "blockOwnerDeletion": true,
+        "apiVersion": "v1", "kind": "Node", "name": "n1", "uid": node["uid"], "controller": true,
+        "blockOwnerDeletion": true,
     });
     let metadata = json!({ "name": "n1", "labels": node["labels"], "ownerReferences": [owner] });
     let version = "config.katalyst.kubewharf.io/v1alpha1";
     lab.api
         .create(NODE_CONFIGS, json!({ "apiVersion": version, "kind": "CustomNodeConfig", "metadata": metadata }))
         .await?;
-    let entry = json!({ "configType": QOS.reference(), "configNamespace": "default", "configName": "fleet", "hash": "79f39a3b98c6" });
+    let entry = json!({
+        "configType": QOS.reference(), "configNamespace": "default", "configName": "fleet", "hash": "79f39a3b98c6",
+    });
     let status = json!({ "status": { "katalystCustomConfigList": [entry] } });
     lab.api.patch(&format!("{NODE_CONFIGS}/n1/status"), status).await?;
 

@@ -41,7 +41,9 @@ impl Lab {
 
     async fn install(&self, Kind { group, version, resource, kind }: Kind) -> Result<()> {
         let schema = json!({ "openAPIV3Schema": { "type": "object", "x-kubernetes-preserve-unknown-fields": true } });
-        let served = json!({ "name": version, "served": true, "storage": true, "schema": schema, "subresources": { "status": {} } });
+        let served = json!({
+            "name": version, "served": true, "storage": true, "schema": schema, "subresources": { "status": {} },
+        });
         let names = json!({ "plural": resource, "kind": kind });
         let crd = json!({
             "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",

@@ -167,7 +167,10 @@ impl World {
     }
 
     async fn set_ratio(&self, cpu: &str, is_dynamic: bool) -> Result<()> {
-        let spec = json!({ "nodeOvercommitSelectorVal": POOL, "resourceOvercommitRatio": { "cpu": cpu }, "enableDynamicOvercommit": is_dynamic });
+        let spec = json!({
+            "nodeOvercommitSelectorVal": POOL, "resourceOvercommitRatio": { "cpu": cpu },
+            "enableDynamicOvercommit": is_dynamic,
+        });
         self.api.put_config(POOL, spec).await.map(drop)
     }
 

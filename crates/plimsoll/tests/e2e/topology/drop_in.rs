@@ -123,7 +123,10 @@ async fn takes_over_nfds_object(release: Release, verbs: [&[&str]; 2]) -> Result
             { "name": "theirs", "value": "kept" },
         ],
         "zones": [
-            { "name": "node-1", "type": "Node", "resources": [{ "name": "cpu", "capacity": 16, "allocatable": 1, "available": -1 }] },
+            {
+                "name": "node-1", "type": "Node",
+                "resources": [{ "name": "cpu", "capacity": 16, "allocatable": 1, "available": -1 }],
+            },
         ],
     });
     let apply = ["apply", "--server-side", "--field-manager=node-feature-discovery-topology-updater", "--filename=-"];
