@@ -271,11 +271,12 @@ spec:
               cpu: 5m
               memory: 24Mi
           volumeMounts:
-            - {name: sys, mountPath: /host/sys, readOnly: true}
+            - {name: sys, mountPath: /host/sys, readOnly: true, recursiveReadOnly: IfPossible}
             # The folder and not the socket, which a kubelet replaces. Propagation lets go of volumes that pods unmount.
             - {name: kubelet, mountPath: /host/var/lib/kubelet, readOnly: true, mountPropagation: HostToContainer}
             # Hides other pods' volumes and secrets.
             - {name: nothing, mountPath: /host/var/lib/kubelet/pods, readOnly: true}
+            - {name: nothing, mountPath: /host/var/lib/kubelet/plugins, readOnly: true}
             - {name: plugins, mountPath: /host/var/lib/katalyst/plugin-socks, readOnly: true}
             - {name: state, mountPath: /host/var/lib/plimsoll}
       volumes:
@@ -399,6 +400,10 @@ metadata:
     app.kubernetes.io/component: agent
     app.kubernetes.io/instance: "plimsoll"
     app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/managed-by: Helm
+  annotations:
+    # It gets no finalizer, since the controller that would remove one may go at the same moment.
+    plimsoll.dev/released: always
 ---
 # The controller fills these two in. They are here so that they go with the release.
 apiVersion: coordination.k8s.io/v1
