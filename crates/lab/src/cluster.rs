@@ -145,10 +145,8 @@ impl Cluster {
         let role = json!({ "apiVersion": version, "kind": "ClusterRole", "metadata": name, "rules": rules });
         let binding = json!({
             "apiVersion": version, "kind": "ClusterRoleBinding", "metadata": name,
-            "roleRef": {
-                "kind": "ClusterRole",
-                "name": "limited",
-            }, "subjects": [{ "kind": "User", "name": "limited" }],
+            "roleRef": { "kind": "ClusterRole", "name": "limited" },
+            "subjects": [{ "kind": "User", "name": "limited" }],
         });
         self.apply(&format!("{role}\n{binding}")).await
     }
