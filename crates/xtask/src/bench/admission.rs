@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use futures::future::join_all;
+use futures::{StreamExt, stream};
 use http::Method;
 use plimsoll_lab::{Api, Cluster, ClusterSetup, Plimsoll, http_get};
 use serde_json::{Value, json};
@@ -12,6 +12,8 @@ use super::{fleet, report_times};
 
 const WRITES: u32 = 500;
 const REVIEWS: u32 = 10_000;
+/// As many as an API server keeps open.
+const CONNECTIONS: usize = 25;
 const BETWEEN_REVIEWS: Duration = Duration::from_millis(2);
 
 pub(super) async fn run(plimsoll: Plimsoll<'_>) -> Result<()> {
@@ -77,7 +79,8 @@ async fn load(cluster: &Cluster, port: u16, metrics_port: u16) -> Result<()> {
             .filter(|reply| reply.contains("JSONPatch"))
             .map(|_| sent.elapsed())
     };
-    let times = Vec::from_iter(join_all((0..REVIEWS).map(send)).await.into_iter().flatten());
+    let replies: Vec<_> = stream::iter(0..REVIEWS).map(send).buffer_unordered(CONNECTIONS).collect().await;
+    let times = Vec::from_iter(replies.into_iter().flatten());
     println!(
         "{REVIEWS} reviews of {} bytes in {:.1?}: {} failed",
         review.len(),

@@ -8,12 +8,14 @@ use anyhow::Result;
 use plimsoll_lab::{Cluster, ClusterSetup, Kind, Node, Plimsoll, Pod, Process, find, topology_path, until_equal};
 use serde_json::{Value, json};
 
-use super::{report_times, until_seen};
+use super::{report_times, topologies, until_seen};
 
 const NODE: &str = "node-a";
 const PODS: usize = 110;
 /// A peer may take a minute to show one change.
 const ROUNDS: [usize; 2] = [40, 5];
+/// A kubelet can leave the sandbox of a pod that is deleted just as it starts.
+const SETTLING: Duration = Duration::from_secs(2);
 const REST: Duration = Duration::from_secs(60);
 
 pub(super) async fn run(plimsoll: Plimsoll<'_>, peers: &[PathBuf]) -> Result<()> {
@@ -69,7 +71,7 @@ async fn measure(cluster: &Cluster, node: &Node, name: &str, process: Process, r
     let has_free = |cpus: &'static str| {
         move |topology: &Value| find(&topology["zones"][0]["resources"], "name", "cpu")["available"] == cpus
     };
-    let mut topologies = api.watch(topology_path("").trim_end_matches('/')).await?;
+    let mut topologies = topologies(api);
     until_seen(&mut topologies, has_free("14")).await?;
     let (mut starts, mut ends) = (Vec::new(), Vec::new());
     for _ in 0..rounds {
@@ -78,6 +80,7 @@ async fn measure(cluster: &Cluster, node: &Node, name: &str, process: Process, r
         let (seen, written) = (SystemTime::now(), node.state_dir().join("cpu_manager_state").metadata()?.modified()?);
         starts.push(seen.duration_since(written).unwrap_or_default());
         api.until_phase("pinned", "Running").await?;
+        tokio::time::sleep(SETTLING).await;
         let deleted = Instant::now();
         api.force_delete_pod("pinned").await?;
         until_seen(&mut topologies, has_free("14")).await?;
@@ -93,7 +96,8 @@ async fn measure(cluster: &Cluster, node: &Node, name: &str, process: Process, r
     let made = Vec::from_iter(
         cluster.requests("agent")?.split_off(requests).iter().map(|it| format!("{} {}", it.verb, it.resource)),
     );
-    println!("{name}: resident {:.1} MiB, at most {:.1}", process.mebibytes("VmRSS")?, process.mebibytes("VmHWM")?);
+    let [resident, own, peak] = ["VmRSS", "RssAnon", "VmHWM"].map(|field| process.mebibytes(field));
+    println!("{name}: resident {:.1} MiB, {:.1} of it not the program's file; at most {:.1}", resident?, own?, peak?);
     let first = &made[..made.len().min(5)];
     println!(
         "{name}: {REST:?} at rest cost {:?} of CPU and {} requests {first:?}",

@@ -3,10 +3,10 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use plimsoll_lab::{Cluster, ClusterSetup, Kind, Node, Plimsoll, find, topology_path};
+use plimsoll_lab::{Cluster, ClusterSetup, Kind, Node, Plimsoll, find};
 use serde_json::{Value, json};
 
-use super::{report_times, until_seen};
+use super::{report_times, topologies, until_seen};
 
 const EDITS: usize = 100;
 /// So that each edit meets daemons at rest.
@@ -22,7 +22,7 @@ pub(super) async fn run(plimsoll: Plimsoll<'_>) -> Result<()> {
     api.register("agents", Kind::AGENT_CONFIG).await?;
     api.until_available("node-a", "cpu", &["14", "16"]).await?;
 
-    let (mut topologies, mut times) = (api.watch(topology_path("").trim_end_matches('/')).await?, Vec::new());
+    let (mut topologies, mut times) = (topologies(api), Vec::new());
     for edit in 0..=EDITS {
         let excluded = Vec::from_iter((edit % 2 == 0).then_some("cpu"));
         let start = Instant::now();

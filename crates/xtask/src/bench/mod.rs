@@ -10,8 +10,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use futures::{Stream, StreamExt};
-use plimsoll_lab::Plimsoll;
+use futures::{Stream, StreamExt, TryStreamExt, stream};
+use plimsoll_lab::{Api, Plimsoll, topology_path};
 use serde_json::Value;
 
 #[derive(clap::Args)]
@@ -62,6 +62,12 @@ pub(crate) async fn run(plimsoll: &Path, options: Options) -> Result<()> {
         outcome = work => outcome,
         _ = tokio::signal::ctrl_c() => bail!("interrupted"),
     }
+}
+
+/// The API server may end a watch at any time, and a new one starts with the present state.
+fn topologies(api: &Api) -> impl Stream<Item = Result<Value>> + Unpin {
+    let watch = move |()| async move { api.watch(topology_path("").trim_end_matches('/')).await };
+    Box::pin(stream::repeat(()).then(watch).try_flatten())
 }
 
 /// Reads a watch up to the first object that `is_wanted`.
