@@ -113,7 +113,7 @@ impl<'a> Demo<'a> {
             web(name).create(&api).await?;
             node.set_usage(name, 0.05, 64 << 20).await?;
         }
-        let all_run = until_equal("the running pods", names.len(), async || Ok(node.running_pods().len()));
+        let all_run = futures::future::try_join_all(names.iter().map(|name| api.until_phase(name, "Running")));
         step("Growing, with a warm-up of 2 s in place of 5 minutes", all_run).await?;
         self.plimsoll("explain node-c").await?;
 
@@ -121,6 +121,8 @@ impl<'a> Demo<'a> {
         for name in &names {
             node.set_usage(name, 2.5, 64 << 20).await?;
         }
+        let is_held_up = async || Ok(api.node("node-c").await?["spec"]["taints"].is_array());
+        until_equal("the node is held up by its pods", true, is_held_up).await?;
         api.until_allocatable("node-c", "cpu", "45").await?;
         web("web-16").create(&api).await?;
         api.until_unschedulable("web-16").await?;
