@@ -7,6 +7,7 @@ mod cpuset;
 mod decimal;
 mod duration;
 pub mod estimate;
+pub mod go_flags;
 mod names;
 pub mod overcommit;
 mod quantity;

@@ -1,16 +1,12 @@
 //! What must hold for any input to each of Plimsoll's parsers. The tests and libFuzzer run the same checks.
 
-#[allow(dead_code, reason = "the binary has no library to import it from")]
-#[path = "../../plimsoll/src/nfd/go_flags.rs"]
-mod go_flags;
-
 use std::fmt::{Debug, Display};
 use std::str::FromStr;
 use std::time::Duration;
 
-use go_flags::{Flags, Kind};
 use plimsoll_core::config::{Content, Selector};
 use plimsoll_core::estimate::{DEFAULT_WARM_UP, Estimator, Method, Pod, Pool, Tick};
+use plimsoll_core::go_flags::{Flags, Kind};
 use plimsoll_core::overcommit::{Ratio, Record, Resource};
 use plimsoll_core::report::{Plan, RawField, Sources, plan};
 use plimsoll_core::{CpuSet, Quantity, Timestamp, go_duration};

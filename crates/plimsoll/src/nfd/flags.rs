@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::PROGRAM;
-use super::go_flags::{Flags, Kind};
+use plimsoll_core::go_flags::{Flags, Kind};
 
 const FLAGS: [(&str, Kind, &str); 15] = [
     ("api-auth-token-file", Kind::Text, "the token for an https kubelet config URI (default: the service account's)"),

@@ -2,7 +2,6 @@
 
 mod config;
 mod flags;
-mod go_flags;
 mod probes;
 
 use std::net::IpAddr;
@@ -12,9 +11,9 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow};
 use clap::Parser;
-use go_flags::{Flags, Stop};
 use plimsoll_agent::topology::{Destination, Owner, Publisher, Setup, to_object};
 use plimsoll_agent::{ConfigUri, FingerprintOptions, Host, KubeletAccess, from_environment};
+use plimsoll_core::go_flags::{Flags, Stop};
 use plimsoll_core::topology::{Settings, Topology};
 use plimsoll_kube::{ClusterOptions, Connection, Health};
 use probes::Probes;

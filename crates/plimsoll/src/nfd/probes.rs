@@ -19,7 +19,7 @@ use tonic::service::Routes;
 use tonic::{Request, Response, Status};
 
 use super::VERSION;
-use super::go_flags::Flags;
+use plimsoll_core::go_flags::Flags;
 
 /// NFD's chart mounts the socket file, which a kubelet's restart leaves dead until the container restarts too.
 const SOCKET_PRESUMED_DEAD: Duration = Duration::from_secs(30);

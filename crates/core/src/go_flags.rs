@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Kind {
+pub enum Kind {
     Switch,
     Text,
     Integer,
@@ -22,16 +22,16 @@ enum Value {
 
 /// The flags that were given. Of one that is repeated, the last counts.
 #[derive(Debug, Default, PartialEq)]
-pub(super) struct Flags(BTreeMap<String, Value>);
+pub struct Flags(BTreeMap<String, Value>);
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Stop {
+pub enum Stop {
     Help,
     Misuse(String),
 }
 
 impl Flags {
-    pub(super) fn parse(arguments: &[String], kind_of: impl Fn(&str) -> Option<Kind>) -> Result<Self, Stop> {
+    pub fn parse(arguments: &[String], kind_of: impl Fn(&str) -> Option<Kind>) -> Result<Self, Stop> {
         let (mut flags, mut arguments) = (Self::default(), arguments.iter().map(String::as_str).peekable());
         while let Some(argument) = arguments.next_if(|argument| argument.len() > 1 && argument.starts_with('-')) {
             let flag = argument.strip_prefix("--").unwrap_or(&argument[1..]);
@@ -53,19 +53,19 @@ impl Flags {
         arguments.next().map_or(Ok(flags), |extra| Err(Stop::Misuse(format!("unknown command line argument: {extra}"))))
     }
 
-    pub(super) fn switch(&self, name: &str) -> Option<bool> {
+    pub fn switch(&self, name: &str) -> Option<bool> {
         if let Value::Switch(on) = self.0.get(name)? { Some(*on) } else { None }
     }
 
-    pub(super) fn text(&self, name: &str) -> Option<&str> {
+    pub fn text(&self, name: &str) -> Option<&str> {
         if let Value::Text(text) = self.0.get(name)? { Some(text) } else { None }
     }
 
-    pub(super) fn integer(&self, name: &str) -> Option<i64> {
+    pub fn integer(&self, name: &str) -> Option<i64> {
         if let Value::Integer(number) = self.0.get(name)? { Some(*number) } else { None }
     }
 
-    pub(super) fn duration(&self, name: &str) -> Option<Duration> {
+    pub fn duration(&self, name: &str) -> Option<Duration> {
         if let Value::Duration(span) = self.0.get(name)? { Some(*span) } else { None }
     }
 }
@@ -78,9 +78,9 @@ impl Kind {
             Self::Switch if ["0", "f", "F", "false", "FALSE", "False"].contains(&text) => Ok(Value::Switch(false)),
             Self::Switch => Err("true or false"),
             Self::Integer => integer(text).map(Value::Integer).ok_or("a whole number"),
-            Self::Duration => plimsoll_core::go_duration(text)
-                .map(Value::Duration)
-                .ok_or("a duration with units, such as 500ms or 1m30s"),
+            Self::Duration => {
+                crate::go_duration(text).map(Value::Duration).ok_or("a duration with units, such as 500ms or 1m30s")
+            }
         }
     }
 }
