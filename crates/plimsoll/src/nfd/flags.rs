@@ -3,8 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::PROGRAM;
 use plimsoll_core::go_flags::{Flags, Kind};
+
+use super::PROGRAM;
 
 const FLAGS: [(&str, Kind, &str); 15] = [
     ("api-auth-token-file", Kind::Text, "the token for an https kubelet config URI (default: the service account's)"),
@@ -75,20 +76,26 @@ pub(super) struct Ports {
     pub(super) grpc_health: Option<i64>,
 }
 
-impl Flags {
+pub(super) trait NfdFlags {
     /// With no sign of which release the manifest was written for, the ports of both are opened.
-    pub(super) fn ports(&self) -> Ports {
+    fn ports(&self) -> Ports;
+    fn interval(&self) -> Option<Duration>;
+    fn path(&self, name: &str, default: impl Into<PathBuf>) -> PathBuf;
+}
+
+impl NfdFlags for Flags {
+    fn ports(&self) -> Ports {
         let older = |name, default| self.integer(name).or(self.integer("port").is_none().then_some(default));
         let open = |port: Option<i64>| port.filter(|&port| port > 0);
         let (metrics, grpc_health) = (open(older("metrics", 8081)), open(older("grpc-health", 8082)));
         Ports { http: open(self.integer("port").or(Some(8080))), metrics, grpc_health }
     }
 
-    pub(super) fn interval(&self) -> Option<Duration> {
+    fn interval(&self) -> Option<Duration> {
         Some(self.duration("sleep-interval").unwrap_or(Duration::from_secs(60))).filter(|interval| !interval.is_zero())
     }
 
-    pub(super) fn path(&self, name: &str, default: impl Into<PathBuf>) -> PathBuf {
+    fn path(&self, name: &str, default: impl Into<PathBuf>) -> PathBuf {
         self.text(name).map_or_else(|| default.into(), |path| path.strip_prefix("unix://").unwrap_or(path).into())
     }
 }

@@ -11,6 +11,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow};
 use clap::Parser;
+use flags::NfdFlags;
 use plimsoll_agent::topology::{Destination, Owner, Publisher, Setup, to_object};
 use plimsoll_agent::{ConfigUri, FingerprintOptions, Host, KubeletAccess, from_environment};
 use plimsoll_core::go_flags::{Flags, Stop};

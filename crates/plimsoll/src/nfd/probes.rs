@@ -9,6 +9,7 @@ use plimsoll_agent::topology::ScanError;
 use plimsoll_api::health::health_check_response::ServingStatus;
 use plimsoll_api::health::health_server::{self, HealthServer};
 use plimsoll_api::health::{HealthCheckRequest, HealthCheckResponse};
+use plimsoll_core::go_flags::Flags;
 use plimsoll_kube::{Check, Health, Listener, now};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -19,7 +20,7 @@ use tonic::service::Routes;
 use tonic::{Request, Response, Status};
 
 use super::VERSION;
-use plimsoll_core::go_flags::Flags;
+use super::flags::NfdFlags;
 
 /// NFD's chart mounts the socket file, which a kubelet's restart leaves dead until the container restarts too.
 const SOCKET_PRESUMED_DEAD: Duration = Duration::from_secs(30);
