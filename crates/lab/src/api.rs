@@ -1,7 +1,7 @@
 use std::path::Path;
 
-use anyhow::{Context, Result};
-use futures::{AsyncBufReadExt, Stream, StreamExt};
+use anyhow::{Context, Result, ensure};
+use futures::{AsyncBufReadExt, Stream, TryFutureExt, TryStreamExt};
 use http::{Method, Request, header};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
@@ -58,11 +58,22 @@ impl Api {
         self.send(Method::DELETE, path, None).await.map(drop)
     }
 
-    /// The objects in the collection at `path` as they are now, and then as each change leaves them.
-    pub async fn watch(&self, path: &str) -> Result<impl Stream<Item = Result<Value>> + Unpin + use<>> {
-        let request = Request::get(format!("{path}?watch=true")).body(Vec::new())?;
-        let lines = Box::pin(self.0.request_stream(request).await?).lines();
-        Ok(lines.map(|line| Ok(serde_json::from_str::<Value>(&line?)?["object"].take())))
+    /// The objects in the collection at `path`, as each change after the object or list `since` leaves them.
+    ///
+    /// It names a version because a watch with none fails now and then: it waits for the API server's cache to reach
+    /// etcd's revision, which the cache of a quiet kind does not.
+    pub fn watch(&self, path: &str, since: &Value) -> impl Stream<Item = Result<Value>> + Unpin + use<> {
+        let version = since["metadata"]["resourceVersion"].as_str().unwrap_or_default();
+        let (client, uri) = (self.client(), format!("{path}?watch=true&resourceVersion={version}"));
+        let lines = async move {
+            let reply = client.request_stream(Request::get(uri).body(Vec::new())?).await?;
+            anyhow::Ok(reply.lines().err_into())
+        };
+        Box::pin(lines.try_flatten_stream().and_then(async |line: String| {
+            let mut event: Value = serde_json::from_str(&line)?;
+            ensure!(event["type"] != "ERROR", "the watch failed: {}", event["object"]);
+            Ok(event["object"].take())
+        }))
     }
 
     /// A reply that is not JSON comes back as a string.
@@ -85,4 +96,10 @@ pub async fn http_get(port: u16, path: &str) -> Result<(u16, String)> {
     stream.read_to_string(&mut reply).await?;
     let (head, body) = reply.split_once("\r\n\r\n").context("no reply")?;
     Ok((head.split(' ').nth(1).context("no status")?.parse()?, body.to_owned()))
+}
+
+/// The value of a series, written with its labels. One that is absent is 0.
+pub async fn metric(port: u16, series: &str) -> Result<f64> {
+    let (_, text) = http_get(port, "/metrics").await?;
+    Ok(text.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')).map_or(Ok(0.0), str::parse)?)
 }

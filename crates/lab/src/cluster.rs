@@ -139,8 +139,11 @@ impl Cluster {
         audit::requests(&self.sandbox.dir().join("audit.log"), user)
     }
 
-    /// Gives the user `limited` these RBAC rules in place of any earlier ones.
-    pub async fn grant(&self, rules: serde_json::Value) -> Result<()> {
+    /// Gives the user `limited` these RBAC rules in place of any earlier ones, and waits until they are in force.
+    pub async fn grant(&self, mut rules: serde_json::Value) -> Result<()> {
+        let mark = format!("/granted/{}", fastrand::u64(..));
+        let rule = json!({ "nonResourceURLs": [mark], "verbs": ["get"] });
+        rules.as_array_mut().context("the rules are no list")?.push(rule);
         let (version, name) = ("rbac.authorization.k8s.io/v1", json!({ "name": "limited" }));
         let role = json!({ "apiVersion": version, "kind": "ClusterRole", "metadata": name, "rules": rules });
         let binding = json!({
@@ -148,17 +151,29 @@ impl Cluster {
             "roleRef": { "kind": "ClusterRole", "name": "limited" },
             "subjects": [{ "kind": "User", "name": "limited" }],
         });
-        self.apply(&format!("{role}\n{binding}")).await
+        self.apply(&format!("{role}\n{binding}")).await?;
+        let review = json!({ "spec": { "user": "limited", "nonResourceAttributes": { "path": mark, "verb": "get" } } });
+        let is_in_force = async || {
+            let mut reply =
+                self.api.create("/apis/authorization.k8s.io/v1/subjectaccessreviews", review.clone()).await?;
+            Ok(reply["status"]["allowed"].take())
+        };
+        crate::until_equal("the role is in force", true, is_in_force).await
     }
 
     /// Applies manifests, and waits until the API server serves any CRD among them.
     pub async fn apply(&self, manifests: &str) -> Result<()> {
         self.kubectl(&["apply", "--filename=-"], manifests).await?;
         if manifests.contains("CustomResourceDefinition") {
-            let established = async || self.kubectl(&["wait", "--for=condition=Established", "crd", "--all"], "").await;
-            crate::eventually("the CRDs are served", established).await?;
+            self.until_crds_are_served().await?;
         }
         Ok(())
+    }
+
+    pub async fn until_crds_are_served(&self) -> Result<()> {
+        // kubectl fails on a CRD that has no conditions yet.
+        let established = async || self.kubectl(&["wait", "--for=condition=Established", "crd", "--all"], "").await;
+        crate::eventually("the CRDs are served", established).await.map(drop)
     }
 
     pub async fn kubectl(&self, arguments: &[&str], input: &str) -> Result<String> {

@@ -28,5 +28,5 @@ pub fn build(dockerfile: &Path, context: &Path, name: &str, archive: &Path) -> R
     };
     run(buildah().args(["bud", "--isolation=chroot", "--tag", name, "--file"]).arg(dockerfile).arg(context))
         .context("cannot build the image, which needs buildah")?;
-    run(buildah().args(["push", name, &format!("docker-archive:{}:{name}", archive.display())]))
+    run(buildah().args(["push", name, &format!("docker-archive:{}:{name}", archive.display())])).map(drop)
 }

@@ -27,15 +27,15 @@ mod targets;
 mod usage;
 mod wait;
 
-pub use api::{Api, http_get};
+pub use api::{Api, http_get, metric};
 pub use audit::Request;
-pub use binaries::{Binaries, Release, helm, on_path, python};
+pub use binaries::{Binaries, Release, helm, on_path, python, run};
 pub use cluster::{Cluster, ClusterSetup};
 pub use devices::DevicePlugin;
 pub use machine::{Machine, put};
 pub use node::Node;
 pub use pod::Pod;
-pub use product::{Plimsoll, find, items, output_of, stdout_of, topology_path};
+pub use product::{Plimsoll, find, items, output_of, report_path, stdout_of, topology_path};
 pub use proxy::{Proxy, Weather};
 pub use real_node::RealNode;
 pub use sandbox::{Process, Sandbox};

@@ -3,7 +3,8 @@
 use std::path::Path;
 use std::process::{Command, Output};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use futures::TryStreamExt;
 use serde_json::{Value, json};
 
 use crate::{Api, Cluster, Node, Process, Request};
@@ -97,6 +98,23 @@ impl Api {
         crate::until_equal(&format!("the allocatable {resource} of {node}"), want, allocatable).await
     }
 
+    /// Every allocatable CPU amount that a Node has been stored with since it was `earlier`, without repeats.
+    pub async fn cpu_history(&self, earlier: &Value) -> Result<Vec<String>> {
+        let name = earlier["metadata"]["name"].as_str().context("the node has no name")?;
+        let mark = json!({ "metadata": { "labels": { "history": fastrand::u64(..).to_string() } } });
+        let last = self.patch(&format!("/api/v1/nodes/{name}"), mark).await?;
+        let cpus = |node: &Value| node["status"]["allocatable"]["cpu"].as_str().unwrap_or_default().to_owned();
+        let (mut amounts, mut changes) = (vec![cpus(earlier)], self.watch("/api/v1/nodes", earlier));
+        loop {
+            let node = changes.try_next().await?.context("the watch ended")?;
+            amounts.extend((node["metadata"]["name"] == name).then(|| cpus(&node)));
+            if node["metadata"]["resourceVersion"] == last["metadata"]["resourceVersion"] {
+                amounts.dedup();
+                return Ok(amounts);
+            }
+        }
+    }
+
     /// `None` takes the node out of its pool.
     pub async fn set_pool(&self, node: &str, pool: Option<&str>) -> Result<()> {
         let patch = json!({ "metadata": { "labels": { "katalyst.kubewharf.io/overcommit_node_pool": pool } } });
@@ -149,6 +167,10 @@ impl Api {
 
 pub fn topology_path(node: &str) -> String {
     format!("/apis/topology.node.k8s.io/v1alpha2/noderesourcetopologies/{node}")
+}
+
+pub fn report_path(node: &str) -> String {
+    format!("/apis/node.katalyst.kubewharf.io/v1alpha1/customnoderesources/{node}")
 }
 
 /// The items of a JSON list; none if it is absent.

@@ -34,14 +34,3 @@ pub(crate) fn build_plimsoll(root: &Path, profile: &str) -> Result<PathBuf> {
     std::fs::rename(folder.join("draft"), folder.join("plimsoll"))?;
     Ok(folder.join("plimsoll"))
 }
-
-pub(crate) fn stdout(command: &mut Command) -> Result<String> {
-    let output = command.output().with_context(|| format!("cannot run {:?}", command.get_program()))?;
-    ensure!(
-        output.status.success(),
-        "{:?} failed:\n{}",
-        command.get_program(),
-        String::from_utf8_lossy(&output.stderr)
-    );
-    Ok(String::from_utf8(output.stdout)?)
-}

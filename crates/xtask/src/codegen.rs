@@ -6,7 +6,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::cargo::{build_plimsoll, stdout};
+use crate::cargo::build_plimsoll;
 use crate::reference;
 
 /// Each crate's `proto/<name>.proto` becomes its `src/generated/<name>.rs`.
@@ -18,6 +18,15 @@ const PROTOS: [(&str, &str); 6] = [
     ("lab", "cri"),
     ("lab", "deviceplugin"),
 ];
+
+const MANIFESTS_HEAD: &str = "\
+# Made from charts/plimsoll by `cargo xtask codegen`. Apply `plimsoll crds` first.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: plimsoll
+  labels:
+    pod-security.kubernetes.io/enforce: privileged";
 
 pub(crate) fn run(root: &Path, check: bool) -> Result<()> {
     let keep = |path: &str, content: String| {
@@ -36,14 +45,8 @@ pub(crate) fn run(root: &Path, check: bool) -> Result<()> {
         )?;
     }
     let plimsoll = build_plimsoll(root, "dev")?;
-    let crds = stdout(Command::new(&plimsoll).arg("crds"))?;
-    keep(
-        "charts/plimsoll/files/crds.yaml",
-        format!(
-            "# Made by `cargo xtask codegen`.
-{crds}"
-        ),
-    )?;
+    let crds = plimsoll_lab::run(Command::new(&plimsoll).arg("crds"))?;
+    keep("charts/plimsoll/files/crds.yaml", format!("# Made by `cargo xtask codegen`.\n{crds}"))?;
     keep("deploy/plimsoll.yaml", manifests(root)?)?;
     keep("docs/reference.md", reference::render(root, &plimsoll, &crds)?)
 }
@@ -52,23 +55,10 @@ fn manifests(root: &Path) -> Result<String> {
     let mut helm = Command::new(plimsoll_lab::helm()?);
     helm.args(["template", "plimsoll", "--namespace=plimsoll", "--kube-version=1.30.0", "--no-hooks"]);
     helm.args(["--set=installCRDs=false", "--api-versions=config.katalyst.kubewharf.io/v1alpha1/KatalystCustomConfig"]);
-    let rendered = stdout(helm.arg(root.join("charts/plimsoll")))?;
+    let rendered = plimsoll_lab::run(helm.arg(root.join("charts/plimsoll")))?;
     // Helm's versions differ in the empty lines that they leave.
     let lines = rendered.lines().map(str::trim_end).filter(|line| !line.is_empty() && !line.starts_with("# Source:"));
-    let header = "# Made from charts/plimsoll by `cargo xtask codegen`. Apply `plimsoll crds` first.
-\
-                  apiVersion: v1
-kind: Namespace
-metadata:
-  name: plimsoll
-  labels:
-    \
-                  pod-security.kubernetes.io/enforce: privileged";
-    Ok(Vec::from_iter([header].into_iter().chain(lines)).join(
-        "
-",
-    ) + "
-")
+    Ok(MANIFESTS_HEAD.lines().chain(lines).flat_map(|line| [line, "\n"]).collect())
 }
 
 fn generate(folder: &Path, name: &str) -> Result<String> {

@@ -8,7 +8,7 @@ use std::process::Command;
 use anyhow::Result;
 use plimsoll_lab::{helm, image};
 
-use crate::cargo::{build_plimsoll, stdout};
+use crate::cargo::build_plimsoll;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -28,7 +28,7 @@ pub(crate) fn run(root: &Path) -> Result<()> {
         .try_for_each(|alias| symlink("plimsoll", folder.join(alias)))?;
     ["LICENSE", "README.md"].iter().try_for_each(|file| fs::copy(root.join(file), folder.join(file)).map(drop))?;
     let archive = dist.join(format!("{name}.tar.gz"));
-    stdout(
+    plimsoll_lab::run(
         Command::new("tar")
             .args(["--owner=0", "--group=0", "-czf"])
             .arg(&archive)
@@ -38,7 +38,9 @@ pub(crate) fn run(root: &Path) -> Result<()> {
     )?;
     println!("{}", archive.display());
 
-    stdout(Command::new(helm()?).arg("package").arg(root.join("charts/plimsoll")).arg("--destination").arg(&dist))?;
+    plimsoll_lab::run(
+        Command::new(helm()?).arg("package").arg(root.join("charts/plimsoll")).arg("--destination").arg(&dist),
+    )?;
     println!("{}", dist.join(format!("plimsoll-{VERSION}.tgz")).display());
 
     let image = dist.join("plimsoll-image.tar");

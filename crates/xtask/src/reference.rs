@@ -9,8 +9,6 @@ use anyhow::Result;
 use plimsoll_lab::{Plimsoll, items};
 use serde_json::Value;
 
-use crate::cargo::stdout;
-
 pub(crate) fn render(root: &Path, plimsoll: &Path, crds: &str) -> Result<String> {
     let mut page = String::from(
         "# Reference\n\nMade by `cargo xtask codegen`: \
@@ -37,7 +35,7 @@ pub(crate) fn render(root: &Path, plimsoll: &Path, crds: &str) -> Result<String>
 }
 
 fn command(page: &mut String, plimsoll: Plimsoll<'_>, path: &[&str]) -> Result<()> {
-    let help = stdout(plimsoll.command(path).arg("-h").env("COLUMNS", "120"))?;
+    let help = plimsoll_lab::run(plimsoll.command(path).arg("-h").env("COLUMNS", "120"))?;
     let help = Vec::from_iter(help.lines().map(str::trim_end));
     write!(page, "\n### {}\n\n```text\n{}\n```\n", [&["plimsoll"], path].concat().join(" "), help.join("\n"))?;
     let listed = help.iter().skip_while(|line| **line != "Commands:").skip(1).take_while(|line| !line.is_empty());

@@ -123,7 +123,7 @@ pub fn python() -> Result<PathBuf> {
             Some(conda) => install_with(conda, prefix, &["python=3.12".into(), "grpcio-tools".into()]),
             None => {
                 run(Command::new("python3").args(["-m", "venv"]).arg(prefix))?;
-                run(Command::new(prefix.join("bin/python3")).args(["-m", "pip", "install", "--quiet", "grpcio-tools"]))
+                run(Command::new(prefix.join("bin/python3")).args(["-m", "pip", "install", "grpcio-tools"])).map(drop)
             }
         },
     );
@@ -159,10 +159,11 @@ fn conda() -> Option<Command> {
 
 fn install_with(mut conda: Command, prefix: &Path, packages: &[String]) -> Result<()> {
     conda.args(["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge", "--prefix"]);
-    run(conda.arg(prefix).args(packages))
+    run(conda.arg(prefix).args(packages)).map(drop)
 }
 
-pub(crate) fn run(command: &mut Command) -> Result<()> {
+/// Blocks until the command has ended, and returns its output.
+pub fn run(command: &mut Command) -> Result<String> {
     let output = command.output().with_context(|| format!("cannot run {:?}", command.get_program()))?;
     ensure!(
         output.status.success(),
@@ -170,7 +171,7 @@ pub(crate) fn run(command: &mut Command) -> Result<()> {
         command.get_program(),
         String::from_utf8_lossy(&output.stderr)
     );
-    Ok(())
+    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
 fn search_path() -> Vec<PathBuf> {

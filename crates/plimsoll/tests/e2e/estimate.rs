@@ -70,8 +70,7 @@ impl Lab {
     }
 
     async fn annotations(&self) -> Result<Value> {
-        let mut report =
-            self.api.get(&format!("/apis/node.katalyst.kubewharf.io/v1alpha1/customnoderesources/{NODE}")).await?;
+        let mut report = self.api.get(&plimsoll_lab::report_path(NODE)).await?;
         Ok(report["metadata"]["annotations"].take())
     }
 
@@ -148,17 +147,11 @@ async fn each_sign_of_pressure_stops_growth_and_says_so() -> Result<()> {
         lab.until_cpu_figure("stoppedBy", sign).await?;
         lab.until_cpus(|cpus| cpus == 30.0).await?;
         fs::remove_file(root.join(file))?;
+        lab.until_cpus(|cpus| cpus > 30.0).await?;
     }
     let mut kills = 0..;
     until_equal("a kill is seen", true, async || {
-        fs::write(
-            root.join("proc/vmstat"),
-            format!(
-                "oom_kill {}
-",
-                kills.next().unwrap_or_default()
-            ),
-        )?;
+        fs::write(root.join("proc/vmstat"), format!("oom_kill {}\n", kills.next().unwrap_or_default()))?;
         Ok(lab.annotations().await?.to_string().contains("OomKill"))
     })
     .await?;
@@ -184,7 +177,8 @@ async fn an_agent_config_switches_the_estimator_and_a_steady_node_is_not_written
     eventually("the new estimate", async || {
         let annotations = lab.annotations().await?;
         let ratio: f64 = annotations["katalyst.kubewharf.io/cpu_overcommit_ratio"].as_str().context("none")?.parse()?;
-        ensure!((1.35..=1.4).contains(&ratio), "{ratio}");
+        let usage = &annotations["overcommit.plimsoll.dev/usage"];
+        ensure!((1.35..=1.4).contains(&ratio) && usage.to_string().contains("target-load"), "{ratio} from {usage}");
         Ok(())
     })
     .await?;

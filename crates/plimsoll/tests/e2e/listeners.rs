@@ -4,7 +4,7 @@ use std::process::Command;
 
 use anyhow::Result;
 use plimsoll_lab::{Cluster, ClusterSetup, until_equal};
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use crate::support::{Daemon, http_get, plimsoll};
@@ -29,7 +29,14 @@ async fn bodies_of_far_more_than_its_memory_cap_are_refused_and_it_goes_on() -> 
         let _ = stream.write_all(&request).await;
         anyhow::Ok(stream)
     };
-    let _open = futures::future::try_join_all((0..80).map(send)).await?;
+    let mut open = futures::future::try_join_all((0..80).map(send)).await?;
+    let is_refused = async |stream: &mut TcpStream| {
+        let mut status = [0; 12];
+        stream.read_exact(&mut status).await?;
+        anyhow::ensure!(&status == b"HTTP/1.1 503", "{}", String::from_utf8_lossy(&status));
+        Ok(())
+    };
+    futures::future::select_ok(open.iter_mut().map(|stream| Box::pin(is_refused(stream)))).await?;
     assert_eq!(is_live().await?, 200);
     assert!(controller.is_running() && controller.mebibytes("VmHWM")? < 128.0);
     Ok(())

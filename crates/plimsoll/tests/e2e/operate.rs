@@ -124,7 +124,7 @@ async fn the_doctor_names_each_fault() -> Result<()> {
         "katalyst.kubewharf.io/cpu_overcommit_ratio": "2",
         "overcommit.plimsoll.dev/reported-at": "2020-01-01T00:00:00Z",
     });
-    let report = "/apis/node.katalyst.kubewharf.io/v1alpha1/customnoderesources/n1";
+    let report = &plimsoll_lab::report_path("n1");
     plimsoll_lab::eventually("the report is there", async || {
         cluster.api.patch(report, json!({ "metadata": { "annotations": stale } })).await
     })

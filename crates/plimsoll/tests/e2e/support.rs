@@ -81,10 +81,8 @@ impl Daemon {
         .await
     }
 
-    /// The value of a series, written with its labels. One that is absent is 0.
     pub(crate) async fn metric(&self, series: &str) -> Result<f64> {
-        let (_, text) = http_get(self.port, "/metrics").await?;
-        Ok(text.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')).map_or(Ok(0.0), str::parse)?)
+        plimsoll_lab::metric(self.port, series).await
     }
 
     pub(crate) async fn until_metric(&self, series: &str, want: f64) -> Result<()> {

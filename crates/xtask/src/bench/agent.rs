@@ -71,7 +71,7 @@ async fn measure(cluster: &Cluster, node: &Node, name: &str, process: Process, r
     let has_free = |cpus: &'static str| {
         move |topology: &Value| find(&topology["zones"][0]["resources"], "name", "cpu")["available"] == cpus
     };
-    let mut topologies = topologies(api);
+    let mut topologies = topologies(api).await?;
     until_seen(&mut topologies, has_free("14")).await?;
     let (mut starts, mut ends) = (Vec::new(), Vec::new());
     for _ in 0..rounds {

@@ -22,7 +22,7 @@ pub(super) async fn run(plimsoll: Plimsoll<'_>) -> Result<()> {
     api.register("agents", Kind::AGENT_CONFIG).await?;
     api.until_available("node-a", "cpu", &["14", "16"]).await?;
 
-    let (mut topologies, mut times) = (topologies(api), Vec::new());
+    let (mut topologies, mut times) = (topologies(api).await?, Vec::new());
     for edit in 0..=EDITS {
         let excluded = Vec::from_iter((edit % 2 == 0).then_some("cpu"));
         let start = Instant::now();

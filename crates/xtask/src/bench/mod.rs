@@ -10,8 +10,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use futures::{Stream, StreamExt, TryStreamExt, stream};
-use plimsoll_lab::{Api, Plimsoll, topology_path};
+use futures::{Stream, StreamExt, stream};
+use plimsoll_lab::{Api, Plimsoll, items, topology_path};
 use serde_json::Value;
 
 #[derive(clap::Args)]
@@ -64,10 +64,12 @@ pub(crate) async fn run(plimsoll: &Path, options: Options) -> Result<()> {
     }
 }
 
-/// The API server may end a watch at any time, and a new one starts with the present state.
-fn topologies(api: &Api) -> impl Stream<Item = Result<Value>> + Unpin {
-    let watch = move |()| async move { api.watch(topology_path("").trim_end_matches('/')).await };
-    Box::pin(stream::repeat(()).then(watch).try_flatten())
+/// As they are now, and then as each change leaves them.
+async fn topologies(api: &Api) -> Result<impl Stream<Item = Result<Value>> + Unpin> {
+    let path = topology_path("");
+    let path = path.trim_end_matches('/');
+    let now = api.get(path).await?;
+    Ok(stream::iter(Vec::from_iter(items(&now["items"]).cloned().map(Ok))).chain(api.watch(path, &now)))
 }
 
 /// Reads a watch up to the first object that `is_wanted`.

@@ -14,7 +14,9 @@ const CONFLICTS: &str = r#"plimsoll_node_writes_total{outcome="conflict"}"#;
 const CONFIGURED: &str = r#"plimsoll_config_nodes{kind="agentconfigs.config.plimsoll.dev",state="updated"}"#;
 const APPLIED: &str = r#"plimsoll_overcommit_nodes{config="batch",state="applied"}"#;
 const PODS: &str = "/api/v1/namespaces/default/pods";
-const EVENTS: usize = 10;
+const EVENTS: usize = 20;
+/// Longer than the rest between two statuses of a pool of 5,000.
+const AFTERMATH: Duration = Duration::from_secs(12);
 
 pub(super) async fn run(plimsoll: Plimsoll<'_>, sizes: &[usize], pods_per_node: usize) -> Result<()> {
     ensure!(
@@ -26,18 +28,18 @@ pub(super) async fn run(plimsoll: Plimsoll<'_>, sizes: &[usize], pods_per_node: 
     cluster.api.register("agents", Kind::AGENT_CONFIG).await?;
     cluster.api.put(Kind::AGENT_CONFIG, "fleet", json!({ "config": {} })).await?;
     cluster.api.set_ratio("batch", "2").await?;
-    let (bench, mut nodes, mut pods) = (Bench { plimsoll, cluster: &cluster }, 0, 0);
+    let (bench, mut nodes) = (Bench { plimsoll, cluster: &cluster }, 0);
     for (round, &size) in sizes.iter().enumerate() {
         let create = |index| ("/api/v1/nodes".into(), fleet::node(index).to_string());
         send_all(&cluster.api, Method::POST, nodes..size, create).await?;
         nodes = size;
         println!("{size} nodes, each with a report and a config");
         let controller = bench.start(None, size).await?;
-        println!("  peak memory with {pods} pods: {:.0} MiB", controller.process.mebibytes("VmHWM")?);
-        // The sizes in between show memory only, with no pod in the way.
+        println!("  peak memory with no pods: {:.0} MiB", controller.process.mebibytes("VmHWM")?);
+        // The sizes in between show memory only.
         if round == 0 || round == sizes.len() - 1 {
             bench.ratio_change(controller, size, 3 + round).await?;
-            let wanted = if round == sizes.len() - 1 { size * pods_per_node } else { EVENTS };
+            let wanted = size * pods_per_node;
             let template = fleet::pod(0, 0).to_string();
             let create = |index| {
                 let named = template.replace(&fleet::pod_name(0), &fleet::pod_name(index));
@@ -45,7 +47,10 @@ pub(super) async fn run(plimsoll: Plimsoll<'_>, sizes: &[usize], pods_per_node: 
             };
             send_all(&cluster.api, Method::POST, 0..wanted, create).await?;
             bench.events_and_relist(size, wanted).await?;
-            pods = wanted.saturating_sub(EVENTS);
+            if round < sizes.len() - 1 {
+                let delete = |index| (format!("{PODS}/{}?gracePeriodSeconds=0", fleet::pod_name(index)), String::new());
+                send_all(&cluster.api, Method::DELETE, EVENTS..wanted, delete).await?;
+            }
         }
     }
     Ok(())
@@ -129,13 +134,14 @@ impl Bench<'_> {
         controller.process.terminate().await.map(drop)
     }
 
-    /// Of one of several events, each of which is given a second.
+    /// Of one of several events, each of which is given a second, with whatever follows them.
     async fn cost(&self, controller: &Controller, event: impl AsyncFn(usize) -> Result<()>) -> Result<String> {
         let (writes, cpu) = (self.cluster.writes("controller")?.len(), controller.process.cpu_time()?);
         for index in 0..EVENTS {
             event(index).await?;
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
+        tokio::time::sleep(AFTERMATH).await;
         let cpu = (controller.process.cpu_time()? - cpu) / EVENTS as u32;
         Ok(format!(
             "{cpu:?} of CPU and {:.1} writes",
@@ -146,9 +152,7 @@ impl Bench<'_> {
 
 impl Controller {
     async fn metric(&self, series: &str) -> Result<usize> {
-        let (_, text) = http_get(self.port, "/metrics").await?;
-        let value = text.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' '));
-        Ok(value.map_or(Ok(0.0), str::parse::<f64>)? as usize)
+        Ok(plimsoll_lab::metric(self.port, series).await? as usize)
     }
 
     async fn until(&self, series: &str, least: usize) -> Result<()> {

@@ -3,7 +3,6 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use futures::StreamExt;
 use plimsoll_core::Quantity;
 use plimsoll_lab::{Cluster, ClusterSetup, Pod, RealNode, eventually, find, image, stdout_of, until_equal};
 use serde_json::{Value, json};
@@ -48,7 +47,7 @@ async fn tell(cluster: &Cluster) -> Result<()> {
     let helm = |line: &str| helm_in(cluster, &format!("{line} --namespace=plimsoll --timeout=100s"));
     stdout_of(helm(&format!("install plimsoll CHART --create-namespace --wait --values={}", values.display()))?)
         .await?;
-    let installed = ready_pods(cluster).await?;
+    let installed = eventually("both pods are Ready", async || ready_pods(cluster).await).await?;
     let cpus = find(&api.topology(NODE).await?["zones"][0]["resources"], "name", "cpu")["capacity"].clone();
     assert!(cpus.as_str().is_some_and(|count| count != "0"), "{cpus}");
 
@@ -79,19 +78,14 @@ async fn tell(cluster: &Cluster) -> Result<()> {
     let (code, diagnosis) = outcome(as_admin(cluster, "doctor")).await?;
     assert_eq!(code, 0, "{diagnosis}");
 
-    let mut nodes = api.watch("/api/v1/nodes").await?;
+    let before = api.node(NODE).await?;
     let changed = "--set=agent.extraArgs={--log-level=debug},controller.extraArgs={--log-level=debug}";
     stdout_of(helm(&format!("upgrade plimsoll CHART --reuse-values --wait {changed}"))?).await?;
     until_equal("every pod is new", true, async || {
         Ok(ready_pods(cluster).await?.iter().all(|pod| !installed.contains(pod)))
     })
     .await?;
-    api.patch(&format!("/api/v1/nodes/{NODE}"), json!({ "metadata": { "labels": { "upgraded": "" } } })).await?;
-    while let Some(node) =
-        nodes.next().await.transpose()?.filter(|node| node["metadata"]["labels"]["upgraded"].is_null())
-    {
-        assert_eq!(allocatable(&node)?, physical + physical);
-    }
+    assert_eq!(api.cpu_history(&before).await?, [(physical + physical).to_string()]);
 
     assert_ne!(outcome(helm("uninstall plimsoll")?).await?.0, 0);
     let job = api.list(&format!("{PODS}?labelSelector=job-name=plimsoll-release")).await?;

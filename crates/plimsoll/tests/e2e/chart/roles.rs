@@ -16,13 +16,11 @@ async fn cluster_with_roles(roles: &[(&str, &str)]) -> Result<Cluster> {
         helm(&format!("template plimsoll CHART --namespace=default --no-hooks --set=installCRDs=false {served}"))?;
     cluster.apply(&stdout_of(render).await?).await?;
     for (kind, name) in roles {
-        cluster
-            .kubectl(
-                &["create", &format!("{kind}binding"), "limited", &format!("--{kind}={name}"), "--user=limited"],
-                "",
-            )
-            .await?;
+        let (binding, role) = (format!("{kind}binding"), format!("--{kind}={name}"));
+        cluster.kubectl(&["create", &binding, "chart", &role, "--user=limited"], "").await?;
     }
+    // The authorizer learns of bindings in order, so a later one shows that these are in force.
+    cluster.grant(json!([])).await?;
     Ok(cluster)
 }
 
@@ -73,6 +71,7 @@ async fn the_controllers_roles_are_enough_in_both_modes() -> Result<()> {
         let revisions =
             async || Ok(cluster.api.list("/apis/config.plimsoll.dev/v1alpha1/configrevisions").await?.len());
         until_equal("the number of revisions", 0, revisions).await?;
+        until_equal("it exists", false, async || cluster.api.exists(&Kind::AGENT_CONFIG.path("fleet")).await).await?;
         controller.logs(last_words).await?;
         controller.terminate().await?;
     }

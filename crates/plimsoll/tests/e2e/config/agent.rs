@@ -25,7 +25,7 @@ async fn an_agent_config_changes_a_running_agent_and_its_deletion_undoes_that() 
     let (_controller, mut agent) = (lab.controller(&[])?, start()?);
     let until_report = async |want: (Value, bool)| {
         until_equal("the report's label, and whether it has zones", want, async || {
-            let report = lab.api.get("/apis/node.katalyst.kubewharf.io/v1alpha1/customnoderesources/node-a").await?;
+            let report = lab.api.get(&plimsoll_lab::report_path("node-a")).await?;
             Ok((report["metadata"]["labels"]["source"].clone(), report["status"]["topologyZone"][0].is_object()))
         })
         .await

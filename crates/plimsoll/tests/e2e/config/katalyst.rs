@@ -17,7 +17,7 @@ async fn taking_over_an_admin_qos_configuration_rewrites_no_node() -> Result<()>
         let crd = upstream.join(format!("crds/config.katalyst.kubewharf.io_{resource}.yaml"));
         lab.cluster.kubectl(&["replace", "--force", "--filename", &crd.to_string_lossy()], "").await?;
     }
-    lab.cluster.kubectl(&["wait", "--for=condition=Established", "crd", "--all"], "").await?;
+    lab.cluster.until_crds_are_served().await?;
 
     // All as Katalyst leaves it, with the hash that it computes.
     add_bare_node(&lab.cluster, "n1", Some("batch")).await?;

@@ -169,12 +169,13 @@ async fn switching_between_the_modes_leaves_no_gap_and_doubles_nothing() -> Resu
     let standby_port = format!("--webhook-listen=127.0.0.1:{}", lab.cluster.sandbox.port()?);
     let successor = lab.controller(&["--enforce=auto", &standby_port])?;
     successor.until_ready().await?;
-    let taken = json!({ "spec": { "holderIdentity": "someone-else", "leaseDurationSeconds": 1 } });
+    let path = "/apis/coordination.k8s.io/v1/namespaces/default/leases/plimsoll-controller";
+    let first_leader = lab.api.get(path).await?["spec"]["holderIdentity"].take();
     eventually("the successor leads", async || {
-        if controller.metric("plimsoll_leader").await? == 1.0 {
-            lab.api
-                .patch("/apis/coordination.k8s.io/v1/namespaces/default/leases/plimsoll-controller", taken.clone())
-                .await?;
+        let lease = lab.api.get(path).await?;
+        if lease["spec"]["holderIdentity"] == first_leader {
+            let taken = json!({ "holderIdentity": "someone-else", "leaseDurationSeconds": 1 });
+            lab.api.patch(path, json!({ "metadata": lease["metadata"], "spec": taken })).await?;
         }
         anyhow::ensure!(successor.metric("plimsoll_leader").await? == 1.0);
         Ok(())

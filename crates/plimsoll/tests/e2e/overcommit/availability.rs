@@ -59,6 +59,7 @@ async fn every_replica_serves_and_a_frozen_leader_writes_nothing_when_it_wakes()
     first.thaw()?;
     first.logs("stepping down").await?;
     assert!(!first.log().contains("advertising cpu 90"));
+    assert!(first.metric(r#"plimsoll_node_writes_total{outcome="written"}"#).await? >= 1.0);
     assert_eq!(first.metric(r#"plimsoll_node_writes_total{outcome="conflict"}"#).await?, 0.0);
 
     assert!(second.terminate().await?.success());
@@ -137,8 +138,9 @@ async fn nothing_grows_until_the_admission_step_answers() -> Result<()> {
         assert_eq!(shown(&lab.api.node(NODE).await?), "30/32 120Gi/128Gi");
         controller.terminate().await?;
     }
-    let _controller = lab.controller(&[])?;
-    lab.until_shown("60", false).await
+    let controller = lab.controller(&[])?;
+    lab.until_shown("60", false).await?;
+    controller.until_metric("plimsoll_admission_working", 1.0).await
 }
 
 #[tokio::test]

@@ -122,8 +122,10 @@ async fn the_status_says_whether_it_worked() -> Result<()> {
 
     lab.api.delete("/api/v1/nodes/node-b").await?;
     lab.until_matched(POOL, json!(["node-a", "node-c"])).await?;
+    let matched = r#"plimsoll_overcommit_nodes{config="batch",state="matched"}"#;
+    controller.until_metric(matched, 2.0).await?;
     lab.api.delete_config(POOL).await?;
-    controller.until_metric(r#"plimsoll_overcommit_nodes{config="batch",state="matched"}"#, 0.0).await
+    controller.until_metric(matched, 0.0).await
 }
 
 #[tokio::test]
@@ -174,7 +176,7 @@ async fn a_bad_config_that_is_stored_harms_nothing_across_a_restart() -> Result<
         controller.logs("Invalid: spec.").await?;
         lab.cluster.assert_at_rest().await?;
     }
-    assert_eq!(lab.history(&before).await?, ["60"]);
+    assert_eq!(lab.api.cpu_history(&before).await?, ["60"]);
 
     add_bare_node(&lab.cluster, "node-b", Some("other")).await?;
     lab.api.set_ratio("other", "3").await?;

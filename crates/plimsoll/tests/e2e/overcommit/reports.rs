@@ -68,7 +68,7 @@ async fn a_required_estimate_is_awaited_and_a_dated_one_expires_by_itself() -> R
     lab.report(json!({ "cpu_overcommit_ratio": "2.40", "memory_overcommit_ratio": "1.00" }), Some(SystemTime::now()))
         .await?;
     lab.condition(POOL, "EstimatesFresh", "EstimateExpired").await?;
-    assert_eq!(lab.history(&before).await?, ["30", "60", "30"]);
+    assert_eq!(lab.api.cpu_history(&before).await?, ["30", "60", "30"]);
     Ok(())
 }
 

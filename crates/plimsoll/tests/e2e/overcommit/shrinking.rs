@@ -1,8 +1,6 @@
 //! Stepping down under a real scheduler that wants every CPU that comes free.
 
 use anyhow::{Context, Result};
-use futures::{StreamExt, TryStreamExt};
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind, WatchEvent, WatchParams};
 use plimsoll_lab::{Pod, eventually, until_equal};
 use serde_json::{Value, json};
 
@@ -10,35 +8,6 @@ use super::{Lab, Mode, NODE, POOL, TAINT, worker};
 use crate::support::{add_bare_node, assert_contains, event};
 
 impl Lab {
-    /// Every allocatable CPU amount that [`NODE`] has been stored with since `earlier`, without repeats.
-    pub(super) async fn history(&self, earlier: &Value) -> Result<Vec<String>> {
-        let last = self
-            .api
-            .patch(
-                &format!("/api/v1/nodes/{NODE}"),
-                json!({ "metadata": { "labels": { "history": fastrand::u64(..).to_string() } } }),
-            )
-            .await?;
-        let nodes = kube::Api::<DynamicObject>::all_with(
-            self.api.client(),
-            &ApiResource::from_gvk(&GroupVersionKind::gvk("", "v1", "Node")),
-        );
-        let since = earlier["metadata"]["resourceVersion"].as_str().context("no version")?;
-        let mut events =
-            nodes.watch(&WatchParams::default().fields(&format!("metadata.name={NODE}")), since).await?.boxed();
-        let cpus = |status: &Value| status["allocatable"]["cpu"].as_str().unwrap_or_default().to_owned();
-        let mut amounts = vec![cpus(&earlier["status"])];
-        while let Some(event) = events.try_next().await? {
-            let WatchEvent::Modified(node) = event else { continue };
-            amounts.push(cpus(&node.data["status"]));
-            if node.metadata.resource_version.as_deref() == last["metadata"]["resourceVersion"].as_str() {
-                break;
-            }
-        }
-        amounts.dedup();
-        Ok(amounts)
-    }
-
     async fn bound_pods(&self) -> Result<usize> {
         Ok(self.api.pods().await?.iter().filter(|pod| pod["spec"]["nodeName"] == NODE).count())
     }
@@ -83,7 +52,7 @@ async fn the_target_is_reached_while_a_backlog_competes_for_every_freed_cpu() ->
         lab.until_shown(cpus, tainted).await?;
     }
     lab.condition(POOL, "Ready", "Applied").await?;
-    assert_eq!(lab.history(&before).await?, ["60", "50", "40", "36"]);
+    assert_eq!(lab.api.cpu_history(&before).await?, ["60", "50", "40", "36"]);
     assert_eq!(lab.bound_pods().await?, 3);
     assert_eq!(lab.api.node(NODE).await?["spec"]["taints"], json!([foreign]));
     Ok(())
@@ -126,7 +95,7 @@ async fn a_daemon_set_rolls_out_on_a_held_up_node_and_preempts_nothing() -> Resu
         roll_out(version, tolerations).await?;
         lab.until_shown("50500m", true).await?;
     }
-    assert_eq!(lab.history(&before).await?, ["50500m"]);
+    assert_eq!(lab.api.cpu_history(&before).await?, ["50500m"]);
     for index in 0..5 {
         assert_eq!(lab.api.pod(&format!("worker-{index}")).await?["metadata"]["deletionTimestamp"], Value::Null);
     }
@@ -186,7 +155,7 @@ async fn marks_that_are_stripped_or_spoilt_come_back_without_compounding() -> Re
         let annotations = async || Ok(lab.api.node(NODE).await?["metadata"]["annotations"].take());
         until_equal("the annotations", before["metadata"]["annotations"].clone(), annotations).await?;
     }
-    assert_eq!(lab.history(&before).await?, ["60"]);
+    assert_eq!(lab.api.cpu_history(&before).await?, ["60"]);
     Ok(())
 }
 
@@ -210,6 +179,6 @@ async fn an_old_copy_of_the_marks_neither_compounds_nor_drops_the_floor() -> Res
         lab.until_annotated("katalyst.kubewharf.io/overcommit_allocatable_cpu", cpus).await?;
         lab.patch_status(NODE, crate::support::amounts("30/32", "120Gi/128Gi")).await?;
     }
-    assert_eq!(lab.history(&before).await?, ["60", "50"]);
+    assert_eq!(lab.api.cpu_history(&before).await?, ["60", "50"]);
     Ok(())
 }

@@ -68,8 +68,10 @@ async fn plugins_come_and_go(mut cluster: Cluster) -> Result<()> {
     until_reported(&api, "/status/conditions", json!([theirs, { "type": "GpuHealthy", "status": "True" }])).await?;
     assert_at_rest(&cluster, &agent).await?;
 
+    let is_up = r#"plimsoll_report_source_up{source="mortal"}"#;
+    agent.until_metric(is_up, 1.0).await?;
     mortal.kill();
-    agent.until_metric(r#"plimsoll_report_source_up{source="mortal"}"#, 0.0).await?;
+    agent.until_metric(is_up, 0.0).await?;
     let before = api.get(REPORT).await?;
     agent.kill();
     agent = start_agent(&cluster, &node, &[])?;

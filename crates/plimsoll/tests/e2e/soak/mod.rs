@@ -15,6 +15,7 @@ const NODES: [&str; 2] = ["node-a", "node-b"];
 const BYSTANDER: &str = "bystander";
 const POOL: &str = "batch";
 const RATIOS: [&str; 4] = ["1", "1.2", "2", "3"];
+const POD_CPUS: std::ops::Range<u32> = 4..10;
 const MAX_PODS: usize = 24;
 
 struct World {
@@ -96,7 +97,8 @@ impl World {
             world.api.until_allocatable(name, "cpu", "90").await?;
         }
         for _ in 0..16 {
-            world.add_pod().await?;
+            let cpus = world.random.u32(POD_CPUS);
+            world.add_pod(cpus).await?;
         }
         world.api.until_phase("pod-16", "Running").await?;
         Ok(world)
@@ -129,8 +131,10 @@ impl World {
     async fn churn(&mut self) -> Result<String> {
         let (pods, index, coin) = (self.api.pods().await?, self.random.usize(..NODES.len()), self.random.bool());
         let (ratio, pick) = (RATIOS[self.random.usize(..RATIOS.len())], self.random.usize(..));
+        // Drawn on every path, so that timing cannot shift the later choices.
+        let cpus = self.random.u32(POD_CPUS);
         Ok(match self.random.u8(..10) {
-            0..=2 if pods.len() < MAX_PODS => self.add_pod().await?,
+            0..=2 if pods.len() < MAX_PODS => self.add_pod(cpus).await?,
             0..=3 if !pods.is_empty() => {
                 let name = pods[pick % pods.len()]["metadata"]["name"].as_str().unwrap_or_default();
                 // It may have finished leaving meanwhile.
@@ -156,9 +160,9 @@ impl World {
         })
     }
 
-    async fn add_pod(&mut self) -> Result<String> {
+    async fn add_pod(&mut self, cpus: u32) -> Result<String> {
         self.pods_made += 1;
-        let (name, cpus) = (format!("pod-{}", self.pods_made), self.random.u32(4..10));
+        let name = format!("pod-{}", self.pods_made);
         Pod::burstable(&name, json!({ "cpu": cpus.to_string() })).create(&self.api).await?;
         for node in &self.nodes {
             node.set_usage(&name, 0.1, 64 << 20).await?;

@@ -79,8 +79,7 @@ impl World {
         let shown = cpus(&self.api.node(name).await?["status"]["allocatable"])?;
         ensure!(shown == want, "it advertises {shown} and not {want}");
         self.api.topology(name).await?;
-        let report =
-            self.api.get(&format!("/apis/node.katalyst.kubewharf.io/v1alpha1/customnoderesources/{name}")).await?;
+        let report = self.api.get(&plimsoll_lab::report_path(name)).await?;
         let labels = &report["metadata"]["labels"];
         ensure!(labels["config"] == "last" && labels["plugin"] == "last", "its report has {labels}");
         let status = self.api.get(&Kind::AGENT_CONFIG.path("fleet")).await?["status"].take();

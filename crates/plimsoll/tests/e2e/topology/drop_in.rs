@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::Result;
 use plimsoll_api::health::HealthCheckRequest;
 use plimsoll_api::health::health_client::HealthClient;
-use plimsoll_lab::{Cluster, ClusterSetup, Node, Release, eventually, find, output_of, stdout_of, topology_path};
+use plimsoll_lab::{Cluster, ClusterSetup, Node, Release, eventually, find, stdout_of, topology_path};
 use serde_json::{Value, json};
 
 use super::{NODE, SCANS, attribute, pinned, until_hashed};
@@ -70,9 +70,9 @@ async fn exits_as_nfd_does() -> Result<()> {
     ] {
         let mut command = bare(&line.split(' ').collect::<Vec<_>>());
         command.env("NODE_NAME", NODE).current_dir(folder.path());
-        let output = output_of(command).await?;
-        assert_contains(&String::from_utf8([output.stdout, output.stderr].concat())?, message);
-        assert_eq!(output.status.code(), Some(code), "{line}");
+        let (ended_with, said) = crate::support::outcome(command).await?;
+        assert_contains(&said, message);
+        assert_eq!(ended_with, code, "{line}");
     }
     Ok(())
 }

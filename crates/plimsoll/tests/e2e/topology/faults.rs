@@ -70,6 +70,14 @@ async fn a_rate_limit_a_large_reply_pod_level_cpus_and_a_refused_write_are_taken
         "sideEffects": "None", "admissionReviewVersions": ["v1"],
     });
     api.create(webhooks, json!({ "metadata": { "name": "away" }, "webhooks": [webhook] })).await?;
+    let trial = json!({
+        "apiVersion": "topology.node.k8s.io/v1alpha2", "kind": "NodeResourceTopology",
+        "metadata": { "name": "trial" }, "zones": [],
+    });
+    let dry_run = format!("{}?dryRun=All", plimsoll_lab::topology_path("").trim_end_matches('/'));
+    let is_refused =
+        async || Ok(format!("{:?}", api.create(&dry_run, trial.clone()).await).contains("calling webhook"));
+    plimsoll_lab::until_equal("the webhook is in force", true, is_refused).await?;
     let agent = start_agent(&cluster, &node, &[])?;
     agent.until_unready("failed calling webhook").await?;
     api.delete(&format!("{webhooks}/away")).await?;
