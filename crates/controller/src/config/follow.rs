@@ -7,7 +7,7 @@ use futures::stream::{BoxStream, SelectAll};
 use kube::Api;
 use kube::runtime::watcher::Config;
 use plimsoll_api::config::{ConfigRevision, CustomNodeConfig, KatalystCustomConfig, Untyped, kind_of};
-use plimsoll_core::config::{Key, Kind, Target};
+use plimsoll_core::config::{Census, Key, Kind, Target};
 use plimsoll_kube::{Change, Complaint, watch};
 use tokio_util::sync::CancellationToken;
 
@@ -58,7 +58,10 @@ pub(super) async fn follow(term: &Term<'_>) {
             Some((crd, change)) = targets.next() => {
                 complaints.note(&crd, &change);
                 if let Some(followed) = term.state().kinds.get_mut(&crd) {
-                    followed.targets.apply(change);
+                    let keys = followed.targets.apply(change);
+                    if followed.role == Role::ByName {
+                        keys.iter().for_each(|key| followed.note_change(&key.name));
+                    }
                     followed.is_judged = false;
                 }
                 term.rollouts.add(&crd);
@@ -76,7 +79,7 @@ impl Term<'_> {
             }
         }
         self.context.node_config_queue.add(name);
-        self.queue_every_kind(state);
+        self.queue_node_in_every_kind(state, name);
     }
 }
 
@@ -106,6 +109,9 @@ fn follow_registered_kinds(term: &Term<'_>, state: &mut State) -> Vec<TargetChan
             verdicts: BTreeMap::new(),
             progress: BTreeMap::new(),
             is_judged: false,
+            rollout: None,
+            changed: None,
+            receipts: Census::default(),
             wishes: Default::default(),
             newcomers: newcomers.map(|(name, _)| name.clone()).collect(),
             undecided_since: None,

@@ -15,6 +15,7 @@ mod rollout;
 mod state;
 mod status;
 mod store;
+mod tally;
 mod targets;
 mod write;
 
@@ -68,6 +69,11 @@ impl Term<'_> {
 
     fn queue_every_kind(&self, state: &State) {
         state.kinds.keys().for_each(|crd| self.rollouts.add_after(crd, ROLLOUT_DELAY));
+    }
+
+    fn queue_node_in_every_kind(&self, state: &mut State, node: &str) {
+        state.kinds.values_mut().for_each(|followed| followed.note_change(node));
+        self.queue_every_kind(state);
     }
 
     /// Whether a write may be made, which in a dry run is only logged.

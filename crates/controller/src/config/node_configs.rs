@@ -86,7 +86,7 @@ async fn write_entries(term: &Term<'_>, name: &String) -> Result<(), ApiError> {
     let action = format!("update the status of CustomNodeConfig {name}");
     let reply = api(term).patch_status(name, &patch_params(), &Patch::Merge(patch)).doing(action).await;
     term.state().in_flight.remove(name);
-    term.queue_every_kind(&term.state());
+    term.queue_node_in_every_kind(&mut term.state(), name);
     reply.map(|object| remember(term, object))
 }
 

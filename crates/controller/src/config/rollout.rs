@@ -5,11 +5,12 @@ use std::time::{Duration, Instant};
 
 use plimsoll_api::config::ConfigRevision;
 use plimsoll_core::config::{
-    Content, Entry, Fault, History, Key, Listed, Member, Revision, Rollout, Rules, Target, Verdict, roll_out,
+    Content, Entry, Fault, History, Key, Kind, Listed, Member, Offer, Revision, Rollout, Target, Verdict,
 };
 use plimsoll_kube::{ApiError, now};
 
 use super::state::{Followed, Role, State};
+use super::tally::Receipt;
 use super::{STATUS_DELAY, Term};
 
 /// How long a kind that cannot be listed keeps a new node from the other kinds.
@@ -17,7 +18,10 @@ const NEWCOMERS_WAIT: Duration = Duration::from_secs(15);
 
 #[derive(Default)]
 struct Decision {
-    rollout: Rollout,
+    verdicts: BTreeMap<Key, Verdict>,
+    rollout: Option<Rollout>,
+    /// The nodes that it is about, unless it is about all.
+    only: Option<BTreeSet<String>>,
     wishes: HashMap<String, Option<Entry>>,
     unrecorded: Vec<ConfigRevision>,
     /// The names of revisions.
@@ -43,7 +47,8 @@ pub(super) async fn reconcile(term: &Term<'_>, crd: String) -> Result<(), ApiErr
 
 /// `None` while a view that it needs is incomplete.
 fn decide(term: &Term<'_>, crd: &str) -> Option<Decision> {
-    let state = &*term.state();
+    let state = &mut *term.state();
+    let earlier = state.kinds.get_mut(crd)?.rollout.take();
     let followed = state.kinds.get(crd)?;
     let has_histories = state.revisions.is_complete() || state.revisions.is_out_of_reach();
     let views = [state.registrations.is_complete(), state.node_configs.is_complete(), followed.targets.is_complete()];
@@ -51,89 +56,105 @@ fn decide(term: &Term<'_>, crd: &str) -> Option<Decision> {
         return None;
     }
     let live = followed.targets.values().filter(|(object, _)| !object.is_terminating());
-    let held: Vec<_> = state.node_configs.iter().map(|(name, _)| held(state, followed, name)).collect();
-    let mut decision = match &followed.role {
-        Role::Retired => return Some(Decision::default()),
+    Some(match &followed.role {
+        Role::Retired => Decision::default(),
         Role::Registered(Err(objection)) => {
             let verdict = Verdict::Invalid(Fault::Unregistered(objection.to_string()));
             let verdicts = live.map(|(_, target)| (target.key.clone(), verdict.clone())).collect();
-            return Some(Decision { rollout: Rollout { verdicts, ..Rollout::default() }, ..Decision::default() });
+            Decision { verdicts, ..Decision::default() }
         }
         Role::ByName => {
-            let entry = |key: &Key, status| Entry { target: key.clone(), hash: Content::hash_of(status) };
-            let by_name: HashMap<_, _> =
-                live.map(|(it, Target { key, .. })| (&key.name, entry(key, &it.status))).collect();
-            let entries = state.node_configs.iter().map(|(name, _)| by_name.get(name).cloned()).collect();
-            Decision { rollout: Rollout { entries, ..Rollout::default() }, ..Decision::default() }
+            let by_name: HashMap<_, _> = live.map(|(object, Target { key, .. })| (&*key.name, (key, object))).collect();
+            let due = |node: &str| {
+                let (key, object) = *by_name.get(node)?;
+                Some(Entry { target: key.clone(), hash: Content::hash_of(&object.status) })
+            };
+            let only = followed.changed.clone();
+            Decision { wishes: wishes(state, &followed.kind, only.as_ref(), due), only, ..Decision::default() }
         }
         Role::Registered(Ok(rules)) => {
-            let admit = |target: &Target| match term.context.options.config.allows(&target.key) {
+            let admit = |(_, target): &(_, Target)| match term.context.options.config.allows(&target.key) {
                 true => target.clone(),
                 false => target.clone().refused(Fault::NamespaceNotAllowed),
             };
-            let targets: Vec<_> = live.map(|(_, target)| admit(target)).collect();
-            decide_by_precedence(state, followed, rules, &Vec::from_iter(&targets), &held)
+            let (targets, histories) = (live.map(admit).collect(), histories(state, &followed.kind));
+            decide_by_precedence(state, followed, Offer { targets, rules: rules.clone(), histories }, earlier)
         }
-    };
-    let entries = std::mem::take(&mut decision.rollout.entries);
-    for (((name, _), held), entry) in state.node_configs.iter().zip(held).zip(entries) {
-        let is_in_flight = state.in_flight.contains_key(name);
-        if is_in_flight || held != entry.as_ref().map(|entry| Listed::new(&followed.kind, entry)).as_ref() {
-            decision.wishes.insert(name.clone(), entry);
-        }
-    }
-    Some(decision)
+    })
 }
 
-fn held<'a>(state: &'a State, followed: &Followed, node: &String) -> Option<&'a Listed> {
-    let listed = state.in_flight.get(node).or(state.node_configs.get(node)?.listed.as_ref())?;
-    listed.iter().find(|listed| listed.config_type.is_same_resource(&followed.kind))
-}
-
-fn decide_by_precedence(
-    state: &State,
-    followed: &Followed,
-    rules: &Rules,
-    targets: &[&Target],
-    held: &[Option<&Listed>],
-) -> Decision {
+fn decide_by_precedence(state: &State, followed: &Followed, offer: Offer, earlier: Option<Rollout>) -> Decision {
     let kind = &followed.kind;
+    let members = |only| {
+        Vec::from_iter(state.node_configs.select(only).into_iter().map(|(name, stored)| Member {
+            name,
+            labels: &stored.labels,
+            entry: held(state, kind, name).map(Listed::entry),
+        }))
+    };
+    let amended = (earlier.zip(followed.changed.as_ref()))
+        .and_then(|(earlier, changed)| earlier.amend(&offer, changed, &members(Some(changed)), now()));
+    let only = amended.as_ref().and(followed.changed.clone());
+    let rollout = amended.unwrap_or_else(|| Rollout::new(offer, &members(None), now()));
+    let (unrecorded, surplus) = match state.revisions.is_complete() {
+        true => (unrecorded(kind, &rollout), surplus(kind, &rollout)),
+        false => Default::default(),
+    };
+    let wishes = wishes(state, kind, only.as_ref(), |node| rollout.entry(node).cloned());
+    Decision { verdicts: rollout.verdicts.clone(), rollout: Some(rollout), only, wishes, unrecorded, surplus }
+}
+
+fn wishes(
+    state: &State,
+    kind: &Kind,
+    only: Option<&BTreeSet<String>>,
+    due: impl Fn(&str) -> Option<Entry>,
+) -> HashMap<String, Option<Entry>> {
+    let wish = |(node, _): (&String, _)| {
+        let entry = due(node);
+        let is_held = held(state, kind, node) == entry.as_ref().map(|entry| Listed::new(kind, entry)).as_ref();
+        (!is_held || state.in_flight.contains_key(node)).then(|| (node.clone(), entry))
+    };
+    state.node_configs.select(only).into_iter().filter_map(wish).collect()
+}
+
+fn held<'a>(state: &'a State, kind: &Kind, node: &String) -> Option<&'a Listed> {
+    let listed = state.in_flight.get(node).or(state.node_configs.get(node)?.listed.as_ref())?;
+    listed.iter().find(|listed| listed.config_type.is_same_resource(kind))
+}
+
+fn histories(state: &State, kind: &Kind) -> BTreeMap<Key, History> {
     let mut revisions = BTreeMap::<Key, Vec<Revision>>::new();
     for stored in state.revisions.values().filter(|stored| stored.kind.is_same_resource(kind)) {
         revisions.entry(stored.target.clone()).or_default().push(stored.revision.clone());
     }
-    let histories = revisions.into_iter().map(|(key, revisions)| (key, History::from_iter(revisions))).collect();
-    let held: Vec<_> = held.iter().map(|listed| listed.map(Listed::entry)).collect();
-    let members: Vec<_> = (state.node_configs.iter().zip(&held))
-        .map(|((name, stored), entry)| Member { name, labels: &stored.labels, entry: entry.as_ref() })
-        .collect();
-    let mut decision =
-        Decision { rollout: roll_out(targets, rules, &histories, &members, now()), ..Decision::default() };
-    if !state.revisions.is_complete() {
-        return decision;
-    }
-    for target in targets {
-        let Some(progress) = decision.rollout.progress.get(&target.key) else { continue };
+    revisions.into_iter().map(|(key, revisions)| (key, History::from_iter(revisions))).collect()
+}
+
+fn unrecorded(kind: &Kind, rollout: &Rollout) -> Vec<ConfigRevision> {
+    let (Offer { targets, histories, .. }, progress) = (&rollout.offer, rollout.progress());
+    let record = |Target { key, hash, content, .. }: &Target| {
         let revision =
-            histories.get(&target.key).unwrap_or(&History::default()).record(&target.hash, progress.is_released);
-        decision.unrecorded.extend(revision.map(|it| ConfigRevision::of(kind, &target.key, &it, &target.content)));
-    }
-    let mut in_use = BTreeMap::<&Key, BTreeSet<&str>>::new();
-    for entry in held.iter().chain(&decision.rollout.entries).flatten() {
-        in_use.entry(&entry.target).or_default().insert(&entry.hash);
-    }
-    for (key, history) in &histories {
-        let surplus = match (targets.iter().find(|target| target.key == *key), in_use.get(key)) {
-            (Some(target), used) => {
-                history.surplus(&target.hash, used.unwrap_or(&BTreeSet::new()), target.history_limit)
-            }
-            (None, None) => history.revisions().iter().collect(),
-            (None, Some(_)) => continue,
+            histories.get(key).unwrap_or(&History::default()).record(hash, progress.get(key)?.is_released)?;
+        Some(ConfigRevision::of(kind, key, &revision, content))
+    };
+    targets.iter().filter_map(record).collect()
+}
+
+fn surplus(kind: &Kind, rollout: &Rollout) -> Vec<String> {
+    let (Offer { targets, histories, .. }, mut names) = (&rollout.offer, Vec::new());
+    for (key, history) in histories {
+        let in_use: BTreeSet<_> =
+            rollout.entries_in_use().filter(|entry| entry.target == *key).map(|entry| entry.hash.as_str()).collect();
+        let surplus = match targets.iter().find(|target| target.key == *key) {
+            Some(target) => history.surplus(&target.hash, &in_use, target.history_limit),
+            None if in_use.is_empty() => history.revisions().iter().collect(),
+            None => continue,
         };
         let name = |revision: &Revision| Entry { target: key.clone(), hash: revision.hash.clone() }.revision_name(kind);
-        decision.surplus.extend(surplus.into_iter().map(name));
+        names.extend(surplus.into_iter().map(name));
     }
-    decision
+    names
 }
 
 /// With no decision, nothing moves.
@@ -145,10 +166,19 @@ fn adopt(term: &Term<'_>, crd: &str, decision: Option<Decision>) {
     patience.into_iter().for_each(|left| term.rollouts.add_after(crd, left));
     let is_final = patience.is_none() || followed.targets.is_out_of_reach();
     followed.is_judged = decision.is_some();
-    let Decision { rollout, wishes, .. } = decision.unwrap_or_default();
+    followed.changed = decision.is_some().then(BTreeSet::new);
+    let Decision { verdicts, rollout, only, wishes, .. } = decision.unwrap_or_default();
     let is_news = |(name, wish): &(&String, &Option<Entry>)| followed.wishes.get(*name) != Some(wish);
     wishes.iter().filter(is_news).for_each(|(name, _)| term.context.node_config_queue.add(name));
-    (followed.verdicts, followed.progress, followed.wishes) = (rollout.verdicts, rollout.progress, wishes);
+    followed.forget(only.as_ref());
+    followed.wishes.extend(wishes);
+    for (node, stored) in state.node_configs.select(only.as_ref()) {
+        if let Some(receipt) = Receipt::of(node, stored, &followed.kind) {
+            followed.receipts.insert(node, receipt);
+        }
+    }
+    followed.progress = rollout.as_ref().map(Rollout::progress).unwrap_or_default();
+    (followed.verdicts, followed.rollout) = (verdicts, rollout);
     if is_final {
         std::mem::take(&mut followed.newcomers).iter().for_each(|name| term.context.node_config_queue.add(name));
     }

@@ -7,12 +7,14 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::ResourceExt;
 use plimsoll_api::config::{ConfigRevision, Untyped};
 use plimsoll_core::config::{
-    Entry, Feedback, Key, Kind, Listed, Objection, Progress, Registration, Revision, Rules, Target, Verdict,
+    Census, Entry, Feedback, Key, Kind, Listed, Objection, Progress, Registration, Revision, Rollout, Rules, Target,
+    Verdict,
 };
 use serde_json::Value;
 use tokio_util::sync::DropGuard;
 
 use super::store::{Store, Versioned};
+use super::tally::Receipt;
 use crate::ConfigOptions;
 use crate::cache::SharedMap;
 
@@ -40,6 +42,11 @@ pub(super) struct Followed {
     pub(super) progress: BTreeMap<Key, Progress>,
     /// `verdicts` and `progress` are of the targets as they stand.
     pub(super) is_judged: bool,
+    /// The last decision, for the next to build on.
+    pub(super) rollout: Option<Rollout>,
+    /// The nodes that have changed since the last decision, if there was one.
+    pub(super) changed: Option<BTreeSet<String>>,
+    pub(super) receipts: Census<Receipt>,
     /// The nodes whose entry is to change.
     pub(super) wishes: HashMap<String, Option<Entry>>,
     /// Nodes with no status yet. The first that they get must hold every kind, or an agent would drop the others.
@@ -104,6 +111,26 @@ pub(super) fn revision(object: ConfigRevision) -> Versioned<String, StoredRevisi
         target: spec.target(),
         revision: spec.to_revision(),
     })
+}
+
+impl Followed {
+    pub(super) fn note_change(&mut self, node: &str) {
+        if let Some(changed) = &mut self.changed {
+            changed.insert(node.to_owned());
+        }
+    }
+
+    /// Drops the wishes and receipts of all nodes, or of `only` some.
+    pub(super) fn forget(&mut self, only: Option<&BTreeSet<String>>) {
+        let Some(nodes) = only else {
+            (self.wishes, self.receipts) = Default::default();
+            return;
+        };
+        for node in nodes {
+            self.wishes.remove(node);
+            self.receipts.remove(node);
+        }
+    }
 }
 
 impl NodeConfig {

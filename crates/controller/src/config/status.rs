@@ -1,8 +1,10 @@
 //! What the status of a target says.
 
 use k8s_openapi::jiff;
-use plimsoll_core::config::{Feedback, Progress, Target, Verdict};
+use plimsoll_core::config::{Progress, Target, Verdict};
 use serde_json::{Value, json};
+
+use super::tally::Tally;
 
 #[derive(Debug)]
 pub(super) struct Condition {
@@ -12,37 +14,6 @@ pub(super) struct Condition {
     pub(super) message: String,
     /// It deserves a Warning Event.
     pub(super) is_trouble: bool,
-}
-
-/// The nodes that are pointed at a target's current content.
-#[derive(Default)]
-pub(super) struct Tally {
-    pub(super) updated: usize,
-    pub(super) applied: usize,
-    pub(super) failed: usize,
-    first_failure: Option<String>,
-}
-
-impl Tally {
-    /// `feedback` is what each program on the node says of this kind.
-    pub(super) fn count<'a>(
-        &mut self,
-        node: &str,
-        hash: &str,
-        feedback: impl Iterator<Item = (&'a str, &'a Feedback)>,
-    ) {
-        let (mut has_applied, mut failure) = (false, None);
-        for (program, said) in feedback {
-            has_applied |= said.applied.as_deref() == Some(hash);
-            if said.failed.as_deref() == Some(hash) {
-                failure = Some(format!("{program} on {node}: {}", said.error.as_deref().unwrap_or_default()));
-            }
-        }
-        self.updated += 1;
-        self.applied += usize::from(has_applied && failure.is_none());
-        self.failed += usize::from(failure.is_some());
-        self.first_failure = self.first_failure.take().or(failure);
-    }
 }
 
 impl Condition {
@@ -158,17 +129,5 @@ mod tests {
             "type": "Valid", "status": "True", "reason": "Normal", "lastTransitionTime": "third", "message": "",
         });
         assert_eq!(merge(&reworded, &[Condition::valid(None)], "third"), json!([valid, foreign]));
-    }
-
-    #[test]
-    fn a_node_counts_as_failed_if_any_program_on_it_has_failed() {
-        let [good, old, bad] = [("new", None), ("old", None), ("old", Some(("new", "too hot")))]
-            .map(|(has, lacks)| Feedback::new(Some(has), lacks));
-        let mut tally = Tally::default();
-        for (node, said) in [("a", vec![&good, &old]), ("b", vec![&good, &bad]), ("c", vec![&old]), ("d", vec![])] {
-            tally.count(node, "new", said.into_iter().map(|said| ("fand", said)));
-        }
-        assert_eq!((tally.updated, tally.applied, tally.failed), (4, 1, 1));
-        assert_eq!(applied(&tally).message, "1 of 4 updated nodes cannot run it; fand on b: too hot");
     }
 }

@@ -1,6 +1,6 @@
 //! The objects of one watch, with the controller's own writes showing before the watch brings them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use kube::{Resource, ResourceExt};
 use plimsoll_kube::{ApiError, Change};
@@ -57,6 +57,14 @@ impl<K: Ord + Clone, T> Store<K, T> {
 
     pub(super) fn iter(&self) -> impl Iterator<Item = (&K, &T)> {
         self.objects.iter().map(|(key, (_, value))| (key, value))
+    }
+
+    /// All objects, or `only` some.
+    pub(super) fn select<'a>(&'a self, only: Option<&'a BTreeSet<K>>) -> Vec<(&'a K, &'a T)> {
+        match only {
+            Some(keys) => keys.iter().filter_map(|key| Some((key, self.get(key)?))).collect(),
+            None => self.iter().collect(),
+        }
     }
 
     pub(super) fn values(&self) -> impl Iterator<Item = &T> {

@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 
 use kube::ResourceExt;
 use plimsoll_api::config::{HASH_ANNOTATION, TARGET_FINALIZERS, Untyped};
-use plimsoll_core::config::{Fault, Key, Kind, Verdict};
+use plimsoll_core::config::{Fault, Key, Kind, Target, Verdict};
 use plimsoll_kube::ApiError;
 use serde_json::{Value, json};
 
 use super::Term;
-use super::state::{Followed, Role, State};
-use super::status::{self, Condition, Tally};
+use super::state::{Followed, Role};
+use super::status::{self, Condition};
+use super::tally::Tally;
 use super::write::Subject;
 use crate::metrics::{Metrics, show};
 
@@ -46,7 +47,8 @@ fn plan(term: &Term<'_>, crd: &str) -> Option<(Kind, Vec<(Untyped, Step)>)> {
     }
     let mut registrations = state.registrations.values().filter(|(_, read)| read.kind.is_same_resource(&followed.kind));
     let is_leaving = registrations.all(|(object, _)| plimsoll_api::is_released(object));
-    let tallies = tally(state, followed);
+    let tally = |(_, target): &(_, Target)| (target.key.clone(), Tally::of(target, &followed.receipts));
+    let tallies = followed.targets.values().map(tally).collect();
     measure(&term.context.metrics, crd, Some((followed, &tallies)));
     let steps = followed.targets.values().map(|(object, target)| {
         let step = match followed.verdicts.get(&target.key) {
@@ -87,20 +89,6 @@ async fn take(subject: Subject<'_>, step: Step) -> Result<(), ApiError> {
         subject.patch_metadata(json!({ "annotations": { HASH_ANNOTATION: hash } })).await?;
     }
     Ok(())
-}
-
-fn tally(state: &State, followed: &Followed) -> BTreeMap<Key, Tally> {
-    let (mut tallies, crd) = (BTreeMap::<Key, Tally>::new(), followed.kind.crd_name());
-    for (node, stored) in state.node_configs.iter() {
-        let Some(listed) = stored.listed().iter().find(|listed| listed.config_type == followed.kind) else { continue };
-        let key = listed.entry().target;
-        if followed.targets.get(&key).is_some_and(|(_, target)| target.hash == listed.hash) {
-            let feedback =
-                stored.feedback.iter().filter(|(of, ..)| *of == crd).map(|(_, by, said)| (by.as_str(), said));
-            tallies.entry(key).or_default().count(node, &listed.hash, feedback);
-        }
-    }
-    tallies
 }
 
 /// Sets a kind's series, or removes them.

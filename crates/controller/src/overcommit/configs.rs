@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Mutex;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use k8s_openapi::jiff;
@@ -20,6 +20,8 @@ use crate::metrics::{Metrics, show};
 
 /// Lets one status cover all the nodes that change in this time.
 pub(crate) const STATUS_DELAY: Duration = Duration::from_millis(500);
+/// A status names every node of its pool, so a large pool's is written less often.
+const REST_PER_NODE: Duration = Duration::from_millis(2);
 /// The reasons that deserve a Warning Event.
 const TROUBLES: [&str; 8] = [
     "Invalid",
@@ -41,6 +43,7 @@ struct Written {
     stored: NodeOvercommitConfigStatus,
     /// The generation that was last announced as applied.
     applied: Option<i64>,
+    rests_until: Instant,
 }
 
 pub(crate) async fn report_on_configs(context: &Context) {
@@ -50,6 +53,10 @@ pub(crate) async fn report_on_configs(context: &Context) {
 
 async fn report(context: &Context, history: &Mutex<HashMap<String, Written>>, name: String) -> Result<(), ApiError> {
     context.until_cache_is_complete().await;
+    if let Some(rest) = rest_left(context, history, &name) {
+        context.config_queue.add_after(&name, rest);
+        return Ok(());
+    }
     let Some(entry) = context.cache().configs.get(&name).cloned() else {
         lock(history).remove(&name);
         measure(&context.metrics, &name, None);
@@ -61,6 +68,7 @@ async fn report(context: &Context, history: &Mutex<HashMap<String, Written>>, na
         sent: entry.status.clone(),
         stored: entry.status.clone(),
         applied: applied_generation(&entry.status),
+        rests_until: Instant::now(),
     });
     let Some(status) = assess(context, &entry, &earlier.sent.conditions) else { return Ok(()) };
     if status == earlier.sent && entry.status == earlier.stored {
@@ -68,9 +76,19 @@ async fn report(context: &Context, history: &Mutex<HashMap<String, Written>>, na
     }
     let stored = if context.options.dry_run { entry.status.clone() } else { write(context, &entry, &status).await? };
     let applied = applied_generation(&status).or(earlier.applied);
-    lock(history).insert(name, Written { uid: earlier.uid.clone(), sent: status.clone(), stored, applied });
+    let rests_until = Instant::now() + REST_PER_NODE * status.matched_node_list.len().try_into().unwrap_or(0);
+    lock(history)
+        .insert(name, Written { uid: earlier.uid.clone(), sent: status.clone(), stored, applied, rests_until });
     announce(context, &entry, &earlier, &status).await;
     Ok(())
+}
+
+/// An edit of the spec is answered at once.
+fn rest_left(context: &Context, history: &Mutex<HashMap<String, Written>>, name: &str) -> Option<Duration> {
+    let generation = context.cache().configs.get(name)?.generation;
+    let history = lock(history);
+    let written = history.get(name).filter(|written| written.sent.observed_generation == generation)?;
+    written.rests_until.checked_duration_since(Instant::now())
 }
 
 /// `None` until every node of the pool has been decided, which queues the config again.

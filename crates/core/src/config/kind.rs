@@ -84,7 +84,7 @@ impl fmt::Display for Key {
 }
 
 /// What a node is to run for one kind.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Entry {
     pub target: Key,
     pub hash: String,

@@ -47,9 +47,9 @@ impl Standing {
 pub fn standings<'a>(
     targets: &[&'a Target],
     verdicts: &BTreeMap<Key, Verdict>,
-    member: Member<'_>,
+    member: &Member<'_>,
 ) -> Vec<(&'a Target, Standing)> {
-    let winner = targets.iter().find(|target| member.entry.is_some_and(|entry| entry.target == target.key));
+    let winner = targets.iter().find(|target| member.entry.as_ref().is_some_and(|entry| entry.target == target.key));
     let obstacle = |target: &Target| match (verdicts.get(&target.key), &target.scope, winner) {
         (Some(Verdict::Invalid(fault)), ..) | (_, Err(fault), _) => Standing::Invalid(fault.clone()),
         (Some(Verdict::Expired), ..) => Standing::Expired,
@@ -61,7 +61,7 @@ pub fn standings<'a>(
         _ if target.canary.is_some() => Standing::OutsideCanary,
         _ => Standing::Pending,
     };
-    let standing = |target: &Target| match member.entry.filter(|entry| entry.target == target.key) {
+    let standing = |target: &Target| match member.entry.as_ref().filter(|entry| entry.target == target.key) {
         Some(entry) if entry.hash == target.hash && !matches!(verdicts.get(&target.key), Some(Verdict::Invalid(_))) => {
             Standing::InForce
         }
@@ -93,7 +93,7 @@ mod tests {
         let (targets, labels) = (Vec::from_iter(&targets), [("a".into(), "x".into())].into());
         let entry = Entry { target: Key::new("", "pool"), hash: "earlier".into() };
         let verdicts = judge(&targets, &Rules::example(), &[].into(), Timestamp(0));
-        let got = standings(&targets, &verdicts, Member { name: "n", labels: &labels, entry: Some(&entry) });
+        let got = standings(&targets, &verdicts, &Member { name: "n", labels: &labels, entry: Some(entry) });
         assert_eq!(
             Vec::from_iter(got.iter().map(|(target, standing)| format!("{}: {standing}", target.key))),
             [

@@ -120,7 +120,7 @@ async fn examine(client: &Client, kind: &Kind, node_config: &Untyped) -> KindVie
     let verdicts = live().filter_map(|object| Some((object.key(), verdict(object)?))).collect();
     let targets: Vec<_> = live().map(Untyped::to_target).collect();
     let targets = Vec::from_iter(&targets);
-    let member = Member { name: &node_config.name_any(), labels: node_config.labels(), entry: entry.as_ref() };
+    let member = &Member { name: &node_config.name_any(), labels: node_config.labels(), entry: entry.clone() };
     view.targets = (standings(&targets, &verdicts, member).into_iter())
         .map(|(target, standing)| Candidate {
             target: target.key.to_string(),

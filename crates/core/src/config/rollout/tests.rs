@@ -35,10 +35,22 @@ impl Fleet {
         self.settle()
     }
 
+    fn offer(&self) -> Offer {
+        let targets = self.targets.values().cloned().collect();
+        Offer { targets, rules: Rules::example(), histories: self.histories.clone() }
+    }
+
+    fn members(&self) -> impl Iterator<Item = Member<'_>> {
+        self.nodes.iter().map(|(name, (labels, entry))| Member { name, labels, entry: entry.clone() })
+    }
+
     fn decide(&self) -> Rollout {
-        let members = self.nodes.iter().map(|(name, (labels, entry))| Member { name, labels, entry: entry.as_ref() });
-        let targets = Vec::from_iter(self.targets.values());
-        roll_out(&targets, &Rules::example(), &self.histories, &Vec::from_iter(members), self.now)
+        Rollout::new(self.offer(), &Vec::from_iter(self.members()), self.now)
+    }
+
+    fn amend(&self, earlier: Rollout, node: &str) -> Option<Rollout> {
+        let members = Vec::from_iter(self.members().filter(|member| member.name == node));
+        earlier.amend(&self.offer(), &[node.into()].into(), &members, self.now)
     }
 
     /// Returns each node's content, in the order of their names.
@@ -50,15 +62,15 @@ impl Fleet {
 
     fn pass(&mut self) -> String {
         let rollout = self.decide();
-        for (key, progress) in &rollout.progress {
+        for (key, progress) in &rollout.progress() {
             let history = self.histories.entry(key.clone()).or_default();
             if let Some(new) = history.record(&self.targets[&key.name].hash, progress.is_released) {
                 let others = history.revisions().iter().filter(|old| old.hash != new.hash).cloned();
                 *history = others.chain([new.clone()]).collect();
             }
         }
-        self.nodes.values_mut().zip(&rollout.entries).for_each(|(node, entry)| node.1 = entry.clone());
-        rollout.entries.iter().map(|entry| entry.as_ref().map_or("-", |entry| &entry.hash)).collect()
+        self.nodes.iter_mut().for_each(|(name, (_, entry))| *entry = rollout.entry(name).cloned());
+        self.nodes.values().map(|(_, entry)| entry.as_ref().map_or("-", |entry| &entry.hash)).collect()
     }
 }
 
@@ -149,7 +161,7 @@ fn a_percentage_rounds_down_even_to_nothing() {
     let mut fleet = Fleet::of(&["1", "2", "3", "4", "5"]);
     assert_eq!(fleet.apply("t", "a", canary("10%")), "-----");
     let want = Progress { nodes: 5, cutoff: 0, updated: 0, is_released: false };
-    assert_eq!(fleet.decide().progress[&Key::new("", "t")], want);
+    assert_eq!(fleet.decide().progress()[&Key::new("", "t")], want);
 }
 
 #[test]
@@ -191,8 +203,57 @@ fn a_roll_out_that_is_stopped_half_way_is_not_stable() {
     assert_eq!(fleet.join("3", ""), "baa");
 }
 
+#[test]
+fn a_node_that_joins_is_decided_alone_unless_there_is_a_canary() {
+    for (spec, is_alone) in
+        [(json!({}), true), (json!({ "paused": true }), true), (canary("100%"), true), (canary("50%"), false)]
+    {
+        let mut fleet = Fleet::of(&["1", "2"]);
+        fleet.apply("t", "a", spec.clone());
+        let earlier = fleet.decide();
+        fleet.nodes.insert("3".into(), Default::default());
+        assert_eq!(fleet.amend(earlier, "3").is_some(), is_alone, "{spec}");
+    }
+}
+
+fn any_spec() -> impl Strategy<Value = Value> {
+    prop::sample::select(vec![
+        json!({}),
+        json!({ "paused": true }),
+        json!({ "nodeLabelSelector": "a=x" }),
+        json!({ "nodeLabelSelector": "a", "paused": true }),
+        json!({ "nodeLabelSelector": "a in x" }),
+        json!({ "ephemeralSelector": { "nodeNames": ["1"], "lastDuration": "5s" } }),
+        canary("50%"),
+    ])
+}
+
 proptest! {
     #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn an_amended_roll_out_is_the_one_that_a_pass_over_all_nodes_gives(
+        steps in prop::collection::vec((0..6u8, "[1-4]", "[xy]", "[p-r]", "[ab]", any_spec()), 0..40),
+    ) {
+        let mut fleet = Fleet::of(&["1", "2"]);
+        for (step, node, pool, target, hash, spec) in steps {
+            let earlier = fleet.decide();
+            match step {
+                0 => drop(fleet.targets.insert(target.clone(), Target { hash, ..Target::example(&target, spec) })),
+                1 => drop(fleet.nodes.remove(&node)),
+                2 => fleet.nodes.entry(node.clone()).or_default().0 = [("a".into(), pool)].into(),
+                3 => fleet.nodes.entry(node.clone()).or_default().1 = Some(Entry { target: Key::new("", target), hash }),
+                4 => fleet.now.0 += 1000,
+                _ => {
+                    fleet.pass();
+                    continue;
+                }
+            }
+            if let Some(amended) = fleet.amend(earlier, &node) {
+                prop_assert_eq!(amended, fleet.decide());
+            }
+        }
+    }
 
     #[test]
     fn unreleased_content_never_reaches_more_nodes_than_the_canary(
