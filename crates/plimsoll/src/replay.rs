@@ -9,7 +9,7 @@ use indicatif::{ProgressBar, ProgressFinish};
 use plimsoll_core::overcommit::Resource;
 use plimsoll_replay::{Case, Comparison, Fleet, MAX_PODS, Outcome, Plan, Samples, Spec, Table, Trace};
 
-use crate::output::{self, OutputOptions, table};
+use crate::output::{self, OutputOptions, count, table};
 
 const DAY_SECONDS: f64 = 86_400.0;
 
@@ -91,16 +91,17 @@ impl Options {
             .flat_map(|resource| Fleet::ALL.map(|fleet| Case { trace, resource, fleet, longevity: self.longevity }));
         let mut cases: Vec<_> = cases.filter(|case| self.fleet.is_none_or(|only| only == case.fleet)).collect();
         for case in cases.iter().filter(|case| case.too_large() > 0) {
-            let (count, resource, fleet) = (case.too_large(), case.resource.name(), case.fleet.name());
-            output::note(&format!(
-                "Note: {count} workloads request more {resource} than a {fleet} node has, and are left out."
-            ));
+            let (left_out, resource, fleet) =
+                (count(case.too_large(), "workload"), case.resource.name(), case.fleet.name());
+            output::note(&format!("Note: left out {left_out} with more {resource} than a {fleet} node has."));
         }
+        let has_too_large = cases.iter().any(|case| case.too_large() > 0);
         cases.retain(|case| !case.is_empty());
-        if cases.is_empty() {
-            bail!(
-                "no workload has usage and a request that fits a node; check that CPU is in cores and memory in bytes"
-            );
+        if cases.is_empty() && has_too_large {
+            bail!("no workload has a request that fits a node; check that CPU is in cores and memory in bytes");
+        } else if cases.is_empty() {
+            let resource = self.resource.map_or("any resource", Resource::name);
+            bail!("no workload has both a request and usage of {resource}; export both, or see --resource");
         }
         let seeds =
             if self.seed.is_empty() { (0..4).collect() } else { self.seed.iter().map(|&seed| seed.into()).collect() };
@@ -139,7 +140,8 @@ fn render(trace: &Trace, comparison: &Comparison) -> String {
             vec![row.estimator.clone(), gain, overload, format!("{:.3}", row.score), verdict.into()]
         });
         let rows = table(&["ESTIMATOR", "GAIN", "OVERLOAD", "SCORE", "BUDGET"], &[1, 2, 3], rows);
-        parts.push(format!("{resource} on {fleet} nodes, {workloads} workloads, budget {}%\n{rows}", budget * 100.0));
+        let workloads = count(*workloads, "workload");
+        parts.push(format!("{resource} on {fleet} nodes, {workloads}, budget {}%\n{rows}", budget * 100.0));
     }
     let advice = comparison
         .cases

@@ -31,7 +31,7 @@ impl Amounts {
         let (number, suffix) = (self.plain_number(text[..length].trim(), line), &text[length..]);
         let units = match (resource, suffix) {
             (_, "") => number.parse().ok(),
-            (Resource::Memory, "m") => {
+            (Resource::Memory, "m" | "mB") => {
                 return Err(format!("{} is in thousandths of a byte; write Mi or M", quoted(text)));
             }
             (Resource::Memory, "KB") => number.parse::<f64>().ok().map(|number| number * 1000.0),
@@ -54,8 +54,7 @@ impl Amounts {
     /// Fails if a value was read with a decimal mark that the rest of the file does not bear out, or if a
     /// column of memory is plainly in another unit than bytes.
     pub(super) fn finish(self) -> Result<(), InputError> {
-        if let Some((bytes, line)) = self.most_bytes.into_iter().find(|&(bytes, _)| bytes > 0.0 && bytes < MEBIBYTE) {
-            let fault = format!("{bytes} bytes is the most memory in its column; add the unit, as in {bytes}Mi");
+        if let Some((line, fault)) = self.missing_unit() {
             return Err(InputError::Line(line, fault));
         }
         let ([point, comma], has_decimal_commas) = (self.doubts, self.is_decimal[1]);
@@ -66,6 +65,12 @@ impl Amounts {
                         export numbers with no thousands separator and with a decimal point";
             Err(InputError::Line(line, format!("{} {hint}", quoted(&text))))
         })
+    }
+
+    /// Where memory is plainly in another unit than bytes.
+    pub(super) fn missing_unit(&self) -> Option<(u32, String)> {
+        let (bytes, line) = self.most_bytes.into_iter().find(|&(bytes, _)| bytes > 0.0 && bytes < MEBIBYTE)?;
+        Some((line, format!("{bytes} bytes is the most memory in its column; add the unit, as in {bytes}Mi")))
     }
 
     /// With a decimal point, and nothing between the thousands.

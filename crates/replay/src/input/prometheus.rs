@@ -38,10 +38,20 @@ pub(super) fn read(samples: &mut Samples, stem: &str, is_list: bool, input: impl
         Ok(_) => Err("it has no data; save the reply of Prometheus' /api/v1/query_range".into()),
         Err(error) => Err(format!("{error}; save the whole reply of Prometheus' /api/v1/query_range")),
     };
-    series.and_then(|all| all.into_iter().try_for_each(|series| take(samples, stem, series))).map_err(InputError::Whole)
+    let mut amounts = Amounts::default();
+    for series in series.map_err(InputError::Whole)? {
+        take(samples, &mut amounts, stem, series).map_err(InputError::Whole)?;
+    }
+    let fault = "no amount of memory comes to a mebibyte; have the query give bytes";
+    amounts.missing_unit().map_or(Ok(()), |_| Err(InputError::Whole(fault.into())))
 }
 
-fn take(samples: &mut Samples, stem: &str, Series { metric, values }: Series) -> Result<(), String> {
+fn take(
+    samples: &mut Samples,
+    amounts: &mut Amounts,
+    stem: &str,
+    Series { metric, values }: Series,
+) -> Result<(), String> {
     let label = |name: &str| metric.get(name).map(String::as_str);
     let measure =
         [label("series"), label("__name__"), Some(stem)].into_iter().find_map(|name| Measure::named(&plain(name?)));
@@ -50,7 +60,7 @@ fn take(samples: &mut Samples, stem: &str, Series { metric, values }: Series) ->
     })?;
     let pod = label("pod").or(label("workload")).ok_or("a series has no label pod; use sum by (namespace, pod)")?;
     let name = Vec::from_iter([label("namespace"), Some(pod), label("container")].into_iter().flatten()).join("/");
-    let (place, mut amounts) = (samples.place(&name), Amounts::default());
+    let place = samples.place(&name);
     for (seconds, text) in values.ok_or("it is the reply to an instant query; use /api/v1/query_range")? {
         let at = |fault| format!("{} at {seconds}: {fault}", quoted(&name));
         let millis = time::from_number(seconds).ok_or_else(|| at("that is no time".into()))?;

@@ -20,6 +20,8 @@ struct Header {
     time: usize,
     /// The parts of a workload's name.
     workload: Vec<usize>,
+    /// Those of them of which a row needs one.
+    names_needed: Vec<usize>,
     measures: Vec<(usize, Measure)>,
 }
 
@@ -95,12 +97,19 @@ impl Header {
         let name = find(&WORKLOAD).ok_or_else(|| missing("workload"))?;
         let pod = find(&["pod", "podname"]).filter(|&pod| pod != name);
         let workload = [find(&["namespace"]), Some(name), pod, find(&["container"])].into_iter().flatten().collect();
-        Ok(Self { time: find(&TIME).ok_or_else(|| missing("time"))?, workload, measures, names })
+        let names_needed = pod.into_iter().chain([name]).collect();
+        Ok(Self { time: find(&TIME).ok_or_else(|| missing("time"))?, workload, names_needed, measures, names })
     }
 
     fn take(&self, record: &ByteRecord, line: u32, amounts: &mut Amounts, samples: &mut Samples) -> Result<(), String> {
         let cell = |index: usize| text(record.get(index).unwrap_or_default());
         let is_empty_from = |first| (first..record.len()).all(|index| cell(index).is_empty());
+        // A quote that is never closed takes the rest of the file for one cell.
+        if record.iter().next_back().is_some_and(|last| last.ends_with(b"\n"))
+            || self.workload.iter().any(|&index| cell(index).contains('\n'))
+        {
+            return Err("a quote above this line is not closed; close or remove it".into());
+        }
         // Files that were joined repeat their header.
         if is_empty_from(0) || cell(0).starts_with("# ") || cell(self.time) == self.names[self.time] {
             return Ok(());
@@ -110,7 +119,7 @@ impl Header {
         }
         let millis = time::read(&cell(self.time))?;
         let name = Vec::from_iter(self.workload.iter().map(|&index| cell(index))).join("/");
-        if name.is_empty() {
+        if self.names_needed.iter().all(|&index| cell(index).is_empty()) {
             return Err("it names no workload; fill that cell in, or remove the row".into());
         }
         let place = samples.place(&name);
