@@ -28,6 +28,8 @@ pub(crate) struct Holding {
     max_age: Option<Duration>,
     /// `None` means the defaults.
     good: Option<Good>,
+    /// What the checkpoint holds, while the program refuses it and runs its defaults.
+    refused: Option<Good>,
     /// The program has been given `good`.
     is_applied: bool,
     checkpoint: Checkpoint,
@@ -41,7 +43,8 @@ impl Holding {
         let checkpoint = Checkpoint::new(path, VERSION);
         let good = checkpoint.load(|good: &Good| good.content.has_hash(&good.hash));
         let saved = good.as_ref().map(|good| (good.hash.clone(), good.confirmed_at));
-        Self { apply, max_age, good, is_applied: false, checkpoint, saved, complaint: Complaint::default() }
+        let complaint = Complaint::default();
+        Self { apply, max_age, good, refused: None, is_applied: false, checkpoint, saved, complaint }
     }
 
     pub(crate) fn hash(&self) -> Option<&str> {
@@ -60,11 +63,12 @@ impl Holding {
     pub(crate) fn adopt(&mut self, hash: &str, content: &Content, now: Timestamp) -> Result<(), String> {
         (self.apply)(Some(&content.config))?;
         self.good = Some(Good { hash: hash.into(), confirmed_at: now, content: content.clone() });
-        self.is_applied = true;
+        (self.refused, self.is_applied) = (None, true);
         Ok(())
     }
 
     pub(crate) fn return_to_defaults(&mut self) {
+        self.refused = None;
         self.is_applied &= self.good.take().is_none();
     }
 
@@ -75,7 +79,7 @@ impl Holding {
     /// For while the API server is away. Returns whether the configuration has just expired.
     pub(crate) fn age(&mut self, now: Timestamp) -> bool {
         let is_too_old = |good: &Good| self.max_age.is_some_and(|limit| now.since(good.confirmed_at) >= limit);
-        let has_expired = self.good.as_ref().is_some_and(is_too_old);
+        let has_expired = self.kept().is_some_and(is_too_old);
         if has_expired {
             self.return_to_defaults();
         }
@@ -84,39 +88,53 @@ impl Holding {
 
     /// Makes the program and the checkpoint agree with what is held. Returns how soon that is worth doing again.
     pub(crate) fn settle(&mut self) -> Option<Duration> {
-        if !self.is_applied {
-            match (self.apply)(self.good.as_ref().map(|good| &good.content.config)) {
-                Ok(()) => self.is_applied = true,
-                Err(error) => {
-                    let message = format!("cannot apply {}: {error}", self.hash().unwrap_or("the defaults"));
-                    self.complaint.raise(message);
-                    // A program that has changed may refuse what it once took, and still needs a first call.
-                    if self.good.take().is_some() {
-                        return self.settle();
-                    }
-                }
-            }
+        if let Some(good) = self.refused.take_if(|good| (self.apply)(Some(&good.content.config)).is_ok()) {
+            (self.good, self.is_applied) = (Some(good), true);
+        }
+        // A program may refuse what it once took, for a while or for good, and still needs a first call.
+        if !self.give() && self.good.is_some() {
+            self.refused = self.good.take();
+            self.give();
         }
         // The date matters only under a limit, so without one a program at rest writes nothing.
         let refresh = self.max_age.map(|limit| limit / 10);
-        let is_saved = match (&self.good, &self.saved) {
+        let is_saved = match (self.kept(), &self.saved) {
             (Some(good), Some((hash, at))) => {
                 good.hash == *hash && refresh.is_none_or(|refresh| good.confirmed_at.since(*at) < refresh)
             }
             (good, saved) => good.is_none() && saved.is_none(),
         };
         let is_saved = is_saved || self.save();
-        let retry = (!self.is_applied || !is_saved).then_some(Duration::from_secs(10));
+        let retry = (!self.is_applied || !is_saved || self.refused.is_some()).then_some(Duration::from_secs(10));
         retry.into_iter().chain(refresh.filter(|_| self.good.is_some())).min()
     }
 
+    /// Returns whether the program has `good`.
+    fn give(&mut self) -> bool {
+        if !self.is_applied {
+            match (self.apply)(self.good.as_ref().map(|good| &good.content.config)) {
+                Ok(()) => self.is_applied = true,
+                Err(error) => {
+                    let message = format!("cannot apply {}: {error}", self.hash().unwrap_or("the defaults"));
+                    self.complaint.raise(message);
+                }
+            }
+        }
+        self.is_applied
+    }
+
+    /// What belongs in the checkpoint.
+    fn kept(&self) -> Option<&Good> {
+        self.good.as_ref().or(self.refused.as_ref())
+    }
+
     fn save(&mut self) -> bool {
-        let has_worked = match &self.good {
+        let has_worked = match self.good.as_ref().or(self.refused.as_ref()) {
             Some(good) => self.checkpoint.save(good),
             None => self.checkpoint.remove(),
         };
         if has_worked {
-            self.saved = self.good.as_ref().map(|good| (good.hash.clone(), good.confirmed_at));
+            self.saved = self.kept().map(|good| (good.hash.clone(), good.confirmed_at));
         }
         has_worked
     }
@@ -180,6 +198,17 @@ mod tests {
         holding.settle();
         assert_eq!(holding.hash(), Some("d1fe755190cb"));
         assert_eq!(fs::read_to_string(path).unwrap(), VERSION_1);
+    }
+
+    #[test]
+    fn a_checkpoint_that_the_program_refuses_at_first_is_kept_and_offered_again() {
+        let (mut holding, calls, path, _folder) = restored(VERSION_1, None);
+        let (mut apply, mut attempts) = (holding.apply, 0..);
+        holding.apply = Box::new(move |it| if attempts.next() == Some(0) { Err("not yet".into()) } else { apply(it) });
+        assert!(holding.settle().is_some());
+        assert_eq!((holding.hash(), fs::read_to_string(path).unwrap()), (None, VERSION_1.into()));
+        assert_eq!(holding.settle(), None);
+        assert_eq!(Vec::from_iter(calls.try_iter()), [Value::Null, json!({ "a": "x<y&z" })]);
     }
 
     #[test]
