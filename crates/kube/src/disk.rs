@@ -76,8 +76,7 @@ impl Checkpoint {
         match &result {
             Ok(()) => self.complaint.settle(format_args!("the checkpoint {:?} can be written again", self.path)),
             Err(error) => self.complaint.raise(format_args!(
-                "cannot write the checkpoint {:?}: {error}; make that folder writable, \
-                 or name another with --state-dir",
+                "cannot write the checkpoint {:?}: {error}; make that folder writable, or use another state folder",
                 self.path
             )),
         }

@@ -55,7 +55,7 @@ impl Listener {
         Ok(Self(listener))
     }
 
-    /// Reads `HOST:PORT`, or `:PORT` for every address as Go programs have it.
+    /// Reads `HOST:PORT`, or `:PORT` for every IPv4 address.
     pub fn parse_address(text: &str) -> Result<SocketAddr, String> {
         let full = match text.rsplit_once(':') {
             Some(("", port)) => format!("0.0.0.0:{port}"),

@@ -12,6 +12,8 @@ use crate::{ApiError, Backoff, causes};
 
 /// A page is held both as text and decoded, which for Nodes comes to some 60 KiB each.
 const PAGE: u32 = 200;
+/// The API server gives up on a page after a minute. Only a dead connection is silent for longer.
+const PAGE_TIMEOUT: Duration = Duration::from_secs(70);
 /// A watch that lasted this long was healthy, so its end starts the backoff afresh.
 const HEALTHY_AFTER: Duration = Duration::from_secs(30);
 /// Permissions change rarely, and a role that forbids a watch is a supported way to run.
@@ -45,18 +47,11 @@ where
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
     T: Send + 'static,
 {
-    let follower = Follower {
-        start: Box::new(move || {
-            watcher::watcher(api.clone(), config.clone().page_size(PAGE))
-                .map(move |event| event.map(|event| digested(event, digest)))
-                .boxed()
-        }),
-        action: format!("list and watch {what}"),
-        running: None,
-        pause: Duration::ZERO,
-        backoff: Backoff::default(),
-        forbidden: RETRY_FORBIDDEN,
+    let start = move || {
+        let events = watcher::watcher(api.clone(), config.clone().page_size(PAGE));
+        events.map(move |event| event.map(|event| digested(event, digest))).boxed()
     };
+    let follower = Follower::new(Box::new(start), what);
     stream::unfold(follower, |mut follower| async move { Some((follower.next().await, follower)) }).boxed()
 }
 
@@ -76,21 +71,38 @@ struct Follower<T> {
     start: Box<dyn Fn() -> Events<T> + Send>,
     action: String,
     running: Option<(Events<T>, Instant)>,
+    page_timeout: Duration,
     pause: Duration,
     backoff: Backoff,
     forbidden: Backoff,
 }
 
 impl<T> Follower<T> {
+    fn new(start: Box<dyn Fn() -> Events<T> + Send>, what: &str) -> Self {
+        Self {
+            start,
+            action: format!("list and watch {what}"),
+            running: None,
+            page_timeout: PAGE_TIMEOUT,
+            pause: Duration::ZERO,
+            backoff: Backoff::default(),
+            forbidden: RETRY_FORBIDDEN,
+        }
+    }
+
     async fn next(&mut self) -> Change<T> {
         if self.running.is_none() {
             tokio::time::sleep(self.pause).await;
         }
         let (events, started) = self.running.get_or_insert_with(|| ((self.start)(), Instant::now()));
-        let mut listed = Vec::new();
+        let (mut listed, mut patience) = (Vec::new(), Duration::MAX);
         let error = loop {
-            match events.next().await {
-                Some(Ok(Event::Init)) => listed.clear(),
+            // The library times out a watch, but not the list before it.
+            let Ok(event) = tokio::time::timeout(patience, events.next()).await else {
+                break ApiError::unanswered(&self.action, &format!("no reply within {patience:?}"));
+            };
+            match event {
+                Some(Ok(Event::Init)) => (listed, patience) = (Vec::new(), self.page_timeout),
                 Some(Ok(Event::InitApply(object))) => listed.push(object),
                 Some(Ok(Event::InitDone)) => return Change::Listed(listed),
                 Some(Ok(Event::Apply(object))) => return Change::Applied(object),
@@ -101,6 +113,7 @@ impl<T> Follower<T> {
         };
         if started.elapsed() > HEALTHY_AFTER || error.is_expired() {
             self.backoff.reset();
+            self.forbidden.reset();
         }
         self.running = None;
         self.pause = if error.is_forbidden() { self.forbidden.next_delay() } else { self.backoff.next_delay() };
@@ -114,5 +127,17 @@ fn explain(action: &str, error: watcher::Error) -> ApiError {
         InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => ApiError::new(action, &error),
         WatchError(status) => ApiError::new(action, &kube::Error::Api(status)),
         other => ApiError::unanswered(action, &causes(&other)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_list_that_is_never_answered_is_given_up() {
+        let stalled = || stream::iter([Ok(Event::Init), Ok(Event::InitApply(1))]).chain(stream::pending()).boxed();
+        let mut follower = Follower { page_timeout: Duration::ZERO, ..Follower::new(Box::new(stalled), "numbers") };
+        assert!(matches!(follower.next().await, Change::Lost(error) if error.to_string().contains("no reply")));
     }
 }
