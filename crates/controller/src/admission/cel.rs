@@ -104,6 +104,18 @@ pub(super) fn is_ours_to_admit() -> String {
     foreign_write_to_node_with(&keys::terms(Resource::Cpu.name()))
 }
 
+/// Whether the write leaves the annotations alone, and has the amounts that they advertise.
+pub(super) fn is_in_line() -> String {
+    let holds = |resource: Resource| {
+        let [new, old] = ["object", "oldObject"].map(|object| Field::ALL.map(|field| amount(object, field, resource)));
+        let head = Field::ALL.map(|field| format!("'{}=' + {} + ','", field.name(), new[field as usize])).join(" + ");
+        let terms = format!("string(oldObject.metadata.annotations[?'{}'].orValue(''))", keys::terms(resource.name()));
+        format!("[{}] == [{}] && {terms}.startsWith({head})", new.join(", "), old.join(", "))
+    };
+    let same_annotations = "object.metadata.?annotations.orValue({}) == oldObject.metadata.annotations";
+    format!("{} && {same_annotations}", Resource::ALL.map(holds).join(" && "))
+}
+
 pub(super) fn is_probe() -> String {
     format!("request.dryRun && has(object.metadata.annotations) && '{}' in object.metadata.annotations", keys::PROBE)
 }

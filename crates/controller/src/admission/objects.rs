@@ -80,11 +80,11 @@ fn rules() -> Value {
     json!([{ "apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["nodes/status"] }])
 }
 
-/// Keeps nodes that are in no pool, and the controller's own writes, out of the admission step altogether.
+/// Keeps nodes that are in no pool, and the controller's own writes, out of the admission step altogether. So it does
+/// with a write that needs no change, which is what the API server's second pass over a kubelet's mostly is.
 fn match_conditions() -> Value {
-    json!([
-        { "name": "overcommitted", "expression": format!("({}) || ({})", cel::is_ours_to_admit(), cel::is_probe()) },
-    ])
+    let expression = format!("({} && !({})) || ({})", cel::is_ours_to_admit(), cel::is_in_line(), cel::is_probe());
+    json!([{ "name": "overcommitted", "expression": expression }])
 }
 
 // Every step ignores its own failure, or a fault in it would keep every node from reporting. The mutating ones ask to
