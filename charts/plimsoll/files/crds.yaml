@@ -1162,7 +1162,9 @@ spec:
                         maxLength: 32
                         type: string
                         x-kubernetes-validations:
-                        - message: write a duration of at least 1s in whole h, m, s and ms, such as 90s or 1h30m
+                        - message: >-
+                            write a duration of at least 1s in h, m, s and ms of up to four digits each,
+                            such as 1h30m
                           rule: self.matches('^([0-9]{1,4}(ms|s|m|h))+$') && duration(self) >= duration('1s')
                       stopOnOomKill:
                         description: Whether an OOM kill stops growth.
@@ -1173,7 +1175,7 @@ spec:
                         maxLength: 32
                         type: string
                         x-kubernetes-validations:
-                        - message: write a duration of at least 0ns in whole h, m, s and ms, such as 90s or 1h30m
+                        - message: write a duration in h, m, s and ms of up to four digits each, such as 1h30m
                           rule: self.matches('^([0-9]{1,4}(ms|s|m|h))+$') && duration(self) >= duration('0ns')
                     type: object
                   report:
@@ -1215,14 +1217,16 @@ spec:
                         maxLength: 32
                         type: string
                         x-kubernetes-validations:
-                        - message: write a duration of at least 0ns in whole h, m, s and ms, such as 90s or 1h30m
+                        - message: write a duration in h, m, s and ms of up to four digits each, such as 1h30m
                           rule: self.matches('^([0-9]{1,4}(ms|s|m|h))+$') && duration(self) >= duration('0ns')
                       pluginPollInterval:
                         description: How often each plugin is asked for its report.
                         maxLength: 32
                         type: string
                         x-kubernetes-validations:
-                        - message: write a duration of at least 100ms in whole h, m, s and ms, such as 90s or 1h30m
+                        - message: >-
+                            write a duration of at least 100ms in h, m, s and ms of up to four digits each,
+                            such as 1h30m
                           rule: self.matches('^([0-9]{1,4}(ms|s|m|h))+$') && duration(self) >= duration('100ms')
                     type: object
                   topology:
@@ -1239,7 +1243,9 @@ spec:
                         maxLength: 32
                         type: string
                         x-kubernetes-validations:
-                        - message: write a duration of at least 100ms in whole h, m, s and ms, such as 90s or 1h30m
+                        - message: >-
+                            write a duration of at least 100ms in h, m, s and ms of up to four digits each,
+                            such as 1h30m
                           rule: self.matches('^([0-9]{1,4}(ms|s|m|h))+$') && duration(self) >= duration('100ms')
                     type: object
                 type: object

@@ -82,8 +82,9 @@ impl OwnObject {
         self.stored.take()
     }
 
-    pub(crate) fn remember(&mut self, object: DynamicObject) {
+    pub(crate) fn remember(&mut self, mut object: DynamicObject) {
         self.recognise(&object);
+        object.metadata.managed_fields = None;
         self.stored = Some(object);
     }
 

@@ -143,7 +143,7 @@ pub mod katalyst {
 pub mod keys {
     /// On a Node: what the controller remembers, as JSON with a `version`.
     pub const RECORD: &str = "overcommit.plimsoll.dev/record";
-    /// On a Node: the resources of which its pods request more than is physically there.
+    /// On a Node: the resources of which its pods and absent daemons need more than is physically there.
     pub const OVERFULL: &str = "overcommit.plimsoll.dev/overfull";
     /// The NoSchedule taint of a node that is stepping down.
     pub const HELD_UP_TAINT: &str = "overcommit.plimsoll.dev/held-up";

@@ -4,6 +4,8 @@ use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
+pub(crate) type ResourceList = std::collections::BTreeMap<String, Quantity>;
+
 /// A quantity in a custom resource: read from a string or a bare integer, and written as a string.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct WireQuantity(Quantity);

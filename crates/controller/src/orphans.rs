@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::Node;
 use kube::Api;
 use kube::api::{ApiResource, DeleteParams, DynamicObject, Preconditions};
+use plimsoll_api::node::Node;
 use plimsoll_kube::{ApiError, Doing};
 
 use crate::context::Context;

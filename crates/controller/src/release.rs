@@ -20,6 +20,7 @@ use crate::{Options, cache, overcommit};
 const LOOK_AGAIN: Duration = Duration::from_millis(250);
 /// How long a running controller may take to see what has been done here.
 const CONTROLLER_LAG: Duration = Duration::from_secs(1);
+const MAX_CONFLICTS: usize = 20;
 
 /// A node that cannot be let go yet.
 #[derive(Clone, Debug, PartialEq)]
@@ -98,23 +99,30 @@ pub async fn clear_up(client: &Client) -> Result<Vec<String>, ApiError> {
         .into_iter()
         .map(|object| Registration::read(object.key(), &object.spec).kind);
     for kind in kinds.filter(Kind::is_well_formed).chain([registrations.clone()]) {
-        for object in list_if_allowed(client, &kind).await? {
-            let is_ours =
-                |name: &&String| *name == REGISTRATION_FINALIZER || TARGET_FINALIZERS.contains(&name.as_str());
-            let (ours, others): (Vec<_>, Vec<_>) = object.finalizers().iter().partition(is_ours);
-            if !ours.is_empty() {
-                patch(
-                    client,
-                    &kind,
-                    &object,
-                    json!({ "resourceVersion": object.resource_version(), "finalizers": others }),
-                )
-                .await?;
-                removed.push(format!("the finalizer of {} {}", kind.resource, object.key()));
+        // A running controller is removing the same finalizers.
+        let mut conflicts = 0;
+        while let Err(error) = remove_finalizers(client, &kind, &mut removed).await {
+            conflicts += 1;
+            if !error.is_conflict() || conflicts > MAX_CONFLICTS {
+                return Err(error);
             }
+            tokio::time::sleep(LOOK_AGAIN).await;
         }
     }
     Ok(removed)
+}
+
+async fn remove_finalizers(client: &Client, kind: &Kind, removed: &mut Vec<String>) -> Result<(), ApiError> {
+    let is_ours = |name: &&String| *name == REGISTRATION_FINALIZER || TARGET_FINALIZERS.contains(&name.as_str());
+    for object in list_if_allowed(client, kind).await? {
+        let (ours, others): (Vec<_>, Vec<_>) = object.finalizers().iter().partition(is_ours);
+        if !ours.is_empty() {
+            let metadata = json!({ "resourceVersion": object.resource_version(), "finalizers": others });
+            patch(client, kind, &object, metadata).await?;
+            removed.push(format!("the finalizer of {} {}", kind.resource, object.key()));
+        }
+    }
+    Ok(())
 }
 
 async fn annotate_all(

@@ -118,7 +118,7 @@ fn checkpoint(bytes: &[u8]) -> Option<()> {
         if node.is_sound() && pods.iter().all(Pod::is_sound) {
             let tick = Tick::new(Duration::from_secs(10), DEFAULT_WARM_UP);
             pods.iter_mut().for_each(|pod| pod.record(Some(1.0), tick));
-            let pool = Pool { resource: Resource::Cpu, allocatable: 8.0, is_under_pressure: false };
+            let pool = Pool { resource: Resource::Cpu, allocatable: 8.0, is_blind: false, is_under_pressure: false };
             let ratio = node.step(Method::Peak, pool, pods.iter(), tick).ratio.value();
             assert!((1.0..=10.0).contains(&ratio) && node.is_sound(), "{ratio} {node:?}");
         }

@@ -126,11 +126,13 @@ pub(crate) enum Colour {
     Yellow = 33,
 }
 
+pub(crate) fn wants_colour(stream: &impl IsTerminal) -> bool {
+    stream.is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+}
+
 /// Only on a terminal.
 pub(crate) fn coloured(colour: Colour, text: &str) -> String {
-    let is_wanted =
-        std::io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-    if is_wanted { format!("\x1b[{}m{text}\x1b[0m", colour as u8) } else { text.into() }
+    if wants_colour(&std::io::stdout()) { format!("\x1b[{}m{text}\x1b[0m", colour as u8) } else { text.into() }
 }
 
 /// Keeps text from a cluster or a file from steering the terminal.

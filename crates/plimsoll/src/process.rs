@@ -1,6 +1,6 @@
 //! Logging, the runtime, signals and the exit code.
 
-use std::io::{IsTerminal, Write, stderr};
+use std::io::{Write, stderr};
 use std::process::{ExitCode, Termination};
 
 use anyhow::{Context, Result};
@@ -11,12 +11,12 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 
-use crate::output::printable;
+use crate::output::{printable, wants_colour};
 
 pub(crate) fn run(log_level: LevelFilter, work: impl Future<Output = Result<impl Termination>>) -> ExitCode {
     // Libraries log the failures that Plimsoll reports anyway, once per retry and without the remedy.
     let libraries = if log_level == LevelFilter::TRACE { LevelFilter::DEBUG } else { LevelFilter::OFF };
-    let colour = stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
+    let colour = wants_colour(&stderr());
     let format = tracing_subscriber::fmt::layer().with_target(false).with_ansi(colour).with_writer(stderr);
     tracing_subscriber::registry()
         .with(format)

@@ -1,5 +1,6 @@
 //! Nodes with an endless backlog of pods, each of which behaves like one of the trace's workloads.
 
+pub(crate) use plimsoll_core::estimate::MAX_RATIO;
 use plimsoll_core::overcommit::Resource;
 use serde::Serialize;
 
@@ -8,7 +9,6 @@ use crate::trace::{Trace, Workload};
 
 /// An hour, six hours, a day, three days and a week.
 const LIFETIME_SECONDS: [u64; 5] = [3600, 21_600, 86_400, 259_200, 604_800];
-pub(crate) const MAX_RATIO: f64 = 10.0;
 /// Far above what a kubelet allows. It bounds the work where requests are tiny.
 pub const MAX_PODS: usize = 2000;
 

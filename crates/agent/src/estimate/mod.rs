@@ -96,7 +96,7 @@ impl Estimation {
     ) {
         self.history = self.checkpoint.load(History::is_sound).unwrap_or_default();
         let (mut before, mut complaint) = (self.read().await, Complaint::default());
-        let mut kubelet_seen = None;
+        let (mut kubelet_seen, started) = (None, Instant::now());
         loop {
             if now().since(self.history.sampled_at) > LAPSE {
                 Resource::ALL.into_iter().for_each(|resource| self.history.node[resource].start_over());
@@ -105,7 +105,7 @@ impl Estimation {
             }
             sleep(FIRST_SAMPLE).await;
             let interval = settings.borrow_and_update().estimator.interval();
-            if kubelet_seen.is_some() {
+            if kubelet_seen.is_some() || started.elapsed() > interval {
                 rest(interval - FIRST_SAMPLE, settings).await;
             }
             let (after, options) = (self.read().await, settings.borrow().estimator.clone());
@@ -158,7 +158,7 @@ impl Estimation {
         let figures = PerResource::from_fn(|resource| {
             let stopped_by = signs[resource];
             let allocatable = (node.physical[resource].approximate() - pinned[resource]).max(0.0);
-            let pool = Pool { resource, allocatable, is_under_pressure: stopped_by.is_some() };
+            let pool = Pool { resource, allocatable, is_under_pressure: stopped_by.is_some(), is_blind: node.is_stale };
             let pods = History::shared_pods(&self.history.pods, resource);
             let estimate = self.history.node[resource].step(options.method(resource).0, pool, pods, tick);
             ratios[resource] = estimate.ratio;

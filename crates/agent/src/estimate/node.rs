@@ -1,8 +1,8 @@
 //! What the estimator needs of the Node.
 
 use futures::StreamExt;
-use k8s_openapi::api::core::v1::Node;
 use kube::{Api, Client, ResourceExt};
+use plimsoll_api::node::Node;
 use plimsoll_api::overcommit::katalyst;
 use plimsoll_core::Quantity;
 use plimsoll_core::overcommit::{Amounts, Field, Resource};
@@ -14,18 +14,25 @@ pub(super) struct NodeFacts {
     /// The kubelet's allocatable.
     pub(super) physical: Amounts,
     pub(super) has_memory_pressure: bool,
+    /// The watch is down, so pressure would go unseen.
+    pub(super) is_stale: bool,
 }
 
-/// The last facts stand while the watch is down.
 pub(super) async fn follow(client: Client, name: &str, facts: &Sender<Option<NodeFacts>>) {
     let (mut changes, mut complaint) =
         (watch(Api::<Node>::all(client), named(name), "nodes", read), Complaint::default());
     while let Some(change) = changes.next().await {
         match change {
-            Change::Listed(mut found) => drop(publish(facts, found.pop())),
+            Change::Listed(mut found) => {
+                complaint.settle("the estimator follows the Node again");
+                publish(facts, found.pop());
+            }
             Change::Applied(node) => drop(publish(facts, Some(node))),
             Change::Deleted(_) => drop(publish(facts, None)),
-            Change::Lost(error) => complaint.raise(format_args!("the estimator cannot follow the Node: {error}")),
+            Change::Lost(error) => {
+                complaint.raise(format_args!("the estimate does not rise while the Node cannot be followed: {error}"));
+                facts.send_modify(|facts| facts.iter_mut().for_each(|facts| facts.is_stale = true));
+            }
         }
     }
 }
@@ -41,6 +48,7 @@ fn read(node: Node) -> NodeFacts {
     let mut conditions = status.into_iter().flat_map(|status| status.conditions.iter().flatten());
     NodeFacts {
         physical: Amounts::from_fn(physical),
+        is_stale: false,
         has_memory_pressure: conditions
             .any(|condition| condition.type_ == "MemoryPressure" && condition.status == "True"),
     }

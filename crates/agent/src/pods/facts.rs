@@ -1,8 +1,7 @@
-use k8s_openapi::api::core::v1::{Container, Pod};
 use kube::ResourceExt;
-use plimsoll_api::pod::MIRROR_ANNOTATION;
+use plimsoll_api::pod::{Container, MIRROR_ANNOTATION, Pod};
 use plimsoll_core::Quantity;
-use plimsoll_core::topology::{ContainerFacts, Phase, PodFacts, PodKey};
+use plimsoll_core::topology::{ContainerFacts, Phase, PodFacts, PodKey, is_memory};
 
 pub(super) fn read(pod: &Pod) -> (PodKey, PodFacts) {
     let status = pod.status.as_ref();
@@ -15,7 +14,7 @@ pub(super) fn read(pod: &Pod) -> (PodKey, PodFacts) {
     let containers = pod.spec.iter().flat_map(|spec| {
         let init =
             spec.init_containers.iter().flatten().map(|init| (init, init.restart_policy.as_deref() != Some("Always")));
-        init.chain(spec.containers.iter().map(|app| (app, false)))
+        init.chain(spec.containers.iter().flatten().map(|app| (app, false)))
     });
     let containers = containers.map(|(container, runs_to_completion)| ContainerFacts {
         name: container.name.clone(),
@@ -44,8 +43,7 @@ fn requests(container: &Container) -> impl Iterator<Item = (&str, Quantity)> {
 }
 
 fn can_be_pinned(name: &str, amount: Quantity) -> bool {
-    amount > Quantity::ZERO
-        && (name == "memory" || name.starts_with("hugepages-") || (name == "cpu" && amount.is_whole()))
+    amount > Quantity::ZERO && (is_memory(name) || (name == "cpu" && amount.is_whole()))
 }
 
 fn is_extended(name: &str) -> bool {

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, Client};
+use plimsoll_api::pod::Pod;
 use plimsoll_core::topology::{Holdings, Phase, PodFacts, PodHoldings, PodKey};
 use plimsoll_kube::{ApiError, Backoff, Doing};
 use tokio::time::Instant;
@@ -14,11 +14,12 @@ use super::{Known, facts};
 /// For a pod whose next change the kubelet's list will not show.
 const RECHECK_SOON: Backoff = Backoff::new(Duration::from_secs(2), RECHECK_RARELY);
 const RECHECK_RARELY: Duration = Duration::from_secs(60);
+const RETRY_FORBIDDEN: Duration = Duration::from_secs(300);
 
 #[derive(Default)]
 pub(super) struct Lookup {
     readings: BTreeMap<PodKey, Reading>,
-    forbidden: bool,
+    forbidden_until: Option<Instant>,
 }
 
 struct Reading {
@@ -34,7 +35,7 @@ impl Lookup {
         client: &Client,
         listed: &BTreeMap<PodKey, PodHoldings>,
     ) -> Result<Option<Known>, ApiError> {
-        if self.forbidden {
+        if self.forbidden_until.is_some_and(|until| Instant::now() < until) {
             return Ok(None);
         }
         for key in listed.keys().chain(self.readings.keys()).cloned().collect::<BTreeSet<_>>() {
@@ -49,7 +50,7 @@ impl Lookup {
                 Ok(pod) => drop(self.readings.insert(key, Reading::new(pod.as_ref(), listed_as, backoff))),
                 Err(error) if error.is_forbidden() => {
                     tracing::warn!("{error}. Until then, every pod that the kubelet lists counts as running");
-                    *self = Self { forbidden: true, ..Self::default() };
+                    *self = Self { forbidden_until: Some(Instant::now() + RETRY_FORBIDDEN), ..Self::default() };
                     return Ok(None);
                 }
                 Err(error) => return Err(error),
@@ -68,7 +69,7 @@ impl Lookup {
             recheck_at: Some(Instant::now()),
             backoff: RECHECK_SOON,
         };
-        Self { readings: known.into_iter().map(|(key, facts)| (key, reading(facts))).collect(), forbidden: false }
+        Self { readings: known.into_iter().map(|(key, facts)| (key, reading(facts))).collect(), ..Self::default() }
     }
 
     /// A new pod with a finished one's name and CPUs looks the same in the list. Only the checkpoint shows it.

@@ -8,11 +8,11 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::BoxStream;
-use k8s_openapi::api::core::v1::Pod;
 use kube::api::ListParams;
 use kube::runtime::watcher::Config;
 use kube::{Api, Client};
 use lookup::Lookup;
+use plimsoll_api::pod::Pod;
 use plimsoll_core::topology::{PodFacts, PodHoldings, PodKey};
 use plimsoll_kube::{ApiError, Change, Doing, watch};
 use tokio::time::Instant;

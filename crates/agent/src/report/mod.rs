@@ -120,9 +120,12 @@ impl Reporter {
                         ready.fail(&error)
                     }
                     complaint.raise(&error);
-                    not_before = Instant::now() + backoff.next_delay();
-                    // The watch says when the kind has come.
-                    error.is_kind_missing()
+                    // A refused spec must not slow the rest down, and only a change can mend it.
+                    if !error.is_invalid() {
+                        not_before = Instant::now() + backoff.next_delay();
+                    }
+                    // The watch says when a missing kind has come.
+                    error.is_invalid() || error.is_kind_missing()
                 }
             };
             if is_settled {

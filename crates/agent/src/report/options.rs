@@ -9,7 +9,7 @@ use crate::options::SHORTEST_INTERVAL;
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Node report")]
 pub struct ReportOptions {
-    /// Keep this node's CustomNodeResource
+    /// Keep this node's CustomNodeResource, without which there is no estimate either
     #[arg(long, env = "PLIMSOLL_REPORT", value_name = "BOOL", default_value_t = true, action = clap::ArgAction::Set)]
     pub(crate) report: bool,
     /// Built-in reporters to turn off

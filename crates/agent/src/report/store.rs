@@ -63,7 +63,11 @@ impl Voice<'_> {
         let state = &mut *lock(&self.store.state);
         let speaker = state.speakers.get(&self.name).copied();
         let is_repeat = speaker == Some(self.since) && self.last.as_ref() == Some(&report);
-        let has_room = state.sources.presence().filter(|&(name, _)| name != self.name).count() < MAX_SOURCES;
+        let has_room = self.name.starts_with(BUILT_IN)
+            || state.sources.presence().filter(|&(name, _)| name != self.name).count() < MAX_SOURCES;
+        if !has_room && self.last.is_none() {
+            tracing::warn!("not hearing {:?}, since there are {MAX_SOURCES} sources; stop some plugins", self.name);
+        }
         if speaker <= Some(self.since) && !is_repeat && has_room {
             state.speakers.insert(self.name.clone(), self.since);
             let refusals = state.sources.report(&self.name, &report.0).into_iter().chain(report.1.clone());
@@ -95,6 +99,17 @@ mod tests {
     use plimsoll_core::report::Field;
 
     use super::*;
+
+    #[test]
+    fn no_number_of_plugins_crowds_out_a_built_in_source() {
+        let store = Store::default();
+        let plugins = (0..=MAX_SOURCES).map(|number| store.voice(&number.to_string(), SystemTime::UNIX_EPOCH));
+        let mut voices = Vec::from_iter(plugins.chain([store.built_in_voice("estimator")]));
+        voices.iter_mut().for_each(|voice| voice.report(Vec::new(), Vec::new()));
+        let (sources, ..) = store.snapshot(Duration::ZERO);
+        assert_eq!(sources.presence().count(), MAX_SOURCES + 1);
+        assert!(sources.presence().any(|(name, _)| name.starts_with(BUILT_IN)));
+    }
 
     #[test]
     fn the_newer_of_two_sockets_with_one_name_speaks_for_as_long_as_it_is_there() {

@@ -1,8 +1,8 @@
 //! Brings the stored CustomNodeResource in line with the merged report.
 
-use k8s_openapi::api::core::v1::Node;
 use kube::api::{ApiResource, DynamicObject, Patch};
 use kube::{Api, Client, ResourceExt};
+use plimsoll_api::node::Node;
 use plimsoll_api::report::{CustomNodeResource, owner};
 use plimsoll_core::report::{Merged, Plan, plan};
 use plimsoll_kube::{ApiError, Doing};

@@ -10,7 +10,7 @@ mod writer;
 use std::time::Duration;
 
 use metrics::Metrics;
-pub use object::{read_zones, to_object};
+pub use object::{read_policy, read_zones, to_object};
 pub use owner::Owner;
 use plimsoll_core::topology::{Observation, Settings, Topology};
 use plimsoll_kube::{Backoff, Check, Complaint, Connection, Health};

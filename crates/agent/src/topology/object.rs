@@ -6,7 +6,7 @@ use kube::api::ObjectMeta;
 use plimsoll_api::WireQuantity;
 use plimsoll_api::topology::{self as wire, Attribute, Cost, NodeResourceTopology, TopologyContent};
 use plimsoll_core::Quantity;
-use plimsoll_core::topology::{Topology, Zone, ZoneResource, attribute};
+use plimsoll_core::topology::{ManagerPolicy, Topology, Zone, ZoneResource, attribute};
 
 const ZONE_PREFIX: &str = "node-";
 const ZONE_TYPE: &str = "Node";
@@ -69,4 +69,12 @@ pub fn read_zones(content: &TopologyContent) -> BTreeMap<u32, Zone> {
         Some((id(&zone.name)?, Zone { costs: costs.collect(), resources: resources.collect(), attributes: Vec::new() }))
     };
     content.zones.iter().filter(|zone| zone.r#type == ZONE_TYPE).filter_map(read).collect()
+}
+
+/// `None` if the object names no policy.
+pub fn read_policy(content: &TopologyContent) -> Option<ManagerPolicy> {
+    let value = |name| content.attributes.iter().find(|found| found.name == name).map(|found| found.value.clone());
+    let defaults = ManagerPolicy::default();
+    let scope = value(attribute::SCOPE).unwrap_or(defaults.scope);
+    Some(ManagerPolicy { policy: value(attribute::POLICY)?, scope, ..defaults })
 }

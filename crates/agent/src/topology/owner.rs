@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::{Namespace, Node};
+use k8s_openapi::api::core::v1::Namespace;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::PartialObjectMeta;
 use kube::{Api, Client, Resource};
+use plimsoll_api::node::Node;
 use plimsoll_kube::{Complaint, Doing};
 use tokio::time::Instant;
 

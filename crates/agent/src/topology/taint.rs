@@ -1,6 +1,6 @@
-use k8s_openapi::api::core::v1::Node;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client};
+use plimsoll_api::node::Node;
 use plimsoll_kube::{ApiError, Doing};
 use serde_json::json;
 

@@ -130,12 +130,13 @@ pub enum EstimatorMethod {
 
 fn duration<const LEAST_MILLIS: u64>(_: &mut SchemaGenerator) -> Schema {
     let least = std::time::Duration::from_millis(LEAST_MILLIS);
+    let bound = if least.is_zero() { String::new() } else { format!(" of at least {least:?}") };
     json_schema!({
         "type": "string",
         "maxLength": 32,
         "x-kubernetes-validations": [{
             "rule": format!("self.matches('^([0-9]{{1,4}}(ms|s|m|h))+$') && duration(self) >= duration('{least:?}')"),
-            "message": format!("write a duration of at least {least:?} in whole h, m, s and ms, such as 90s or 1h30m"),
+            "message": format!("write a duration{bound} in h, m, s and ms of up to four digits each, such as 1h30m"),
         }],
     })
 }

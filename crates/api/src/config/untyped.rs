@@ -1,8 +1,6 @@
 use std::borrow::Cow;
-use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::ObjectReference;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{OwnerReference, Time};
 use kube::api::{ApiResource, GroupVersionKind, ObjectMeta};
 use kube::core::DynamicResourceScope;
 use kube::{Api, Client, Resource, ResourceExt};
@@ -63,51 +61,21 @@ pub fn kind_of<K: Resource<DynamicType = ()>>() -> Kind {
 struct Wire {
     api_version: Option<String>,
     kind: Option<String>,
-    metadata: WireMetadata,
+    #[serde(deserialize_with = "crate::metadata::read")]
+    metadata: ObjectMeta,
     spec: Option<Box<RawValue>>,
     status: Option<Box<RawValue>>,
 }
 
-/// Without `managedFields`, which is as deep as the object.
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct WireMetadata {
-    name: Option<String>,
-    namespace: Option<String>,
-    uid: Option<String>,
-    resource_version: Option<String>,
-    generation: Option<i64>,
-    creation_timestamp: Option<Time>,
-    deletion_timestamp: Option<Time>,
-    labels: Option<BTreeMap<String, String>>,
-    annotations: Option<BTreeMap<String, String>>,
-    finalizers: Option<Vec<String>>,
-    owner_references: Option<Vec<OwnerReference>>,
-}
-
 impl From<Wire> for Untyped {
-    fn from(Wire { api_version, kind, metadata: wire, spec, status }: Wire) -> Self {
+    fn from(Wire { api_version, kind, metadata, spec, status }: Wire) -> Self {
         let mut damage = None;
         let [spec, status] = [spec, status].map(|raw| {
             let decoded = raw.map_or(Ok(Value::Null), |raw| serde_json::from_str(raw.get()));
             decoded.map_err(|error| damage = Some(error.to_string())).unwrap_or_default()
         });
-        let (name, namespace, uid) = (wire.name.clone(), wire.namespace.clone(), wire.uid.clone());
+        let (name, namespace, uid) = (metadata.name.clone(), metadata.namespace.clone(), metadata.uid.clone());
         let reference = ObjectReference { api_version, kind, name, namespace, uid, ..ObjectReference::default() };
-        let metadata = ObjectMeta {
-            name: wire.name,
-            namespace: wire.namespace,
-            uid: wire.uid,
-            resource_version: wire.resource_version,
-            generation: wire.generation,
-            creation_timestamp: wire.creation_timestamp,
-            deletion_timestamp: wire.deletion_timestamp,
-            labels: wire.labels,
-            annotations: wire.annotations,
-            finalizers: wire.finalizers,
-            owner_references: wire.owner_references,
-            ..ObjectMeta::default()
-        };
         Self { metadata, reference, spec, status, damage }
     }
 }

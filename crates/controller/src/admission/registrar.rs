@@ -5,9 +5,9 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures::stream::{self, Stream, StreamExt};
-use k8s_openapi::api::core::v1::Node;
 use kube::api::{DeleteParams, PartialObjectMeta, Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
+use plimsoll_api::node::Node;
 use plimsoll_api::overcommit::{katalyst, keys};
 use plimsoll_kube::{ApiError, Backoff, Change, Complaint, Doing, named, watch};
 use serde_json::{Value, json};

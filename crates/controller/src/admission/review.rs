@@ -1,6 +1,7 @@
 //! The webhook's answer to one review. It needs nothing but the request.
 
-use k8s_openapi::api::core::v1::{NodeCondition, NodeStatus};
+use k8s_openapi::api::core::v1::NodeCondition;
+use plimsoll_api::node::NodeStatus;
 use plimsoll_api::overcommit::keys;
 use plimsoll_core::overcommit::{Field, Resource, Size, StatusWrite};
 use serde::Deserialize;

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use futures::StreamExt;
-use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::api::PartialObjectMeta;
 use kube::runtime::watcher::Config;
 use kube::{Api, ResourceExt};
+use plimsoll_api::node::Node;
+use plimsoll_api::pod::Pod;
 use plimsoll_api::topology::NodeResourceTopology;
 use plimsoll_kube::{ApiError, Change, Check, Complaint, now, watch};
 

@@ -1,6 +1,7 @@
-use k8s_openapi::api::core::v1::{Node, ObjectReference, Taint};
+use k8s_openapi::api::core::v1::{ObjectReference, Taint};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::ResourceExt;
+use plimsoll_api::node::Node;
 use plimsoll_api::overcommit::{katalyst, keys};
 use plimsoll_api::report::owner;
 use plimsoll_core::overcommit::{NodeState, PerResource, Resource};

@@ -1,10 +1,10 @@
 //! One live pod. There can be 150,000, so it is kept small.
 
 use internment::ArcIntern;
-use k8s_openapi::api::core::v1::{ObjectReference, Pod, Toleration};
+use k8s_openapi::api::core::v1::{ObjectReference, Toleration};
 use kube::ResourceExt;
 use plimsoll_api::overcommit::keys;
-use plimsoll_api::pod::MIRROR_ANNOTATION;
+use plimsoll_api::pod::{MIRROR_ANNOTATION, Pod};
 use plimsoll_core::overcommit::{Amounts, Daemon, Resource};
 use plimsoll_core::{Quantity, Timestamp};
 

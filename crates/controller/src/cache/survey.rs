@@ -3,10 +3,11 @@
 use std::collections::HashMap;
 use std::fmt::Debug;
 
-use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::api::ListParams;
 use kube::{Api, Client, Resource, ResourceExt};
+use plimsoll_api::node::Node;
 use plimsoll_api::overcommit::{NodeOvercommitConfigStatus, keys};
+use plimsoll_api::pod::Pod;
 use plimsoll_core::Timestamp;
 use plimsoll_core::estimate::Summary;
 use plimsoll_core::overcommit::{Amounts, Config, ConfigError, Decision, Marks};

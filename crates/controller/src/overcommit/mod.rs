@@ -7,8 +7,8 @@ mod patch;
 mod status;
 
 pub(crate) use configs::{STATUS_DELAY, report_on_configs};
-use k8s_openapi::api::core::v1::NodeStatus;
 pub(crate) use nodes::reconcile_nodes;
+use plimsoll_api::node::NodeStatus;
 use plimsoll_core::overcommit::{Field, Resource, Size};
 pub(crate) use status::Outcome;
 

@@ -1,8 +1,9 @@
 //! Decides for one node, and writes the difference.
 
-use k8s_openapi::api::core::v1::{Node, ObjectReference};
+use k8s_openapi::api::core::v1::ObjectReference;
 use kube::Api;
 use kube::api::{PartialObjectMeta, Patch};
+use plimsoll_api::node::Node;
 use plimsoll_core::overcommit::{Amounts, Decision, Resource};
 use plimsoll_kube::{ApiError, Doing, now};
 

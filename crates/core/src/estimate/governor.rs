@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{DEFAULT_WARM_UP, Tick};
 
-const MAX_RATIO: f64 = 10.0;
+pub const MAX_RATIO: f64 = 10.0;
 const RISE_PER_WARM_UP: f64 = 0.2;
 /// The ratio stays while what is allowed lies within this much above it.
 const DEAD_BAND: f64 = 0.05;
@@ -45,10 +45,10 @@ impl Default for Governor {
 }
 
 impl Governor {
-    /// Under pressure, `full_at` is the ratio that leaves room for no further pod.
-    pub(super) fn follow(&mut self, wanted: f64, full_at: Option<f64>, tick: Tick) -> Hundredths {
+    /// With a `cap`, the ratio falls to that if it is higher, and does not rise.
+    pub(super) fn follow(&mut self, wanted: f64, cap: Option<f64>, tick: Tick) -> Hundredths {
         let risen = self.allowed + RISE_PER_WARM_UP * tick.span() / DEFAULT_WARM_UP.as_secs_f64();
-        let limit = full_at.map_or(risen, |full_at| full_at.min(self.ratio.value()));
+        let limit = cap.map_or(risen, |cap| cap.min(self.ratio.value()));
         self.allowed = if wanted.is_finite() { wanted.min(limit).clamp(1.0, MAX_RATIO + DEAD_BAND) } else { 1.0 };
         if !(self.ratio.value()..self.ratio.value() + DEAD_BAND).contains(&self.allowed) {
             self.ratio = Hundredths(((self.allowed - CUSHION).clamp(1.0, MAX_RATIO) * 100.0) as u16);

@@ -13,7 +13,7 @@ mod tests;
 use std::time::Duration;
 
 use governor::Governor;
-pub use governor::Hundredths;
+pub use governor::{Hundredths, MAX_RATIO};
 use peak::NodeHistory;
 pub use pod::Pod;
 use serde::{Deserialize, Serialize};
@@ -38,7 +38,7 @@ pub enum Method {
 pub struct Tick {
     seconds: f64,
     warm_up: f64,
-    /// How much faster than the clock everything but the warm-up goes.
+    /// How much faster than the clock peaks fade and the ratio rises.
     pace: f64,
     /// The share of a past peak that is left afterwards.
     fade: f64,
@@ -64,6 +64,8 @@ pub struct Pool {
     /// The physical amount.
     pub allocatable: f64,
     pub is_under_pressure: bool,
+    /// A sign of pressure could go unseen, so the ratio must not rise.
+    pub is_blind: bool,
 }
 
 /// What is remembered of one resource of a node, beside its pods. This is part of a stored format.
@@ -99,7 +101,8 @@ impl Estimator {
             Method::Peak => (requested + size - peak) / size,
             Method::TargetLoad(loads) => loads.ratio(size, requested, sums.used()),
         };
-        let ratio = self.governor.follow(wanted, pool.is_under_pressure.then_some(requested / size), tick);
+        let full_at = pool.is_under_pressure.then_some(requested / size);
+        let ratio = self.governor.follow(wanted, full_at.or(pool.is_blind.then_some(f64::INFINITY)), tick);
         Estimate { ratio, peak, unmeasured: sums.unmeasured }
     }
 

@@ -19,7 +19,7 @@ impl Node {
         Self {
             estimator: Estimator::default(),
             method: Method::Peak,
-            pool: Pool { resource: Resource::Cpu, allocatable: 32.0, is_under_pressure: false },
+            pool: Pool { resource: Resource::Cpu, allocatable: 32.0, is_under_pressure: false, is_blind: false },
             pods: vec![Pod::new(2.0); pods],
             tick: Tick::new(SAMPLE, DEFAULT_WARM_UP),
         }
@@ -99,6 +99,15 @@ fn pressure_leaves_room_for_no_further_pod_and_the_ratio_returns_slowly() {
     assert_eq!(node.run(5 * SAMPLES_PER_WARM_UP, 0.1), 1.23);
     node.pool.is_under_pressure = false;
     assert!(node.run(1, 0.1) < 1.3 && node.run(5 * SAMPLES_PER_WARM_UP, 0.1) > ratio);
+}
+
+#[test]
+fn a_node_that_could_miss_pressure_keeps_its_ratio_or_falls_but_never_rises() {
+    let mut node = Node::new(16);
+    let ratio = node.run(2 * SAMPLES_PER_WARM_UP, 0.1);
+    node.pool.is_blind = true;
+    assert!(ratio > 1.0 && node.run(5 * SAMPLES_PER_WARM_UP, 0.1) == ratio);
+    assert!(node.run(1, 2.0) < ratio);
 }
 
 #[test]

@@ -153,11 +153,7 @@ fn socket(seen: &Observation, node: &NumaNode) -> u32 {
 }
 
 fn quantity(resource: &str, units: u64) -> Quantity {
-    if resource == "memory" || resource.starts_with("hugepages-") {
-        Quantity::from_bytes(units)
-    } else {
-        Quantity::from_units(units)
-    }
+    if crate::topology::is_memory(resource) { Quantity::from_bytes(units) } else { Quantity::from_units(units) }
 }
 
 #[cfg(test)]

@@ -17,3 +17,8 @@ pub use policy::{ManagerPolicy, Warning};
 pub use snapshot::{Observation, Settings, Topology, attribute};
 pub(crate) use zones::account;
 pub use zones::{Zone, ZoneResource};
+
+/// Whether a resource is counted in bytes, and pinned by the kubelet's memory manager.
+pub fn is_memory(resource: &str) -> bool {
+    resource == "memory" || resource.starts_with("hugepages-")
+}

@@ -56,8 +56,10 @@ async fn registrations(client: &Client) -> Result<Vec<Registration>> {
 fn is_called(kind: &Kind, text: &str) -> bool {
     let text = text.to_ascii_lowercase();
     let (resource, rest) = text.split_once('.').unwrap_or((&text, &kind.group));
-    let singulars = ["", "s", "es"].map(|ending| kind.resource.strip_suffix(ending));
-    singulars.contains(&Some(resource)) && (rest == kind.group || rest == format!("{}.{}", kind.version, kind.group))
+    let endings = [("", ""), ("", "s"), ("", "es"), ("y", "ies")];
+    let is_its_name =
+        |(one, many)| resource.strip_suffix(one).is_some_and(|stem| kind.resource == format!("{stem}{many}"));
+    endings.into_iter().any(is_its_name) && (rest == kind.group || rest == format!("{}.{}", kind.version, kind.group))
 }
 
 fn find_kind(registrations: &[Registration], text: &str) -> Result<Kind> {

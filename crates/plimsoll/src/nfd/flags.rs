@@ -1,4 +1,4 @@
-//! The flags of every NFD release since 0.16, and what they come to.
+//! The flags of every NFD release since 0.17, and what they come to.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;

@@ -27,7 +27,7 @@ pub(crate) struct Options {
     #[arg(long, env = "PLIMSOLL_DRY_RUN")]
     dry_run: bool,
     /// Let the configs apply again
-    #[arg(long, env = "PLIMSOLL_UNDO", conflicts_with_all = ["wait", "dry_run"])]
+    #[arg(long, env = "PLIMSOLL_UNDO")]
     undo: bool,
     #[command(flatten)]
     output: OutputOptions,
@@ -54,6 +54,10 @@ struct Obstacle {
 }
 
 pub(crate) async fn run(options: Options) -> Result<ExitCode> {
+    // Not left to clap, which takes PLIMSOLL_WAIT=false for --wait.
+    if options.undo && (options.wait || options.dry_run) {
+        return Ok(crate::process::fail(2, "error: --undo goes with neither --wait nor --dry-run; leave those out"));
+    }
     let connection = options.target.cluster.connect().await?;
     let client = &connection.client.clone();
     if options.undo {

@@ -2,21 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use plimsoll_agent::topology::read_zones;
+use plimsoll_agent::topology::{read_policy, read_zones};
 use plimsoll_api::topology::NodeResourceTopology;
-use plimsoll_core::topology::{Holdings, Machine, ManagerPolicy, Observation, Zone, attribute};
+use plimsoll_core::topology::{Holdings, Machine, Observation, Zone, is_memory};
 
-use crate::output::{bar, printable, size, table};
+use crate::output::{bar, count, printable, size, table};
 
 pub(super) fn render(object: &NodeResourceTopology, here: Option<&Observation>, note: Option<String>) -> String {
     let zones = read_zones(&object.content);
-    let attribute =
-        |name| object.content.attributes.iter().find(|found| found.name == name).map(|found| found.value.clone());
-    let policy = attribute(attribute::POLICY).map(|policy| {
-        let defaults = ManagerPolicy::default();
-        ManagerPolicy { policy, scope: attribute(attribute::SCOPE).unwrap_or(defaults.scope), ..defaults }
-    });
-    let count = format!("{} NUMA zone{}", zones.len(), if zones.len() == 1 { "" } else { "s" });
+    let (policy, count) = (read_policy(&object.content), count(zones.len(), "NUMA zone"));
     let managed =
         policy.iter().map(|policy| format!(", policy {}, scope {}", policy.policy, policy.scope)).collect::<String>();
     let mut parts =
@@ -84,7 +78,7 @@ fn list(items: impl IntoIterator<Item = String>) -> String {
 }
 
 fn amount(resource: &str, units: u64) -> String {
-    if resource == "memory" || resource.starts_with("hugepages-") { size(units) } else { units.to_string() }
+    if is_memory(resource) { size(units) } else { units.to_string() }
 }
 
 #[cfg(test)]

@@ -20,7 +20,12 @@ impl Agent {
             estimator: Estimator::default(),
             method,
             // A trace has no stalls or kills.
-            pool: Pool { resource, allocatable: fleet.allocatable(resource), is_under_pressure: false },
+            pool: Pool {
+                resource,
+                allocatable: fleet.allocatable(resource),
+                is_under_pressure: false,
+                is_blind: false,
+            },
             tick: Tick::new(Duration::from_secs(trace.step_seconds), DEFAULT_WARM_UP),
             pods: Vec::new(),
         }

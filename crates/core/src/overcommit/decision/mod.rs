@@ -36,7 +36,7 @@ pub struct NodeState {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Marks {
     pub terms: PerResource<Terms>,
-    /// Whether the pods request more than is physically there.
+    /// Whether the pods, and the shares kept for daemons, come to more than is physically there.
     pub overfull: PerResource<bool>,
     /// `None` if it is missing or damaged.
     pub record: Option<Record>,

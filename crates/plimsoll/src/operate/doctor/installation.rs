@@ -39,6 +39,7 @@ fn keeps_our_fields(stored: &Crd, ours: &Crd) -> bool {
         let mut fields = ours["properties"].as_object().into_iter().flatten().filter(|(name, _)| *name != "metadata");
         stored["x-kubernetes-preserve-unknown-fields"] == true
             || fields.all(|(name, field)| stored["properties"].get(name).is_some_and(|kept| keeps(kept, field)))
+                && ours.get("items").is_none_or(|items| keeps(&stored["items"], items))
     }
     ours.spec.versions.iter().filter(|version| version.storage).all(|version| {
         let served = stored.spec.versions.iter().find(|found| found.name == version.name && found.served);
@@ -83,4 +84,17 @@ pub(super) async fn admission(client: &Client, nodes: &[NodeView]) -> Findings {
          cannot use its webhook or policy.",
     );
     Ok(Vec::from_iter(working_admission_step(client, &node.name).await?.is_none().then_some(finding)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_field_that_is_pruned_inside_a_list_is_noticed() {
+        let ours = plimsoll_api::crds().unwrap().into_iter().find(|crd| crd.spec.names.kind == "CustomNodeResource");
+        let ours = ours.unwrap();
+        let older = serde_json::from_str(&json!(ours).to_string().replace("\"qosLevel\"", "\"other\"")).unwrap();
+        assert!(keeps_our_fields(&ours, &ours) && !keeps_our_fields(&older, &ours));
+    }
 }

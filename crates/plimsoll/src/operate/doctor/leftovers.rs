@@ -1,45 +1,22 @@
 //! What Katalyst or NFD has left, and would fight with Plimsoll.
 
 use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
-use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
-use k8s_openapi::api::core::v1::{Container, PodSpec};
-use kube::api::ListParams;
-use kube::{Api, Client, ResourceExt};
+use kube::{Api, Client};
 use plimsoll_api::overcommit::katalyst::WEBHOOK_CONFIGURATION;
 use plimsoll_controller::NodeView;
-use plimsoll_kube::{ApiError, Doing, for_each};
+use plimsoll_kube::Doing;
 
+use super::workloads::{Container, Workload};
 use super::{Finding, Findings};
-
-/// A Deployment or a DaemonSet that wants pods.
-pub(super) struct Workload {
-    pub(super) namespace: String,
-    pub(super) name: String,
-    pub(super) pod: PodSpec,
-}
-
-pub(super) async fn workloads(client: &Client) -> Result<Vec<Workload>, ApiError> {
-    let mut all = Vec::new();
-    let mut add = |namespace: Option<String>, name, pod: Option<PodSpec>| {
-        all.extend(pod.map(|pod| Workload { namespace: namespace.unwrap_or_default(), name, pod }));
-    };
-    let add_deployment = |it: Deployment| {
-        add(it.namespace(), it.name_any(), it.spec.template.spec.filter(|_| it.spec.replicas != Some(0)));
-    };
-    for_each(&Api::all(client.clone()), ListParams::default(), "deployments", add_deployment).await?;
-    let add_daemon_set = |it: DaemonSet| add(it.namespace(), it.name_any(), it.spec.template.spec);
-    for_each(&Api::all(client.clone()), ListParams::default(), "daemonsets", add_daemon_set).await?;
-    Ok(all)
-}
 
 pub(super) async fn check(client: &Client, workloads: &[Workload], nodes: &[NodeView]) -> Findings {
     let webhooks = Api::<MutatingWebhookConfiguration>::all(client.clone());
     let webhook = webhooks.get_metadata_opt(WEBHOOK_CONFIGURATION).doing("read Katalyst's webhook").await?;
     let running = |program: &'static str| {
         let runs = move |container: &Container| {
-            let mut words = container.command.iter().chain(&container.args).flatten().chain(&container.image);
+            let mut words = container.words().chain([&container.image]);
             // Plimsoll's image runs under NFD's command too.
-            words.any(|word| word.contains(program)) && !container.image.iter().any(|image| image.contains("plimsoll"))
+            words.any(|word| word.contains(program)) && !container.image.contains("plimsoll")
         };
         workloads
             .iter()

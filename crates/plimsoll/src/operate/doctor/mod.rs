@@ -4,6 +4,7 @@ mod installation;
 mod leftovers;
 mod nodes;
 mod permissions;
+mod workloads;
 
 use std::process::ExitCode;
 
@@ -47,7 +48,7 @@ pub(crate) async fn run(options: Options) -> Result<ExitCode> {
     let survey = Survey::read(client, Scope::Selected(&options.selection.selector), options.target.limits).await;
     let surveyed = survey.map(|mut survey| (survey.nodes(), finding::of_configs(&survey)));
     let (nodes, workloads) =
-        (surveyed.as_ref().map(|(nodes, _)| nodes).map_err(Clone::clone), leftovers::workloads(client).await);
+        (surveyed.as_ref().map(|(nodes, _)| nodes).map_err(Clone::clone), workloads::list(client).await);
     let workloads = || workloads.as_deref().map_err(Clone::clone);
     let results = [
         ("CRDs", installation::crds(client).await),

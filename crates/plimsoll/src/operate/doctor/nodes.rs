@@ -4,16 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use kube::api::{ApiResource, DynamicObject, ListParams};
 use kube::{Api, Client, ResourceExt};
-use plimsoll_agent::topology::read_zones;
+use plimsoll_agent::topology::{read_policy, read_zones};
 use plimsoll_api::topology::{NodeResourceTopology, TopologyContent};
 use plimsoll_controller::NodeView;
-use plimsoll_core::topology::{ManagerPolicy, attribute};
 use plimsoll_kube::for_each;
 
 use super::{Finding, Findings};
 
 const NO_ALIGNMENT: &str = "the kubelet does not keep pods in one of the node's NUMA zones, so schedulers do not \
-    filter by                         them; set its topologyManagerPolicy to single-numa-node if you want that";
+    filter by them; set its topologyManagerPolicy to single-numa-node if you want that";
 
 pub(super) async fn topologies(client: &Client, nodes: &[NodeView]) -> Findings {
     let api = Api::<DynamicObject>::all_with(client.clone(), &ApiResource::erase::<NodeResourceTopology>(&()));
@@ -22,10 +21,8 @@ pub(super) async fn topologies(client: &Client, nodes: &[NodeView]) -> Findings 
     let examine = |object: DynamicObject| {
         let name = object.name_any();
         let Ok(content) = serde_json::from_value::<TopologyContent>(object.data) else { return };
-        let policy =
-            content.attributes.iter().find(|found| found.name == attribute::POLICY).map(|found| found.value.clone());
-        let (Some(policy), true) = (policy, silent.remove(&name)) else { return };
-        let (zones, policy) = (read_zones(&content), ManagerPolicy { policy, ..ManagerPolicy::default() });
+        let Some(policy) = read_policy(&content).filter(|_| silent.remove(&name)) else { return };
+        let zones = read_zones(&content);
         let unaligned = (zones.len() > 1 && !policy.is_single_numa_node()).then(|| NO_ALIGNMENT.to_owned());
         for fault in policy.warnings(&zones).iter().map(ToString::to_string).chain(unaligned) {
             faults.entry(fault).or_default().push(name.clone());

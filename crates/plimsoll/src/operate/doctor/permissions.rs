@@ -1,12 +1,11 @@
 //! Whether the daemons' service accounts may do their main work.
 
 use k8s_openapi::api::authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec};
-use k8s_openapi::api::core::v1::Container;
 use kube::api::PostParams;
 use kube::{Api, Client};
 use plimsoll_kube::Doing;
 
-use super::leftovers::Workload;
+use super::workloads::Workload;
 use super::{Finding, Findings};
 
 /// The daemon, the flag whose `false` makes the rule needless, the verbs, and `resource.group[/subresource][ name]`.
@@ -36,7 +35,7 @@ pub(super) async fn check(client: &Client, workloads: &[Workload]) -> Findings {
     for (workload, container) in containers.filter(|(_, container)| container.name == "plimsoll") {
         let (namespace, account) =
             (&workload.namespace, workload.pod.service_account_name.as_deref().unwrap_or("default"));
-        let has = |argument: &str| arguments(container).any(|given| given == argument);
+        let has = |argument: &str| container.words().any(|given| given == argument);
         let needs = NEEDS.iter().filter(|(daemon, flag, ..)| has(daemon) && !has(&format!("--{flag}=false")));
         let mut denied = Vec::new();
         for (verb, what) in needs.flat_map(|&(.., verbs, what)| verbs.split(' ').map(move |verb| (verb, what))) {
@@ -56,10 +55,6 @@ pub(super) async fn check(client: &Client, workloads: &[Workload]) -> Findings {
         );
     }
     Ok(findings)
-}
-
-fn arguments(container: &Container) -> impl Iterator<Item = &String> {
-    container.command.iter().chain(&container.args).flatten()
 }
 
 fn attributes(verb: &str, what: &str, namespace: &str) -> ResourceAttributes {

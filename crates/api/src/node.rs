@@ -1,0 +1,28 @@
+//! The fields of a Node that Plimsoll reads. The rest, such as its images, is skipped and never decoded.
+
+use k8s_openapi::api::core::v1::{self, NodeCondition, Taint};
+use kube::api::ObjectMeta;
+use serde::Deserialize;
+
+use crate::quantity::ResourceList;
+
+#[derive(Clone, Debug, Deserialize, kube::Resource)]
+#[resource(inherit = v1::Node)]
+pub struct Node {
+    #[serde(deserialize_with = "crate::metadata::read")]
+    pub metadata: ObjectMeta,
+    pub spec: Option<NodeSpec>,
+    pub status: Option<NodeStatus>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct NodeSpec {
+    pub taints: Option<Vec<Taint>>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+pub struct NodeStatus {
+    pub allocatable: Option<ResourceList>,
+    pub capacity: Option<ResourceList>,
+    pub conditions: Option<Vec<NodeCondition>>,
+}
