@@ -61,8 +61,10 @@ impl Machine {
         let (kib, pages) =
             (self.kib_per_zone * u64::from(self.zones()), self.huge_pages_per_zone * u64::from(self.zones()));
         put(&root.join("sys/kernel/mm/hugepages/hugepages-2048kB/nr_hugepages"), pages)?;
-        let sizes = [("MemTotal", kib), ("MemFree", kib), ("MemAvailable", kib), ("SwapTotal", 0), ("SwapFree", 0)];
-        put(&root.join("proc/meminfo"), sizes.map(|(name, kib)| format!("{name}: {kib} kB")).join("\n"))?;
+        let memory = [("MemTotal", kib), ("MemFree", kib), ("MemAvailable", kib), ("SwapTotal", 0), ("SwapFree", 0)];
+        let sizes = memory.into_iter().chain([("Hugepagesize", 2048), ("Hugetlb", pages * 2048)]);
+        let lines = Vec::from_iter(sizes.map(|(name, kib)| format!("{name}: {kib} kB")));
+        put(&root.join("proc/meminfo"), lines.join("\n"))?;
         KERNEL_SETTINGS.iter().try_for_each(|(name, value)| put(&root.join("proc/sys").join(name), value))
     }
 

@@ -25,15 +25,18 @@ fn main() -> ExitCode {
     process::run(cli.log_level, execute(cli.command))
 }
 
+/// The large futures are boxed: this one is copied on its way to the runtime, and that stack stays resident.
 async fn execute(command: Command) -> Result<ExitCode> {
     match command {
         Command::Doctor(options) => return operate::doctor::run(options).await,
-        Command::Release(options) => return operate::release::run(options).await,
+        Command::Release(options) => return Box::pin(operate::release::run(options)).await,
         Command::Status(options) => operate::status::show(options).await?,
         Command::Explain(options) => operate::explain::show(options).await?,
         Command::Plan(options) => operate::plan::show(options).await?,
-        Command::Agent(options) => plimsoll_agent::run(*options, process::stop_on_signal()?).await?,
-        Command::Controller(options) => plimsoll_controller::run(*options, process::stop_on_signal()?).await?,
+        Command::Agent(options) => Box::pin(plimsoll_agent::run(*options, process::stop_on_signal()?)).await?,
+        Command::Controller(options) => {
+            Box::pin(plimsoll_controller::run(*options, process::stop_on_signal()?)).await?
+        }
         Command::Config(command) => config::execute(command).await?,
         Command::Crds => output::print(&output::yaml_documents(&plimsoll_api::crds()?)?)?,
         Command::Replay(options) => replay::run(&options)?,

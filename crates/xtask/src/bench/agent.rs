@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant, SystemTime};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use plimsoll_lab::{Cluster, ClusterSetup, Kind, Node, Plimsoll, Pod, Process, find, topology_path, until_equal};
 use serde_json::{Value, json};
 
@@ -12,8 +12,9 @@ use super::{report_times, topologies, until_seen};
 
 const NODE: &str = "node-a";
 const PODS: usize = 110;
-/// A peer may take a minute to show one change.
-const ROUNDS: [usize; 2] = [40, 5];
+const ROUNDS: u32 = 40;
+/// No round starts after this, since a peer may take a minute to show one change.
+const ROUNDS_END: Duration = Duration::from_secs(240);
 /// A kubelet can leave the sandbox of a pod that is deleted just as it starts.
 const SETTLING: Duration = Duration::from_secs(2);
 const REST: Duration = Duration::from_secs(60);
@@ -33,15 +34,14 @@ pub(super) async fn run(plimsoll: Plimsoll<'_>, peers: &[PathBuf]) -> Result<()>
     let running = async || Ok(api.pods().await?.iter().filter(|pod| pod["status"]["phase"] == "Running").count());
     until_equal("the running pods", PODS, running).await?;
 
+    for peer in peers {
+        let process = cluster.sandbox.spawn("peer", &mut peer_command(&cluster, &node, &peer.canonicalize()?))?;
+        measure(&cluster, &node, &peer.display().to_string(), process).await?;
+        api.delete(&topology_path(NODE)).await?;
+    }
     let mut agent = plimsoll.agent(&cluster, &node);
     agent.arg("--estimator=peak").arg(format!("--listen=127.0.0.1:{}", cluster.sandbox.port()?));
-    measure(&cluster, &node, "agent", cluster.sandbox.spawn("agent", &mut agent)?, ROUNDS[0]).await?;
-    for peer in peers {
-        api.delete(&topology_path(NODE)).await?;
-        let process = cluster.sandbox.spawn("peer", &mut peer_command(&cluster, &node, &peer.canonicalize()?))?;
-        measure(&cluster, &node, &peer.display().to_string(), process, ROUNDS[1]).await?;
-    }
-    Ok(())
+    measure(&cluster, &node, "agent", cluster.sandbox.spawn("agent", &mut agent)?).await
 }
 
 fn peer_command(cluster: &Cluster, node: &Node, peer: &Path) -> Command {
@@ -54,7 +54,8 @@ fn peer_command(cluster: &Cluster, node: &Node, peer: &Path) -> Command {
     if peer.to_string_lossy().contains("nfd") {
         command
             .args(["-kubelet-config-uri=file:///var/lib/kubelet/config.yaml", "-kubelet-state-dir=/var/lib/kubelet"]);
-        command.args(["-port=0", "-podresources-socket", socket]);
+        // It cannot be told to listen on loopback only, and does without a port that it cannot open.
+        command.args(["-port=-1", "-podresources-socket", socket]);
     } else {
         command.args(["-kubelet-config-file=/var/lib/kubelet/config.yaml", "-sleep-interval=1s", "-pods-fingerprint"]);
         command.args([
@@ -66,21 +67,26 @@ fn peer_command(cluster: &Cluster, node: &Node, peer: &Path) -> Command {
     command
 }
 
-async fn measure(cluster: &Cluster, node: &Node, name: &str, process: Process, rounds: usize) -> Result<()> {
+async fn measure(cluster: &Cluster, node: &Node, name: &str, process: Process) -> Result<()> {
     let api = &cluster.api;
     let has_free = |cpus: &'static str| {
         move |topology: &Value| find(&topology["zones"][0]["resources"], "name", "cpu")["available"] == cpus
     };
     let mut topologies = topologies(api).await?;
-    until_seen(&mut topologies, has_free("14")).await?;
+    let first = until_seen(&mut topologies, has_free("14")).await;
+    first.with_context(|| format!("{name} did not publish; its log ends:\n{}", process.log_tail()))?;
     let (mut starts, mut ends) = (Vec::new(), Vec::new());
-    for _ in 0..rounds {
+    let began = Instant::now();
+    for round in (0..ROUNDS).take_while(|_| began.elapsed() < ROUNDS_END) {
+        // Else a peer that polls each second would always be met at the same point of its period.
+        let offset = Duration::from_secs(1) * round / ROUNDS;
+        tokio::time::sleep(offset).await;
         Pod::guaranteed("pinned", json!({ "cpu": "4", "memory": "1Gi" })).on(NODE).create(api).await?;
         until_seen(&mut topologies, has_free("10")).await?;
         let (seen, written) = (SystemTime::now(), node.state_dir().join("cpu_manager_state").metadata()?.modified()?);
         starts.push(seen.duration_since(written).unwrap_or_default());
         api.until_phase("pinned", "Running").await?;
-        tokio::time::sleep(SETTLING).await;
+        tokio::time::sleep(SETTLING + offset).await;
         let deleted = Instant::now();
         api.force_delete_pod("pinned").await?;
         until_seen(&mut topologies, has_free("14")).await?;
