@@ -108,7 +108,7 @@ impl Follower {
                 }
                 (State::Unconfirmed, None)
             }
-            (View::Undecided { since }, _) if self.holding.hash().is_some() && since.elapsed() < UNDECIDED_GRACE => {
+            (View::Undecided { since }, _) if self.holding.keeps_any() && since.elapsed() < UNDECIDED_GRACE => {
                 (State::Unconfirmed, Some(*since + UNDECIDED_GRACE))
             }
             (View::Undecided { .. } | View::Decided(_), _) => {

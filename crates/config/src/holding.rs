@@ -55,6 +55,10 @@ impl Holding {
         self.good.as_ref().filter(|good| good.hash == hash).map(|good| &good.content)
     }
 
+    pub(crate) fn keeps_any(&self) -> bool {
+        self.kept().is_some()
+    }
+
     pub(crate) fn is_applied(&self) -> bool {
         self.is_applied
     }
@@ -73,7 +77,7 @@ impl Holding {
     }
 
     pub(crate) fn confirm(&mut self, now: Timestamp) {
-        self.good.iter_mut().for_each(|good| good.confirmed_at = now);
+        self.good.iter_mut().chain(&mut self.refused).for_each(|good| good.confirmed_at = now);
     }
 
     /// For while the API server is away. Returns whether the configuration has just expired.
@@ -106,7 +110,7 @@ impl Holding {
         };
         let is_saved = is_saved || self.save();
         let retry = (!self.is_applied || !is_saved || self.refused.is_some()).then_some(Duration::from_secs(10));
-        retry.into_iter().chain(refresh.filter(|_| self.good.is_some())).min()
+        retry.into_iter().chain(refresh.filter(|_| self.keeps_any())).min()
     }
 
     /// Returns whether the program has `good`.

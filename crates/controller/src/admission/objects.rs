@@ -80,10 +80,11 @@ fn rules() -> Value {
     json!([{ "apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["nodes/status"] }])
 }
 
-/// Keeps nodes that are in no pool, and the controller's own writes, out of the admission step altogether. So it does
-/// with a write that needs no change, which is what the API server's second pass over a kubelet's mostly is.
+/// Keeps nodes that are in no pool, and the controller's own writes, out of the admission step altogether.
+///
+/// A write that needs no change must still match: only a step that matched is run again after a later one.
 fn match_conditions() -> Value {
-    let expression = format!("({} && !({})) || ({})", cel::is_ours_to_admit(), cel::is_in_line(), cel::is_probe());
+    let expression = format!("({}) || ({})", cel::is_ours_to_admit(), cel::is_probe());
     json!([{ "name": "overcommitted", "expression": expression }])
 }
 

@@ -12,7 +12,8 @@ use crate::overcommit::annotations::TERMS_FIELDS;
 /// The `variables` and `mutations` of the MutatingAdmissionPolicy.
 pub(super) fn variables_and_mutations() -> (Value, Value) {
     let mut variables = Variables::new();
-    let applies = variables.define("applies", cel::is_ours_to_admit());
+    // The API server runs a policy twice for each write, and the second time there is seldom anything to work out.
+    let applies = variables.define("applies", format!("{} && !({})", cel::is_ours_to_admit(), cel::is_in_line()));
     let is_quiet = is_quiet_heartbeat(&mut variables);
     let amounts: Vec<_> =
         Resource::ALL.into_iter().flat_map(|resource| hold_to_terms(&mut variables, resource)).collect();

@@ -94,7 +94,7 @@ fn follow_registered_kinds(term: &Term<'_>, state: &mut State) -> Vec<TargetChan
         let is_same = roles.get(crd).is_some_and(|(kind, _)| *kind == followed.kind);
         let role = is_same.then(|| roles.remove(crd)).flatten().map_or(Role::Retired, |(_, role)| role);
         if followed.role != role {
-            (followed.role, followed.is_judged) = (role, false);
+            (followed.role, followed.is_judged, followed.changed) = (role, false, None);
             followed.wishes.clear();
         }
     }

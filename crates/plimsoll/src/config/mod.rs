@@ -76,3 +76,22 @@ fn find_kind(registrations: &[Registration], text: &str) -> Result<Kind> {
         ref several => bail!("{text:?} is ambiguous; write one of {}", names(several)),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_kind_answers_to_its_singular_and_its_plural() {
+        for (plural, text, want) in [
+            ("fans", "Fan", true),
+            ("fans", "fans.example.com", true),
+            ("classes", "class.v1.example.com", true),
+            ("policies", "policy", true),
+            ("fans", "fa", false),
+            ("fans", "fan.example.org", false),
+        ] {
+            assert_eq!(is_called(&format!("{plural}.v1.example.com").parse().unwrap(), text), want, "{text}");
+        }
+    }
+}

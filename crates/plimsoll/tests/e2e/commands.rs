@@ -28,6 +28,7 @@ async fn bad_arguments_name_their_cause_and_remedy() -> Result<()> {
         ("controller --max-ratio NaN", 2, "--max-ratio", "write a decimal number"),
         ("controller --webhook-url 127.0.0.1:9443", 2, "--webhook-url", "write an https URL"),
         ("controller --lease-duration 0s", 2, "--lease-duration", "from 1s"),
+        ("release --undo --wait", 2, "--undo", "leave those out"),
         ("topology --host-root nowhere", 1, "found no CPU", "--host-root"),
     ] {
         let mut command = plimsoll().command(&line.split(' ').collect::<Vec<_>>());

@@ -173,7 +173,9 @@ async fn release_waits_for_an_over_full_node_and_a_running_controller_lets_it_be
     assert_eq!((registrations(&cluster).await?, finalizers().await?), (String::new(), 0));
     assert_eq!(cluster.api.node("n1").await?["metadata"]["annotations"], Value::Null);
 
-    stdout_of(as_admin(&cluster, "release --undo")).await?;
+    let mut undo = as_admin(&cluster, "release --undo");
+    undo.env("PLIMSOLL_WAIT", "false");
+    stdout_of(undo).await?;
     cluster.api.until_allocatable("n1", "cpu", "60").await
 }
 

@@ -101,13 +101,16 @@ impl Header {
         Ok(Self { time: find(&TIME).ok_or_else(|| missing("time"))?, workload, names_needed, measures, names })
     }
 
+    /// A note may have line breaks, but not a row's worth of cells with them.
+    fn has_swallowed_rows(&self, cell: &[u8]) -> bool {
+        let cells = || cell.split(|byte| DELIMITERS.contains(byte)).count();
+        cell.contains(&b'\n') && cells() >= self.names.len() - 1
+    }
+
     fn take(&self, record: &ByteRecord, line: u32, amounts: &mut Amounts, samples: &mut Samples) -> Result<(), String> {
         let cell = |index: usize| text(record.get(index).unwrap_or_default());
         let is_empty_from = |first| (first..record.len()).all(|index| cell(index).is_empty());
-        // A quote that is never closed takes the rest of the file for one cell.
-        if record.iter().next_back().is_some_and(|last| last.ends_with(b"\n"))
-            || self.workload.iter().any(|&index| cell(index).contains('\n'))
-        {
+        if record.iter().any(|cell| self.has_swallowed_rows(cell)) {
             return Err("a quote above this line is not closed; close or remove it".into());
         }
         // Files that were joined repeat their header.

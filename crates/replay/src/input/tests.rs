@@ -35,6 +35,7 @@ fn a_table_reads_the_same_however_it_was_saved() {
     let texts = [
         format!("\u{feff}{}", plain.replace('\n', "\r\n")),
         plain.replace('\n', "\r"),
+        plain.replace("usage\n", "usage,note\n").replace("912\n", "912,\"high, but\nfine\n\"\n"),
         format!("sep=;\nUsage in March\n\n{}", plain.replace(',', ";").replace('.', ",")),
         format!("{plain},,,,,\n# again\n{plain}"),
         plain.replace(',', "\t").replace("1073741824", "1,073,741,824"),
@@ -124,7 +125,7 @@ fn what_is_wrong_or_ambiguous_is_refused_with_its_line_and_cause() {
         ("time,namespace,pod,cpu_request,cpu_usage\n0,ns,,4,1\n".into(), "line 2: it names no workload"),
         (row("600,a,2,1,1Gi,512mB"), "line 4: in \"memory_usage\", \"512mB\" is in thousandths of a byte"),
         (row("0,\"b,2,1,,\n300,b,2,1,,"), "line 5: a quote above this line is not closed"),
-        (row("0,\"b,2,1,,\n300,\"b,2,1,,"), "line 5: a quote above this line is not closed"),
+        (row("0,b,2,1,,\"\n300,b,2,1,,\""), "line 5: a quote above this line is not closed"),
         (
             r#"[{"metric":{"pod":"a","series":"memory_usage"},"values":[[1,"900"]]}]"#.into(),
             "no amount of memory comes to a mebibyte",

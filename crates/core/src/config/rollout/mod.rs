@@ -105,7 +105,7 @@ impl Rollout {
             covered.filter(|(place, _)| place.held_of(target) == Some(&target.hash)).map(|(_, count)| count).sum();
         let cutoff = cutoff(target, nodes);
         let is_unlimited = !target.paused && !has_canary(target);
-        // With no history, more nodes than the canary allows can only have it from a whole roll-out, such as Katalyst's.
+        // With no history, more nodes than the canary allows can only have it from a whole roll-out, like Katalyst's.
         let was_released =
             !self.offer.histories.contains_key(&target.key) && updated > target.canary.map_or(0, |_| cutoff);
         Progress { nodes, cutoff, updated, is_released: updated == nodes && (is_unlimited || was_released) }

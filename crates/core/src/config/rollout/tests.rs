@@ -242,7 +242,10 @@ proptest! {
                 0 => drop(fleet.targets.insert(target.clone(), Target { hash, ..Target::example(&target, spec) })),
                 1 => drop(fleet.nodes.remove(&node)),
                 2 => fleet.nodes.entry(node.clone()).or_default().0 = [("a".into(), pool)].into(),
-                3 => fleet.nodes.entry(node.clone()).or_default().1 = Some(Entry { target: Key::new("", target), hash }),
+                3 => {
+                    let held = Entry { target: Key::new("", target), hash };
+                    fleet.nodes.entry(node.clone()).or_default().1 = Some(held);
+                }
                 4 => fleet.now.0 += 1000,
                 _ => {
                     fleet.pass();

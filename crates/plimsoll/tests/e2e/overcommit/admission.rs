@@ -119,7 +119,7 @@ async fn prepare(lab: &Lab) -> Result<()> {
 
 async fn every_write_is_held_to_the_terms(mode: Mode) -> Result<()> {
     let lab = Lab::start(mode).await?;
-    let _controller = lab.controller(&[])?;
+    let mut controller = lab.controller(&[])?;
     prepare(&lab).await?;
     lab.condition(POOL, "Enforced", if mode == Mode::Policy { "AdmissionPolicy" } else { "Webhook" }).await?;
     check_table(&lab).await?;
@@ -130,6 +130,14 @@ async fn every_write_is_held_to_the_terms(mode: Mode) -> Result<()> {
     lab.cluster.assert_at_rest().await?;
     assert_eq!(lab.api.node("in-no-pool").await?, untouched);
     assert_eq!(untouched["metadata"]["annotations"], Value::Null);
+
+    // Amounts that got past the step are put right by the next write, though that changes nothing itself.
+    if mode == Mode::Policy {
+        controller.terminate().await?;
+        let past_the_step = format!("{STATUS}?fieldManager=plimsoll-controller");
+        let drifted = lab.api.patch(&past_the_step, json!({ "status": amounts("30/32", "120Gi/128Gi") })).await?;
+        assert_eq!([shown(&drifted), shown(&dry_run(&lab, drifted).await?)], [PHYSICAL, ADVERTISED]);
+    }
     Ok(())
 }
 

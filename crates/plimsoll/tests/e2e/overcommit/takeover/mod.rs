@@ -36,8 +36,9 @@ async fn a_node_keeps_its_amounts_and_katalysts_webhook_doubles_nothing(mode: Mo
     assert_contains(&lab.condition(POOL, "SoleAdmissionStep", "KatalystWebhookRegistered").await?, "kubectl delete");
     lab.condition(POOL, "Ready", "Applied").await?;
     for round in 0..3 {
-        lab.patch_status(NODE, json!({ "nodeInfo": { "machineID": round.to_string() } })).await?;
-        assert_eq!(lab.annotation("katalyst.kubewharf.io/original_allocatable_cpu").await?, "30");
+        // The reply, since a later read could show the controller's repair.
+        let stored = lab.patch_status(NODE, json!({ "nodeInfo": { "machineID": round.to_string() } })).await?;
+        assert_eq!(stored["metadata"]["annotations"]["katalyst.kubewharf.io/original_allocatable_cpu"], "30");
         heartbeat(NODE, "30/32").await?;
     }
     lab.api.set_ratio(POOL, "3").await?;
