@@ -44,7 +44,7 @@ agent:
   hostNetwork: false
   extraArgs: []
   extraEnv: []
-  # With 110 pods it uses 1m and 19Mi; see docs/performance.md.
+  # With 110 pods it uses 1m and 15Mi; see docs/performance.md.
   resources:
     requests: {cpu: 5m, memory: 24Mi}
     limits: {memory: 128Mi}
@@ -66,7 +66,7 @@ controller:
   extraArgs: []
   extraEnv: []
   # It has no memory limit, since its need grows with the cluster and a kill would leave nodes without their floor.
-  # It peaks at 130Mi with 5,000 nodes and 150,000 pods, so raise the request for such a cluster.
+  # It peaks at 125Mi with 5,000 nodes and 150,000 pods, so raise the request for such a cluster.
   resources:
     requests: {cpu: 20m, memory: 64Mi}
   priorityClassName: system-cluster-critical

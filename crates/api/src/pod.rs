@@ -1,4 +1,4 @@
-//! What both daemons read from a Pod. The other fields are skipped: their decoders would be a sixth of the binary.
+//! What both daemons read from a Pod. The other fields are skipped, which keeps their decoders out of the binary.
 
 use k8s_openapi::api::core::v1::{self, Toleration};
 use kube::api::ObjectMeta;
