@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 
 use crate::{ApiError, Backoff, causes};
 
-/// A page is held both as text and decoded, which for Nodes comes to some 60 KiB each.
+/// Small, since a page is held both as text and decoded.
 const PAGE: u32 = 200;
 /// The API server gives up on a page after a minute. Only a dead connection is silent for longer.
 const PAGE_TIMEOUT: Duration = Duration::from_secs(70);

@@ -35,7 +35,7 @@ pub use devices::DevicePlugin;
 pub use machine::{Machine, put};
 pub use node::Node;
 pub use pod::Pod;
-pub use product::{Plimsoll, find, items, output_of, report_path, stdout_of, topology_path};
+pub use product::{Plimsoll, TOPOLOGIES, find, items, output_of, report_path, stdout_of, topology_path};
 pub use proxy::{Proxy, Weather};
 pub use real_node::RealNode;
 pub use sandbox::{Process, Sandbox};

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use crate::{Api, Cluster, Node, Process, Request};
 
+pub const TOPOLOGIES: &str = "/apis/topology.node.k8s.io/v1alpha2/noderesourcetopologies";
 const CONFIGS: &str = "/apis/overcommit.katalyst.kubewharf.io/v1alpha1/nodeovercommitconfigs";
 
 #[derive(Clone, Copy)]
@@ -166,7 +167,7 @@ impl Api {
 }
 
 pub fn topology_path(node: &str) -> String {
-    format!("/apis/topology.node.k8s.io/v1alpha2/noderesourcetopologies/{node}")
+    format!("{TOPOLOGIES}/{node}")
 }
 
 pub fn report_path(node: &str) -> String {

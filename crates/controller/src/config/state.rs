@@ -42,7 +42,8 @@ pub(super) struct Followed {
     pub(super) progress: BTreeMap<Key, Progress>,
     /// `verdicts` and `progress` are of the targets as they stand.
     pub(super) is_judged: bool,
-    /// The last decision, for the next to build on.
+    /// The last decision, which the next takes away to build on. `verdicts` and `progress` are copies that stay
+    /// meanwhile, since a target with no verdict loses its finalizer.
     pub(super) rollout: Option<Rollout>,
     /// The nodes that have changed since the last decision, if there was one.
     pub(super) changed: Option<BTreeSet<String>>,

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use futures::{Stream, StreamExt, stream};
-use plimsoll_lab::{Api, Plimsoll, items, topology_path};
+use plimsoll_lab::{Api, Plimsoll, TOPOLOGIES, items};
 use serde_json::Value;
 
 #[derive(clap::Args)]
@@ -66,10 +66,8 @@ pub(crate) async fn run(plimsoll: &Path, options: Options) -> Result<()> {
 
 /// As they are now, and then as each change leaves them.
 async fn topologies(api: &Api) -> Result<impl Stream<Item = Result<Value>> + Unpin> {
-    let path = topology_path("");
-    let path = path.trim_end_matches('/');
-    let now = api.get(path).await?;
-    Ok(stream::iter(Vec::from_iter(items(&now["items"]).cloned().map(Ok))).chain(api.watch(path, &now)))
+    let now = api.get(TOPOLOGIES).await?;
+    Ok(stream::iter(Vec::from_iter(items(&now["items"]).cloned().map(Ok))).chain(api.watch(TOPOLOGIES, &now)))
 }
 
 /// Reads a watch up to the first object that `is_wanted`.

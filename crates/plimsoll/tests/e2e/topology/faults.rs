@@ -74,7 +74,7 @@ async fn a_rate_limit_a_large_reply_pod_level_cpus_and_a_refused_write_are_taken
         "apiVersion": "topology.node.k8s.io/v1alpha2", "kind": "NodeResourceTopology",
         "metadata": { "name": "trial" }, "zones": [],
     });
-    let dry_run = format!("{}?dryRun=All", plimsoll_lab::topology_path("").trim_end_matches('/'));
+    let dry_run = format!("{}?dryRun=All", plimsoll_lab::TOPOLOGIES);
     let is_refused =
         async || Ok(format!("{:?}", api.create(&dry_run, trial.clone()).await).contains("calling webhook"));
     plimsoll_lab::until_equal("the webhook is in force", true, is_refused).await?;
