@@ -180,6 +180,15 @@ mod tests {
     }
 
     #[test]
+    fn what_the_first_release_wrote_is_read_whole() {
+        let released = include_str!("../../../fixtures/v1/state/agent.agentconfigs.config.plimsoll.dev.json");
+        let (holding, ..) = restored(released, None);
+        let mut again = json!(holding.good);
+        again["version"] = json!(VERSION);
+        assert_eq!(again, serde_json::from_str::<Value>(released).unwrap());
+    }
+
+    #[test]
     fn age_counts_from_the_last_confirmation_and_not_from_the_last_use() {
         let (mut holding, calls, path, _folder) = restored(VERSION_1, Some(10));
         holding.confirm(Timestamp(5000));

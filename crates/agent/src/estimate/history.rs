@@ -95,12 +95,14 @@ mod tests {
 
     #[test]
     fn the_first_format_is_read_whole() {
-        let (stored, mut file) = (include_str!("history-v1.json"), tempfile::NamedTempFile::new().unwrap());
-        std::io::Write::write_all(&mut file, stored.as_bytes()).unwrap();
-        let history = plimsoll_kube::Checkpoint::new(file.path().into(), VERSION).load(History::is_sound).unwrap();
-        let mut again = json!(history);
-        again["version"] = json!(1);
-        assert_eq!(again, serde_json::from_str::<serde_json::Value>(stored).unwrap());
+        for stored in [include_str!("history-v1.json"), include_str!("../../../../fixtures/v1/state/usage.json")] {
+            let file = tempfile::NamedTempFile::new().unwrap();
+            std::fs::write(&file, stored).unwrap();
+            let history = plimsoll_kube::Checkpoint::new(file.path().into(), VERSION).load(History::is_sound).unwrap();
+            let mut again = json!(history);
+            again["version"] = json!(1);
+            assert_eq!(again, serde_json::from_str::<serde_json::Value>(stored).unwrap());
+        }
     }
 
     #[test]

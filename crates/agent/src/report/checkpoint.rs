@@ -76,6 +76,15 @@ mod tests {
     }
 
     #[test]
+    fn what_the_first_release_wrote_is_read_whole() {
+        let released = include_str!("../../../../fixtures/v1/state/report.json");
+        let (_folder, checkpoint) = checkpoint_with(released);
+        let mut again = serde_json::json!(checkpoint.file.load::<Stored>(|_| true).unwrap());
+        again["version"] = VERSION.into();
+        assert_eq!(again, serde_json::from_str::<serde_json::Value>(released).unwrap());
+    }
+
+    #[test]
     fn a_damaged_or_newer_file_is_set_aside() {
         for text in ["", &VERSION_1[..60], &VERSION_1.replace(r#""version":1"#, r#""version":2"#)] {
             let (folder, checkpoint) = checkpoint_with(text);

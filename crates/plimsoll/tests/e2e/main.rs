@@ -8,6 +8,7 @@ mod listeners;
 mod operate;
 mod overcommit;
 mod quantities;
+mod released;
 mod replay;
 mod report;
 mod soak;
