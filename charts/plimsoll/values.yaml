@@ -33,8 +33,11 @@ agent:
   enabled: true
   # peak, target-load or "off".
   estimator: peak
-  # Empty means the kubelet's /configz from Kubernetes 1.33, and config.yaml in its folder before that.
+  # Empty means the kubelet's /configz, and on a node where that does not answer, the kubelet's files.
   kubeletConfigUri: ""
+  # Have an init container, which mounts the host read-only, copy the kubelet's settings and public certificate for the
+  # agent. Without it the agent sees only kubeletDir, which is enough under kubeadm and wherever /configz answers.
+  copyKubeletSettings: true
   kubeletDir: /var/lib/kubelet
   pluginDir: /var/lib/katalyst/plugin-socks
   stateDir: /var/lib/plimsoll

@@ -40,7 +40,6 @@ nodeSelector: {{- toYaml ($values.nodeSelector | default dict) | nindent 2 }}
 {{/* Takes (list $ user). */}}
 {{- define "plimsoll.container" -}}
 {{- $ := first . -}}
-name: plimsoll
 image: {{ printf "%s:%s" $.Values.image.repository ($.Values.image.tag | default $.Chart.AppVersion) | quote }}
 imagePullPolicy: {{ $.Values.image.pullPolicy }}
 terminationMessagePolicy: FallbackToLogsOnError
@@ -81,12 +80,4 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: plimsoll-{{ index . 2 }}}
 subjects:
   - {kind: ServiceAccount, name: plimsoll-{{ index . 2 }}, namespace: {{ (first .).Release.Namespace | quote }}}
-{{- end }}
-
-{{/* Reading /configz needs the right to run commands in pods before 1.33, so the file is read there. */}}
-{{- define "plimsoll.readsConfigz" -}}
-{{- $uri := .Values.agent.kubeletConfigUri -}}
-{{- if or (hasPrefix "https" $uri) (and (not $uri) (semverCompare ">=1.33.0-0" .Capabilities.KubeVersion.Version)) -}}
-true
-{{- end -}}
 {{- end }}

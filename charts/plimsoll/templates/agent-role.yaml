@@ -11,9 +11,9 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
-  {{- if include "plimsoll.readsConfigz" $ }}
+  # A kubelet before 1.33 wants nodes/proxy for this, which also allows running commands in pods. The agent reads the
+  # files of such a kubelet instead.
   - {apiGroups: [""], resources: [nodes/configz], verbs: [get]}
-  {{- end }}
   {{- if .Values.features.topology }}
   - {apiGroups: [topology.node.k8s.io], resources: [noderesourcetopologies], verbs: [get, list, watch, create, patch]}
   {{- end }}

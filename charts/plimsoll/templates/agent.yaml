@@ -1,5 +1,6 @@
 {{- if .Values.agent.enabled }}
 {{- $agent := .Values.agent }}
+{{- $copiesSettings := ne (toString $agent.copyKubeletSettings) "false" }}
 {{- $files := list }}
 {{- range .Values.dynamicConfig.kinds }}
 {{- if and .file $.Values.features.dynamicConfig }}
@@ -23,9 +24,23 @@ spec:
       priorityClassName: {{ $agent.priorityClassName | quote }}
       tolerations: {{- toYaml $agent.tolerations | nindent 8 }}
       {{- include "plimsoll.pod" (list $ $agent) | nindent 6 }}
+      {{- if $copiesSettings }}
+      initContainers:
+        # Each distribution keeps the kubelet's settings elsewhere, and a mount of a path that a node lacks can fail.
+        # So this sees the whole host for a moment, and the agent gets only what it copies.
+        - name: copy-kubelet-settings
+          {{- include "plimsoll.container" (list $ 0) | nindent 10 }}
+          args: [copy-kubelet-settings, /copy/kubelet.json, --host-root=/host, --kubelet-root=/kubelet]
+          resources: {{- toYaml $agent.resources | nindent 12 }}
+          volumeMounts:
+            - {name: host, mountPath: /host, readOnly: true, recursiveReadOnly: IfPossible}
+            - {name: kubelet, mountPath: /kubelet, readOnly: true}
+            - {name: copy, mountPath: /copy}
+      {{- end }}
       containers:
         # Only root may use the kubelet's socket.
-        - {{- include "plimsoll.container" (list $ 0) | nindent 10 }}
+        - name: plimsoll
+          {{- include "plimsoll.container" (list $ 0) | nindent 10 }}
           args:
             - agent
             - --host-root=/host
@@ -38,6 +53,9 @@ spec:
             {{- with $agent.kubeletConfigUri }}
             - {{ printf "--kubelet-config-uri=%s" . | quote }}
             {{- end }}
+            {{- if $copiesSettings }}
+            - --kubelet-settings-copy=/copy/kubelet.json
+            {{- end }}
             {{- with $files }}
             - --config-files={{ join "," . }}
             {{- end }}
@@ -46,7 +64,7 @@ spec:
             {{- end }}
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
-            {{- if include "plimsoll.readsConfigz" $ }}
+            {{- if not (contains "\"NODE_ADDRESS\"" (toJson $agent.extraEnv)) }}
             - {name: NODE_ADDRESS, valueFrom: {fieldRef: {fieldPath: status.hostIP}}}
             {{- end }}
             {{- range $agent.extraEnv }}
@@ -65,7 +83,14 @@ spec:
             - {name: nothing, mountPath: /host/var/lib/kubelet/plugins, readOnly: true}
             - {name: plugins, mountPath: /host/var/lib/katalyst/plugin-socks, readOnly: true}
             - {name: state, mountPath: /host/var/lib/plimsoll}
+            {{- if $copiesSettings }}
+            - {name: copy, mountPath: /copy, readOnly: true}
+            {{- end }}
       volumes:
+        {{- if $copiesSettings }}
+        - {name: host, hostPath: {path: /, type: Directory}}
+        - {name: copy, emptyDir: {}}
+        {{- end }}
         - {name: sys, hostPath: {path: /sys, type: Directory}}
         - {name: kubelet, hostPath: {path: {{ quote $agent.kubeletDir }}, type: Directory}}
         - {name: nothing, emptyDir: {}}

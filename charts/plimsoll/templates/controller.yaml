@@ -40,7 +40,8 @@ spec:
             matchLabels: {{- include "plimsoll.selector" (list $ "controller") | nindent 14 }}
         {{- end }}
       containers:
-        - {{- include "plimsoll.container" (list $ 65532) | nindent 10 }}
+        - name: plimsoll
+          {{- include "plimsoll.container" (list $ 65532) | nindent 10 }}
           args:
             - controller
             - {{ printf "--listen=%s" (include "plimsoll.address" (list $ $controller.port)) | quote }}
@@ -48,6 +49,16 @@ spec:
             - --enforce={{ $controller.enforce }}
             - --overcommit={{ .Values.features.overcommit }}
             - --manage-reports={{ .Values.features.report }}
+            {{- if and .Values.agent.enabled .Values.features.report }}
+            - --expect-from-agents={{ eq .Values.agent.estimator "off" | ternary "report" "estimate" }}
+            {{- $labels := list }}
+            {{- range $key, $value := omit (.Values.agent.nodeSelector | default dict) "kubernetes.io/os" }}
+            {{- $labels = append $labels (printf "%s=%v" $key $value) }}
+            {{- end }}
+            {{- with $labels }}
+            - {{ join "," . | printf "--agent-node-selector=%s" | quote }}
+            {{- end }}
+            {{- end }}
             - --dynamic-config={{ .Values.features.dynamicConfig }}
             - --config-groups={{ uniq $groups | join "," }}
             {{- if not (has "*" .Values.dynamicConfig.namespaces) }}

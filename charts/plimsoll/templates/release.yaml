@@ -22,7 +22,8 @@ spec:
         {{- end }}
       {{- include "plimsoll.pod" (list $ .Values.controller) | nindent 6 }}
       containers:
-        - {{- include "plimsoll.container" (list $ 65532) | nindent 10 }}
+        - name: plimsoll
+          {{- include "plimsoll.container" (list $ 65532) | nindent 10 }}
           args: [release]
           {{- with .Values.controller.extraEnv }}
           env: {{- toYaml . | nindent 12 }}

@@ -1,16 +1,17 @@
 //! Plimsoll's node agent.
 //!
 //! ```text
-//! kubelet::state (inotify) ─┐            host::sysfs ────────┐
-//! pods (one watch) ─────────┼─▶ scan ◀── kubelet::resources ─┼─▶ core ─▶ topology::writer
-//! a timer ──────────────────┘   │        kubelet::config ────┘
-//!                               ▼
-//!                       report::builtin ─┬─▶ report::store ─▶ core ─▶ report::writer
-//! host::cgroups ─▶ estimate ─────────────┤
-//! report::discovery ─▶ report::plugin ───┘
+//!  sensors               subscribers
+//!  allocations ────────┬─▶ topology ─▶ NodeResourceTopology
+//!  kubelet's settings ─┤
+//!  managers ───────────┼─▶ report ───▶ CustomNodeResource
+//!  pods ───────────────┤    ▲    ▲
+//!  the Node ───────────┤    │    └──── plugins
+//!  usage ──────────────┴─▶ estimate
 //! ```
 //!
-//! `config` follows the node's AgentConfig, and every part reads its live settings from there.
+//! `host` and `kubelet` are the readers that the sensors call. `config` follows the node's AgentConfig, and every part
+//! reads its live settings from there.
 //!
 //! This crate is a part of the `plimsoll` binary and has no stable API of its own.
 
@@ -20,25 +21,26 @@ mod host;
 mod kubelet;
 mod options;
 mod own_object;
-mod pods;
 mod report;
+mod sensors;
 mod socket;
-mod text;
 pub mod topology;
 
 use std::path::PathBuf;
 
 pub use config::ConfigOptions;
+use estimate::Estimation;
 pub use estimate::EstimatorOptions;
 pub use host::{Host, HostOptions, SysfsError};
-pub use kubelet::{ConfigError, ConfigUri, KubeletAccess, ResourcesError};
-pub use options::{FingerprintOptions, Options};
+pub use kubelet::{ConfigUri, KubeletAccess, ResourcesError, SettingsError, copy_settings};
+pub use options::{FingerprintOptions, Options, TrustOptions};
 use plimsoll_kube::{ConnectError, Health, ListenError, Listener};
-pub use pods::read_pods;
 pub use report::ReportOptions;
-pub use text::{decode_text, parse_yaml, read_text};
+use report::Reporter;
+use sensors::Rescan;
+pub use sensors::{Role, SensorError, SensorSetup, read_pods};
 use tokio_util::sync::CancellationToken;
-use topology::{Destination, Owner, Publisher, Setup};
+use topology::{Destination, Owner, Publisher, Writer};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -57,49 +59,58 @@ pub enum Error {
 /// Runs until `stop`. It fails only on its arguments; whatever goes wrong on the node or in the cluster is retried.
 pub async fn run(options: Options, stop: CancellationToken) -> Result<(), Error> {
     let node = options.node_name.clone().or_else(node_name_from_environment).ok_or(Error::NoNodeName)?;
-    let (host, connection, health) = (options.host.resolve(), options.cluster.connect().await?, Health::default());
-    if let Some(file) = &options.kubelet_ca_file {
-        std::fs::read(file).map_err(|error| Error::Authority(file.clone(), error))?;
-    }
+    let connection = options.cluster.connect().await?;
+    let client = connection.client.clone();
+    let health = Health::default();
+    let kubelet = KubeletAccess {
+        uri: options.kubelet_config_uri.clone(),
+        address: from_environment("NODE_ADDRESS"),
+        token_file: options.kubelet_token_file.clone(),
+        copy: options.kubelet_settings_copy.clone(),
+        ..options.kubelet_trust.access()?
+    };
     let listener = match options.listen {
         Some(address) => Some(Listener::bind(address, "--listen").await?),
         None => None,
     };
-    let (settings, configured) = config::follow(&options, &node, connection.client.clone(), &health)?;
-    let reporter = report::Reporter::new(&options, settings.clone(), &node, connection.client.clone(), &health);
-    let estimation = estimate::Estimation::new(&options, &node, connection.client.clone(), &health);
-    let config_uri = options.kubelet_config_uri.or_else(|| ConfigUri::at_address(&from_environment("NODE_ADDRESS")?));
-    let setup = Setup {
-        kubelet: KubeletAccess {
-            config: config_uri.unwrap_or_else(|| ConfigUri::File(host.kubelet_root.join("config.yaml"))),
-            token_file: options.kubelet_token_file,
-            ca_file: options.kubelet_ca_file.unwrap_or_else(|| host.kubelet_root.join("pki/kubelet.crt")),
-            insecure: options.kubelet_insecure_tls,
-        },
-        watch_state_files: true,
-        interval: Some(options.rescan_interval),
-        settings: options.fingerprint.settings(),
-        destination: match options.topology {
-            true => Destination::Cluster { connection, owner: Owner::Node, startup_taint: options.remove_taint },
-            false => Destination::Nowhere(Some(connection)),
-        },
-        node,
-        host,
+    let (settings, configured) = config::follow(&options, &node, client.clone(), &health)?;
+    let setup = SensorSetup {
+        node: node.clone(),
+        host: options.host.resolve(),
+        kubelet,
+        cluster: Some(connection),
+        role: Role::Plimsoll,
+        watch_checkpoints: true,
     };
-    let mut publisher = Publisher::new(setup, &health);
-    let serve = async {
-        if let Some(listener) = listener {
-            listener.serve(health.router(), None, stop.clone()).await;
+    let destination = match options.topology {
+        true => Destination::Cluster { owner: Owner::Node, startup_taint: options.remove_taint.clone() },
+        false => Destination::Nowhere,
+    };
+    let writer = Writer::new(&setup, destination);
+    let rescan = Rescan::following(settings.clone());
+    // The estimate is a part of the report, so with no report nothing needs the usage.
+    let (feeds, sensing) = sensors::start(setup, rescan.clone(), options.report.report.then(|| settings.clone()));
+    let fingerprint = options.fingerprint.settings();
+    let mut publisher = Publisher::new(feeds.clone(), fingerprint, Some(settings.clone()), rescan, writer, &health);
+    // A task of its own, so that no work of the agent delays a probe.
+    let server = listener.map(|listener| tokio::spawn(listener.serve(health.router(), None, stop.clone())));
+
+    let reporting = async {
+        if options.report.report {
+            let reporter = Reporter::new(&options, settings.clone(), &node, client, &health);
+            let estimation = Estimation::new(&options, feeds.clone(), reporter.source("estimator"), &health);
+            tokio::join!(estimation.run(settings.clone()), reporter.run(feeds));
         }
     };
-    let observations = publisher.observations();
     let work = async {
         // Else a restart would publish what the flags say, and correct it a moment later.
         let _following = configured.await;
-        publisher.follow(settings);
-        tokio::join!(publisher.run(|_| {}), reporter.run(observations, estimation))
+        tokio::join!(sensing, publisher.run(|_| {}), reporting)
     };
-    tokio::join!(serve, stop.run_until_cancelled(work));
+    stop.run_until_cancelled(work).await;
+    if let Some(server) = server {
+        let _ = server.await;
+    }
     Ok(())
 }
 

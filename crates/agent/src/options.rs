@@ -5,7 +5,7 @@ use std::time::Duration;
 use plimsoll_core::topology::{ExclusiveRule, FingerprintSettings, Informer, Method, Settings};
 use plimsoll_kube::{ClusterOptions, Listener, parse_duration, parse_name};
 
-use crate::{ConfigOptions, ConfigUri, EstimatorOptions, HostOptions, ReportOptions};
+use crate::{ConfigOptions, ConfigUri, Error, EstimatorOptions, HostOptions, KubeletAccess, ReportOptions};
 
 pub(crate) const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -33,19 +33,18 @@ pub struct Options {
     /// A taint to lift from the node once its zones are published
     #[arg(long, env = "PLIMSOLL_REMOVE_TAINT", value_name = "KEY")]
     pub remove_taint: Option<String>,
-    /// Where the kubelet's settings are read: file:///PATH or https://HOST:PORT/configz [default: the kubelet at
-    /// $NODE_ADDRESS, else config.yaml in its folder]
-    #[arg(long, env = "PLIMSOLL_KUBELET_CONFIG_URI", value_name = "URI", help_heading = "Kubelet")]
-    pub kubelet_config_uri: Option<ConfigUri>,
     /// The token for the kubelet [default: the credentials for the API server]
     #[arg(long, env = "PLIMSOLL_KUBELET_TOKEN_FILE", value_name = "FILE", help_heading = "Kubelet")]
     pub kubelet_token_file: Option<PathBuf>,
-    /// Certificates to trust for the kubelet, beside the cluster's [default: pki/kubelet.crt in its folder]
-    #[arg(long, env = "PLIMSOLL_KUBELET_CA_FILE", value_name = "FILE", help_heading = "Kubelet")]
-    pub kubelet_ca_file: Option<PathBuf>,
-    /// Send the token to the kubelet without verifying its certificate
-    #[arg(long, env = "PLIMSOLL_KUBELET_INSECURE_TLS", help_heading = "Kubelet")]
-    pub kubelet_insecure_tls: bool,
+    /// Where the kubelet's settings are read: file:///PATH or https://HOST:PORT/configz [default: the kubelet at
+    /// $NODE_ADDRESS, else the files that its distribution gives it]
+    #[arg(long, env = "PLIMSOLL_KUBELET_CONFIG_URI", value_name = "URI", help_heading = "Kubelet")]
+    pub kubelet_config_uri: Option<ConfigUri>,
+    /// What `plimsoll copy-kubelet-settings` wrote, for an agent that does not see those files
+    #[arg(long, env = "PLIMSOLL_KUBELET_SETTINGS_COPY", value_name = "FILE", help_heading = "Kubelet")]
+    pub kubelet_settings_copy: Option<PathBuf>,
+    #[command(flatten)]
+    pub kubelet_trust: TrustOptions,
     #[command(flatten)]
     pub fingerprint: FingerprintOptions,
     #[command(flatten)]
@@ -58,6 +57,32 @@ pub struct Options {
     pub host: HostOptions,
     #[command(flatten)]
     pub cluster: ClusterOptions,
+}
+
+/// Which server counts as the kubelet.
+#[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "Kubelet")]
+pub struct TrustOptions {
+    /// Certificates or authorities to trust for the kubelet, beside the cluster's [default: the kubelet's own on disk]
+    #[arg(long, env = "PLIMSOLL_KUBELET_CA_FILE", value_name = "FILE")]
+    kubelet_ca_file: Option<PathBuf>,
+    /// Send the token to the kubelet without verifying its certificate
+    #[arg(long, env = "PLIMSOLL_KUBELET_INSECURE_TLS")]
+    kubelet_insecure_tls: bool,
+}
+
+impl TrustOptions {
+    /// Access with this trust, and nothing else set.
+    pub fn access(&self) -> Result<KubeletAccess, Error> {
+        if let Some(file) = &self.kubelet_ca_file {
+            std::fs::File::open(file).map_err(|error| Error::Authority(file.clone(), error))?;
+        }
+        Ok(KubeletAccess {
+            ca_file: self.kubelet_ca_file.clone(),
+            insecure: self.kubelet_insecure_tls,
+            ..KubeletAccess::default()
+        })
+    }
 }
 
 impl Options {

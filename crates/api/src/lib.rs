@@ -3,7 +3,7 @@
 //! This crate is a part of the `plimsoll` binary and has no stable API of its own.
 
 pub mod config;
-mod metadata;
+pub mod metadata;
 pub mod node;
 pub mod overcommit;
 pub mod pod;

@@ -22,7 +22,7 @@ struct Wire {
     owner_references: Option<Vec<OwnerReference>>,
 }
 
-pub(crate) fn read<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMeta, D::Error> {
+pub fn read<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMeta, D::Error> {
     let wire = Wire::deserialize(deserializer)?;
     Ok(ObjectMeta {
         name: wire.name,

@@ -1,6 +1,6 @@
 //! The fields of a Node that Plimsoll reads. The rest, such as its images, is skipped and never decoded.
 
-use k8s_openapi::api::core::v1::{self, NodeCondition, Taint};
+use k8s_openapi::api::core::v1::{self, NodeCondition, NodeDaemonEndpoints, Taint};
 use kube::api::ObjectMeta;
 use serde::Deserialize;
 
@@ -21,8 +21,17 @@ pub struct NodeSpec {
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct NodeStatus {
     pub allocatable: Option<ResourceList>,
     pub capacity: Option<ResourceList>,
     pub conditions: Option<Vec<NodeCondition>>,
+    pub daemon_endpoints: Option<NodeDaemonEndpoints>,
+    pub node_info: Option<NodeInfo>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeInfo {
+    pub kubelet_version: Option<String>,
 }

@@ -37,8 +37,8 @@ pub struct NodeOvercommitConfigSpec {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(schema_with = "ratios_schema")]
     pub resource_overcommit_ratio: BTreeMap<String, String>,
-    /// Unset: a node that reports an estimate gets the lower of that and the ratio. True: a node also stays at 1
-    /// until it reports one. False: estimates are ignored.
+    /// Unset: a node gets the lower of its estimate and the ratio, and stays at 1 while an estimate is to be expected.
+    /// True: one is always expected. False: estimates are ignored.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub enable_dynamic_overcommit: Option<bool>,
 }
@@ -157,6 +157,8 @@ pub mod keys {
     pub const REPORTED_AT: &str = "overcommit.plimsoll.dev/reported-at";
     /// On a CustomNodeResource: the figures behind its estimates, as JSON with a `version`.
     pub const USAGE: &str = "overcommit.plimsoll.dev/usage";
+    /// On a CustomNodeResource: what its agent says about itself, as JSON with a `version`.
+    pub const AGENT: &str = "overcommit.plimsoll.dev/agent";
 
     /// On a Node: the amounts that the admission step holds `resource` to.
     pub fn terms(resource: &str) -> String {

@@ -25,6 +25,7 @@ use std::time::Duration;
 
 use admission::Enforcement;
 pub use admission::working_admission_step;
+pub use cache::dump::Dump;
 pub use cache::survey::{NodeView, Scope, Survey, SurveyError};
 use context::Context;
 pub use options::{AdmissionOptions, ConfigOptions, Enforce, Limits, Options};

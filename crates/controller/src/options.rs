@@ -1,10 +1,11 @@
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::num::NonZeroU32;
 use std::time::Duration;
 
 use http::Uri;
-use plimsoll_core::config::{Key, Kind};
-use plimsoll_core::overcommit::Ratio;
+use plimsoll_core::config::{Key, Kind, Selector};
+use plimsoll_core::overcommit::{Expected, Ratio};
 use plimsoll_kube::{ClusterOptions, Listener, parse_name};
 
 #[derive(Clone, Debug, clap::Args)]
@@ -24,6 +25,12 @@ pub struct Options {
     pub overcommit: bool,
     #[command(flatten)]
     pub limits: Limits,
+    /// What the installed agents give, and a node that joins a pool therefore waits for
+    #[arg(long, env = "PLIMSOLL_EXPECT_FROM_AGENTS", value_enum, value_name = "WHAT", default_value = "nothing")]
+    pub expect_from_agents: AgentOutput,
+    /// The labels of the nodes that those agents run on [default: all nodes]
+    #[arg(long, env = "PLIMSOLL_AGENT_NODE_SELECTOR", value_name = "SELECTOR")]
+    pub agent_node_selector: Option<Selector>,
     /// Give each Node a CustomNodeResource with its labels, and remove those whose Node is gone
     #[arg(long, env = "PLIMSOLL_MANAGE_REPORTS", value_name = "BOOL")]
     #[arg(default_value_t = true, action = clap::ArgAction::Set)]
@@ -41,6 +48,27 @@ pub struct Options {
     pub config: ConfigOptions,
     #[command(flatten)]
     pub cluster: ClusterOptions,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum AgentOutput {
+    /// An estimate is still expected in a pool of which any node reports one
+    Nothing,
+    /// A report of what the kubelet pins
+    Report,
+    /// That, and an estimate
+    Estimate,
+}
+
+impl Options {
+    /// What a node with these labels will get from the installed agents.
+    pub(crate) fn expected_from(&self, labels: &BTreeMap<String, String>) -> Expected {
+        let has_agent = self.agent_node_selector.as_ref().is_none_or(|selector| selector.matches(labels));
+        Expected {
+            report: has_agent && self.expect_from_agents != AgentOutput::Nothing,
+            estimate: has_agent && self.expect_from_agents == AgentOutput::Estimate,
+        }
+    }
 }
 
 /// The flags that decisions rest on, which the operator's commands therefore take too.

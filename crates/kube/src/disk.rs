@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use tokio::runtime::{Handle, RuntimeFlavor};
+use tokio::task::block_in_place;
 
 use crate::Complaint;
 
@@ -54,8 +56,20 @@ impl Checkpoint {
 
     /// Returns whether it worked.
     pub fn save(&mut self, content: &impl Serialize) -> bool {
-        let bytes = serde_json::to_vec(&Versioned { version: self.version, content }).map_err(io::Error::from);
-        self.judge(bytes.and_then(|bytes| replace_file(&self.path, Some(&bytes), 0o600)))
+        let written = self.prepare(content)();
+        self.judge(written)
+    }
+
+    /// The same, but another thread waits for the disk.
+    pub async fn save_in_background(&mut self, content: &impl Serialize) -> bool {
+        let written = tokio::task::spawn_blocking(self.prepare(content)).await;
+        self.judge(written.map_err(io::Error::other).flatten())
+    }
+
+    fn prepare(&self, content: &impl Serialize) -> Box<dyn FnOnce() -> io::Result<()> + Send> {
+        let bytes = serde_json::to_vec(&Versioned { version: self.version, content });
+        let path = self.path.clone();
+        Box::new(move || replace_file(&path, Some(&bytes?), 0o600))
     }
 
     /// Returns whether it worked.
@@ -86,6 +100,14 @@ impl Checkpoint {
 
 /// Writes or, with `None`, removes a file. A reader, and a crash, leave the old one or the new one whole.
 pub fn replace_file(path: &Path, content: Option<&[u8]>, mode: u32) -> io::Result<()> {
+    // A busy disk can take seconds over a sync. Meanwhile the runtime gives this worker's tasks to another thread.
+    match Handle::try_current().map(|runtime| runtime.runtime_flavor()) {
+        Ok(RuntimeFlavor::MultiThread) => block_in_place(|| replace_and_sync(path, content, mode)),
+        _ => replace_and_sync(path, content, mode),
+    }
+}
+
+fn replace_and_sync(path: &Path, content: Option<&[u8]>, mode: u32) -> io::Result<()> {
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let Some(content) = content else {
         return match fs::remove_file(path) {

@@ -4,6 +4,10 @@ use std::error::Error;
 use std::fmt;
 use std::time::{Duration, Instant};
 
+use kube::client::AuthError;
+
+use crate::client::{certificate_remedy, credential_failure};
+
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
 const BETWEEN_COMPLAINTS: Duration = Duration::from_secs(1);
 const REPEAT_COMPLAINT_AFTER: Duration = Duration::from_secs(300);
@@ -51,7 +55,9 @@ impl ApiError {
     }
 
     pub(crate) fn unanswered(action: impl fmt::Display, cause: &str) -> Self {
-        let explanation = format!("{cause}; check that the API server is up and that its address is right");
+        let remedy =
+            certificate_remedy(cause).unwrap_or("check that the API server is up and that its address is right");
+        let explanation = format!("{cause}; {remedy}");
         Self { action: action.to_string(), explanation, code: None, kind_is_missing: false, is_undecodable: false }
     }
 
@@ -103,9 +109,14 @@ pub trait Doing<T>: Future<Output = kube::Result<T>> + Send + Sized {
 impl<T, F: Future<Output = kube::Result<T>> + Send> Doing<T> for F {}
 
 /// An error and its sources on one line, less those that an outer message already quotes.
-pub fn causes(error: &dyn Error) -> String {
+pub fn causes(error: &(dyn Error + 'static)) -> String {
+    let chain = || std::iter::successors(Some(error), |&error| error.source());
+    // Every message around it quotes this one, which can hold a credential.
+    if let Some(failure) = chain().find_map(|error| error.downcast_ref::<AuthError>()) {
+        return credential_failure(failure);
+    }
     let mut text = error.to_string();
-    for source in std::iter::successors(error.source(), |&error| error.source()).map(ToString::to_string) {
+    for source in chain().skip(1).map(ToString::to_string) {
         if !text.contains(&source) {
             text = format!("{text}: {source}");
         }

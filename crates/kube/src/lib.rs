@@ -19,7 +19,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 pub use backoff::Backoff;
-pub use client::{ClusterOptions, ConnectError, Connection};
+pub use client::{ClusterOptions, ConnectError, Connection, client_verifying_with, split_user};
 pub use disk::{Checkpoint, replace_file};
 pub use error::{ApiError, Complaint, Doing, causes};
 pub use events::Events;

@@ -25,11 +25,12 @@ mod sandbox;
 mod socket;
 mod targets;
 mod usage;
+pub mod vm;
 mod wait;
 
 pub use api::{Api, http_get, metric};
 pub use audit::Request;
-pub use binaries::{Binaries, Release, helm, on_path, python, run};
+pub use binaries::{Binaries, Release, helm, on_path, python, require, run};
 pub use cluster::{Cluster, ClusterSetup};
 pub use devices::DevicePlugin;
 pub use machine::{Machine, put};

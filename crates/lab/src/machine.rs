@@ -65,6 +65,9 @@ impl Machine {
         let sizes = memory.into_iter().chain([("Hugepagesize", 2048), ("Hugetlb", pages * 2048)]);
         let lines = Vec::from_iter(sizes.map(|(name, kib)| format!("{name}: {kib} kB")));
         put(&root.join("proc/meminfo"), lines.join("\n"))?;
+        for resource in ["cpu", "memory"] {
+            put(&root.join("proc/pressure").join(resource), "some avg10=0.00 avg60=0.00 avg300=0.00 total=0")?;
+        }
         KERNEL_SETTINGS.iter().try_for_each(|(name, value)| put(&root.join("proc/sys").join(name), value))
     }
 

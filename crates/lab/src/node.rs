@@ -13,7 +13,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::runtime::Runtime;
 use crate::usage::{self, Usage};
-use crate::{Api, Cluster, DevicePlugin, Machine, Process, find, serve_on_socket, until_equal};
+use crate::{Api, Binaries, Cluster, DevicePlugin, Machine, Process, Release, find, put, serve_on_socket, until_equal};
 
 /// What the described machine hides of the real one, for processes inside it.
 const MOUNTS: &str = "sys/devices/system/cpu sys/devices/system/node sys/bus/node sys/kernel/mm/hugepages \
@@ -26,6 +26,12 @@ pub struct Node {
     pub machine: Machine,
     /// The KubeletConfiguration.
     pub config: Value,
+    /// Where it is written, as the node sees it.
+    pub config_path: &'static str,
+    /// Further flags for the kubelet.
+    pub flags: Vec<String>,
+    /// For a kubelet that is older than its cluster.
+    pub release: Option<Release>,
     root: PathBuf,
     api: Api,
     kubelet: Option<Process>,
@@ -70,6 +76,9 @@ impl Node {
             name: name.to_owned(),
             api: cluster.api.clone(),
             kubelet: None,
+            config_path: "/var/lib/kubelet/config.yaml",
+            flags: Vec::new(),
+            release: None,
             machine,
             config,
             root,
@@ -106,8 +115,10 @@ impl Node {
         check_user_namespaces(Command::new("unshare"))?;
         self.stop();
         self.machine.write(&self.root)?;
-        fs::write(self.config_file(), self.config.to_string())?;
-        let mut command = self.inside(cluster.binaries.path("kubelet")?);
+        put(&self.config_file(), &self.config)?;
+        let own_binaries = self.release.map(Binaries::find_or_install).transpose()?;
+        let mut command = self.inside(own_binaries.as_ref().unwrap_or(&cluster.binaries).path("kubelet")?);
+        command.args(&self.flags);
         command.arg("--config").arg(self.config_file()).args(["--hostname-override", &self.name]);
         command.arg("--kubeconfig").arg(cluster.kubeconfig(&format!("system:node:{}", self.name)));
         let mut kubelet = cluster.sandbox.spawn("kubelet", &mut command)?;
@@ -139,7 +150,7 @@ impl Node {
     }
 
     pub fn config_file(&self) -> PathBuf {
-        self.state_dir().join("config.yaml")
+        self.root.join(self.config_path.trim_start_matches('/'))
     }
 
     pub fn pod_resources_socket(&self) -> PathBuf {

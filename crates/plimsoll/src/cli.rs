@@ -38,8 +38,8 @@ pub(crate) enum Command {
     Explain(operate::explain::Options),
     /// Show what a change of NodeOvercommitConfigs would do to each node; writes nothing
     #[command(after_help = "Examples:\n  plimsoll plan -f batch.yaml\n  \
-                            kubectl get nodes,pods,noc,kcnr -A -o yaml > dump.yaml\n  \
-                            plimsoll plan -f dump.yaml -f batch.yaml")]
+                            kubectl get nodes,pods,noc,kcnr -A -o json > dump.json\n  \
+                            plimsoll plan -f dump.json -f batch.yaml")]
     Plan(operate::plan::Options),
     /// Look for what is wrong with an installation; exits with 1 if it finds an error
     #[command(after_help = "Example:\n  plimsoll doctor")]
@@ -49,6 +49,8 @@ pub(crate) enum Command {
     Release(operate::release::Options),
     /// Publish this node's NUMA zones and its report; runs on every node
     Agent(Box<plimsoll_agent::Options>),
+    /// Copy the kubelet's settings and public certificate to a file, for an agent that may not see the host's files
+    CopyKubeletSettings(crate::copy_settings::Options),
     /// Overcommit the nodes that NodeOvercommitConfigs select, and roll configuration out
     Controller(Box<plimsoll_controller::Options>),
     /// See and take back the configuration that is rolled out to nodes

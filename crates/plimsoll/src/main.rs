@@ -2,6 +2,7 @@
 
 mod cli;
 mod config;
+mod copy_settings;
 mod nfd;
 mod operate;
 mod output;
@@ -37,6 +38,7 @@ async fn execute(command: Command) -> Result<ExitCode> {
         Command::Controller(options) => {
             Box::pin(plimsoll_controller::run(*options, process::stop_on_signal()?)).await?
         }
+        Command::CopyKubeletSettings(options) => copy_settings::run(&options)?,
         Command::Config(command) => config::execute(command).await?,
         Command::Crds => output::print(&output::yaml_documents(&plimsoll_api::crds()?)?)?,
         Command::Replay(options) => replay::run(&options)?,

@@ -46,11 +46,23 @@ pub(crate) fn note(text: &str) {
 }
 
 pub(crate) fn json(value: &impl Serialize) -> Result<String> {
-    Ok(serde_json::to_string_pretty(value)? + "\n")
+    let mut text = String::new();
+    // The serializer escapes only ASCII. The others can only be inside strings, where an escape means the same.
+    for character in serde_json::to_string_pretty(value)?.chars() {
+        if character != '\n' && steers_terminals(character) {
+            text.extend(character.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")));
+        } else {
+            text.push(character);
+        }
+    }
+    Ok(text + "\n")
 }
 
 pub(crate) fn yaml(value: &impl Serialize) -> Result<String> {
-    Ok(serde_saphyr::to_string(value)?)
+    let text = serde_saphyr::to_string(value)?;
+    // The serializer leaves some of those characters raw. JSON escapes them all, and is YAML too.
+    let is_safe = text.chars().all(|character| "\n\t".contains(character) || !steers_terminals(character));
+    if is_safe { Ok(text) } else { json(value) }
 }
 
 /// For a terminal.
@@ -137,5 +149,32 @@ pub(crate) fn coloured(colour: Colour, text: &str) -> String {
 
 /// Keeps text from a cluster or a file from steering the terminal.
 pub(crate) fn printable(text: &str) -> String {
-    text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() }).collect()
+    text.chars().map(|c| if steers_terminals(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
+}
+
+/// Control characters, and those that are invisible or change the direction of the text around them.
+fn steers_terminals(character: char) -> bool {
+    character.is_control()
+        || matches!(
+            character,
+            '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{206f}' | '\u{feff}'
+        )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_format_lets_a_name_steer_the_terminal() {
+        for character in ['\u{1b}', '\u{7f}', '\u{9b}', '\u{202e}', '\u{2066}', '\u{200f}', '\u{2028}'] {
+            let names = [format!("é{character}z")];
+            let table = table(&["NAME"], &[], [names.to_vec()]);
+            for text in [json(&names).unwrap(), yaml(&names).unwrap()] {
+                assert!(!text.contains(character), "{text:?}");
+                assert_eq!(serde_saphyr::from_str::<[String; 1]>(&text).unwrap(), names);
+            }
+            assert!(table.contains("é\\u{") && !table.contains(character), "{table:?}");
+        }
+    }
 }

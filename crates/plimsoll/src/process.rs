@@ -7,20 +7,29 @@ use anyhow::{Context, Result};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing::level_filters::LevelFilter;
+use tracing_subscriber::field::MakeExt;
 use tracing_subscriber::filter::Targets;
+use tracing_subscriber::fmt::format::debug_fn;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 
 use crate::output::{printable, wants_colour};
 
 pub(crate) fn run(log_level: LevelFilter, work: impl Future<Output = Result<impl Termination>>) -> ExitCode {
-    // Libraries log the failures that Plimsoll reports anyway, once per retry and without the remedy.
-    let libraries = if log_level == LevelFilter::TRACE { LevelFilter::DEBUG } else { LevelFilter::OFF };
-    let colour = wants_colour(&stderr());
-    let format = tracing_subscriber::fmt::layer().with_target(false).with_ansi(colour).with_writer(stderr);
+    // Only the client's requests are logged of the libraries. Their errors can quote a credential plugin's output.
+    let requests = if log_level == LevelFilter::TRACE { LevelFilter::DEBUG } else { LevelFilter::OFF };
+    let fields = debug_fn(|line, field, value| match field.name() {
+        "message" => write!(line, "{}", printable(&format!("{value:?}"))),
+        name => write!(line, "{name}={}", printable(&format!("{value:?}"))),
+    });
+    let format = tracing_subscriber::fmt::layer()
+        .fmt_fields(fields.delimited(" "))
+        .with_target(false)
+        .with_ansi(wants_colour(&stderr()))
+        .with_writer(stderr);
     tracing_subscriber::registry()
         .with(format)
-        .with(Targets::new().with_default(libraries).with_target("plimsoll", log_level))
+        .with(Targets::new().with_target("kube_client::client::builder", requests).with_target("plimsoll", log_level))
         .init();
 
     // The work runs on this thread. The one worker serves connections, so no decision delays the webhook.

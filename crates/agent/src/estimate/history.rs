@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use plimsoll_core::Timestamp;
-use plimsoll_core::estimate::{Estimator, Pod, Pressure, Tick};
+use plimsoll_core::estimate::{Estimator, OomCounters, Pod, Pressure, Tick};
 use plimsoll_core::overcommit::{PerResource, Resource};
-use plimsoll_core::topology::{Observation, Phase};
+use plimsoll_core::topology::{NodePods, Phase, PinnedCpus};
 use serde::{Deserialize, Serialize};
 
-use super::meter::Usage;
+use crate::sensors::Usage;
 
 pub(super) const VERSION: u32 = 1;
 
@@ -23,8 +23,11 @@ pub(super) struct History {
     pub(super) pods: BTreeMap<String, PerResource<Pod>>,
     /// The last sign of pressure, with its time.
     pub(super) pressure: PerResource<Option<(Pressure, Timestamp)>>,
-    /// The counters at the last sample. The agent itself may be what is killed next.
-    pub(super) oom_kills: [Option<u64>; 2],
+    /// The counters of the machine and of the pods at the last sample. The agent itself may be what is killed next.
+    oom_kills: [Option<u64>; 2],
+    /// The same for how often any cgroup, and that of all pods, ran out at its limit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    oom_limit_hits: Option<[Option<u64>; 2]>,
 }
 
 impl History {
@@ -33,10 +36,19 @@ impl History {
         Resource::ALL.into_iter().all(is_sound)
     }
 
+    pub(super) fn oom_counters(&self) -> OomCounters {
+        let [kills, kills_in_pods] = self.oom_kills;
+        let [limit_hits, pod_pool_hits] = self.oom_limit_hits.unwrap_or_default();
+        OomCounters { kills, kills_in_pods, limit_hits, pod_pool_hits }
+    }
+
     /// Takes one sample of each pod, and forgets those that have gone.
-    pub(super) fn record(&mut self, seen: &Observation, mut usage: Usage, tick: Tick) {
+    pub(super) fn record(&mut self, pods: &NodePods, pinned: &PinnedCpus, usage: &Usage, tick: Tick) {
+        self.oom_kills = [usage.oom.kills, usage.oom.kills_in_pods];
+        self.oom_limit_hits = Some([usage.oom.limit_hits, usage.oom.pod_pool_hits]);
+        let mut usage = usage.pods.clone();
         let mut earlier = std::mem::take(&mut self.pods);
-        let mut record = |uid: &String, requests: PerResource<f64>, used: PerResource<Option<f64>>, phase: Phase| {
+        let mut record = |uid: &str, requests: PerResource<f64>, used: PerResource<Option<f64>>, phase: Phase| {
             let mut pod = earlier.remove(uid).unwrap_or_default();
             for resource in Resource::ALL {
                 pod[resource].request = requests[resource];
@@ -45,14 +57,13 @@ impl History {
                     _ => pod[resource].record_prelude(used[resource]),
                 }
             }
-            self.pods.insert(uid.clone(), pod);
+            self.pods.insert(uid.to_owned(), pod);
         };
-        for (key, facts) in seen.pods.iter().flatten() {
-            let uid = facts.static_uid.as_ref().unwrap_or(&facts.uid);
+        for facts in pods.values() {
+            let uid = facts.kubelet_uid();
             let mut used = usage.remove(uid).unwrap_or_default();
             let mut requests = PerResource::from_fn(|resource| facts.requests[resource].approximate());
-            let pinned = seen.listed.get(key).map_or(0, |held| held.total().cpus.len());
-            if pinned > 0 {
+            if let Some(&pinned) = pinned.by_pod.get(uid) {
                 // Its cgroup does not tell the pinned containers from the others, so those count in full.
                 (requests.cpu, used.cpu) = ((requests.cpu - pinned as f64).max(0.0), None);
             }
@@ -88,7 +99,7 @@ impl History {
 #[cfg(test)]
 mod tests {
     use plimsoll_core::overcommit::Amounts;
-    use plimsoll_core::topology::{Holdings, PodFacts, PodHoldings, PodKey};
+    use plimsoll_core::topology::{PodFacts, PodKey};
     use serde_json::json;
 
     use super::*;
@@ -118,25 +129,26 @@ mod tests {
 
     #[test]
     fn only_the_shared_pool_counts_and_only_running_pods_are_measured() {
-        let (mut seen, mut usage, mut pods) = (Observation::default(), Usage::new(), BTreeMap::new());
-        for (name, phase, static_uid, pinned) in [
-            ("finished", Phase::Finished, None, ""),
-            ("mirror", Phase::Running, Some("static"), ""),
-            ("pending", Phase::Pending, None, ""),
-            ("pinned", Phase::Running, None, "0-3"),
-            ("sidecar", Phase::Running, None, "4-6"),
+        let mut usage = Usage::default();
+        let mut pods = NodePods::new();
+        for (name, phase, static_uid) in [
+            ("finished", Phase::Finished, None),
+            ("mirror", Phase::Running, Some("static")),
+            ("pending", Phase::Pending, None),
+            ("pinned", Phase::Running, None),
+            ("sidecar", Phase::Running, None),
         ] {
-            let (key, requests) = (PodKey::new("", name), Amounts::from_fn(|_| "4".parse().unwrap()));
-            let pod_level = Holdings { cpus: pinned.parse().unwrap(), ..Holdings::default() };
-            seen.listed.insert(key.clone(), PodHoldings { pod_level, ..PodHoldings::default() });
-            usage.insert(static_uid.unwrap_or(name).into(), PerResource::from_fn(|_| Some(0.5)));
+            usage.pods.insert(static_uid.unwrap_or(name).into(), PerResource::from_fn(|_| Some(0.5)));
+            let requests = Amounts::from_fn(|_| "4".parse().unwrap());
             let static_uid = static_uid.map(Into::into);
-            pods.insert(key, PodFacts { uid: name.into(), static_uid, requests, phase, containers: Vec::new() });
+            let facts = PodFacts { uid: name.into(), static_uid, requests, phase, containers: Vec::new() };
+            pods.insert(PodKey::new("", name), facts);
         }
-        usage.insert("unknown".into(), PerResource::from_fn(|_| Some(2.0)));
-        seen.pods = Some(pods);
+        usage.pods.insert("unknown".into(), PerResource::from_fn(|_| Some(2.0)));
+        let by_pod = [("pinned".into(), 4), ("sidecar".into(), 3)].into();
         let mut history = History::default();
-        history.record(&seen, usage, Tick::new(Duration::from_secs(1), Duration::ZERO));
+        let tick = Tick::new(Duration::from_secs(1), Duration::ZERO);
+        history.record(&pods, &PinnedCpus { is_static: true, total: 7, by_pod }, &usage, tick);
         let cpu = History::shared_pods(&history.pods, Resource::Cpu)
             .map(|pod| json!([pod.request, json!(pod)["peak"], json!(pod)["observed"]]));
         assert_eq!(

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use plimsoll_api::config::{EstimatorMethod, EstimatorSettings};
-use plimsoll_core::estimate::{Method, TargetLoad};
+use plimsoll_core::estimate::{Method, PressureLimits, TargetLoad};
 use plimsoll_core::overcommit::{PerResource, Resource};
 use plimsoll_kube::parse_duration;
 
@@ -15,7 +15,7 @@ const LONGEST_SAMPLE: Duration = Duration::from_secs(60);
 pub struct EstimatorOptions {
     /// How the node's safe ratio is found
     #[arg(long, env = "PLIMSOLL_ESTIMATOR", value_enum, value_name = "METHOD", default_value = "peak")]
-    pub(super) estimator: EstimatorMethod,
+    estimator: EstimatorMethod,
     /// How long a new pod counts at its full request; below 5m, the estimator runs that much faster
     #[arg(long, env = "PLIMSOLL_WARM_UP", value_name = "DURATION", default_value = "5m")]
     #[arg(value_parser = |text: &str| parse_duration(text, Duration::ZERO))]
@@ -24,11 +24,11 @@ pub struct EstimatorOptions {
     #[arg(long, env = "PLIMSOLL_SAMPLE_INTERVAL", value_name = "DURATION", default_value = "10s")]
     #[arg(value_parser = |text: &str| parse_duration(text, SHORTEST_SAMPLE))]
     sample_interval: Duration,
-    /// Stop growth when any process on the node is OOM-killed
+    /// Stop growth when a process is OOM-killed because the node ran out of memory
     #[arg(long, env = "PLIMSOLL_STOP_ON_OOM_KILL", value_name = "BOOL", default_value_t = true)]
     #[arg(action = clap::ArgAction::Set)]
-    pub(super) stop_on_oom_kill: bool,
-    /// Stop growth while tasks stall for CPU more than this share of the time
+    stop_on_oom_kill: bool,
+    /// Stop growth while tasks stall for CPU more than this share of the time, and most of it is in use
     #[arg(long, env = "PLIMSOLL_CPU_STALL_LIMIT", value_name = "SHARE", default_value_t = 0.25, value_parser = share)]
     cpu_stall_limit: f64,
     /// The same for memory
@@ -73,12 +73,17 @@ impl EstimatorOptions {
         })
     }
 
-    pub(super) fn interval(&self) -> Duration {
+    pub(crate) fn is_on(&self) -> bool {
+        self.estimator != EstimatorMethod::Off
+    }
+
+    pub(crate) fn interval(&self) -> Duration {
         self.sample_interval.min(self.warm_up / 5).clamp(SHORTEST_SAMPLE, LONGEST_SAMPLE)
     }
 
-    pub(super) fn stall_limits(&self) -> PerResource<f64> {
-        PerResource { cpu: self.cpu_stall_limit, memory: self.memory_stall_limit }
+    pub(super) fn pressure_limits(&self) -> PressureLimits {
+        let stalls = PerResource { cpu: self.cpu_stall_limit, memory: self.memory_stall_limit };
+        PressureLimits { stalls, stop_on_oom_kill: self.stop_on_oom_kill }
     }
 
     /// With its name.

@@ -22,8 +22,8 @@ const HEARTBEAT: Duration = Duration::from_secs(60);
 
 type Gauges = Family<[(&'static str, &'static str); 1], Gauge<f64, AtomicU64>>;
 
-pub(super) struct Outlet<'a> {
-    voice: Voice<'a>,
+pub(super) struct Outlet {
+    voice: Voice,
     said: Option<(News, Instant)>,
     held_at: Option<Instant>,
     ratio: Gauges,
@@ -36,8 +36,8 @@ pub(super) struct Outlet<'a> {
 /// What is worth a write before the next heartbeat.
 type News = PerResource<(Hundredths, Option<Pressure>)>;
 
-impl<'a> Outlet<'a> {
-    pub(super) fn new(voice: Voice<'a>, health: &Health) -> Self {
+impl Outlet {
+    pub(super) fn new(voice: Voice, health: &Health) -> Self {
         Self {
             voice,
             said: None,
@@ -80,7 +80,7 @@ impl<'a> Outlet<'a> {
         true
     }
 
-    /// For a node that has no estimate yet. One that reported nothing would get its pool's whole ratio.
+    /// For a node that has no estimate yet.
     pub(super) fn hold_at_one(&mut self) {
         if self.held_at.is_none_or(|at| at.elapsed() >= HEARTBEAT) {
             self.say(PerResource::from_fn(|_| Hundredths::ONE), None);

@@ -11,7 +11,7 @@ pub use sysfs::SysfsError;
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Host")]
 pub struct HostOptions {
-    /// Where the host's sys, proc and var/lib are found [default: /]
+    /// Where the host's sys, proc, etc and var/lib are found [default: /]
     #[arg(long, env = "PLIMSOLL_HOST_ROOT", value_name = "DIR")]
     pub host_root: Option<PathBuf>,
     /// The host's /sys [default: under the host root]
@@ -31,10 +31,13 @@ pub struct HostOptions {
     pub pod_resources_socket: Option<PathBuf>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Host {
+    /// Where the rest of the host's files are.
+    pub root: PathBuf,
     pub sys: PathBuf,
     pub proc: PathBuf,
+    pub cgroups: PathBuf,
     pub kubelet_root: PathBuf,
     pub pod_resources_socket: PathBuf,
     /// How a user of this command names another socket.
@@ -50,8 +53,11 @@ impl HostOptions {
     pub fn resolve(&self) -> Host {
         let or_under_root = |given: &Option<PathBuf>, path| self.or_under_root(given.as_ref(), path);
         let kubelet_root = or_under_root(&self.kubelet_root, "var/lib/kubelet");
+        let sys = or_under_root(&self.sys_root, "sys");
         Host {
-            sys: or_under_root(&self.sys_root, "sys"),
+            root: or_under_root(&None, ""),
+            cgroups: self.cgroup_root.clone().unwrap_or_else(|| sys.join("fs/cgroup")),
+            sys,
             proc: or_under_root(&self.proc_root, "proc"),
             pod_resources_socket: self
                 .pod_resources_socket

@@ -30,14 +30,21 @@ impl Host {
                 .filter(|&cpu| online.as_ref().is_none_or(|online| online.contains(cpu)) && !is_off(cpu))
                 .collect()
         };
-        let ids = numbered(&node_root, "node");
-        let mut nodes = BTreeMap::new();
-        for id in ids.iter() {
+        let mut cpus_by_node = BTreeMap::new();
+        for id in numbered(&node_root, "node").iter() {
             let folder = node_root.join(format!("node{id}"));
             let from_mask = || CpuSet::from_mask(&read(&folder.join("cpumap"))?).ok();
             let cpus =
                 read_list(&folder.join("cpulist")).or_else(from_mask).unwrap_or_else(|| numbered(&folder, "cpu"));
-            let cpus = only_online(cpus, &folder);
+            cpus_by_node.insert(id, only_online(cpus, &folder));
+        }
+        let all_online = only_online(online.clone().unwrap_or_default(), &cpu_root);
+        let linked_node = |cpu| numbered(&cpu_root.join(format!("cpu{cpu}")), "node").iter().next();
+        let warnings = place_each_cpu_once(&mut cpus_by_node, &all_online, linked_node);
+        let ids = cpus_by_node.keys().copied().collect();
+        let mut nodes = BTreeMap::new();
+        for (id, cpus) in cpus_by_node {
+            let folder = node_root.join(format!("node{id}"));
             let package = |cpu| read(&cpu_root.join(format!("cpu{cpu}/topology/physical_package_id")))?.parse().ok();
             let socket = cpus.iter().next().and_then(package);
             let node = NumaNode {
@@ -63,8 +70,44 @@ impl Host {
         if nodes.values().all(|node| node.cpus.is_empty()) {
             return Err(SysfsError(self.sys.clone()));
         }
-        Ok(Machine { nodes, cpu_kinds: cpu_kinds(&self.sys.join("devices")) })
+        Ok(Machine { nodes, cpu_kinds: cpu_kinds(&self.sys.join("devices")), warnings })
     }
+}
+
+/// Firmware can list a CPU in several nodes or in none. Such a CPU goes to the node that its own directory links to,
+/// else to the first that lists it, else to the first id that is free. Returns a warning for each of the two faults.
+fn place_each_cpu_once(
+    cpus_by_node: &mut BTreeMap<u32, CpuSet>,
+    online: &CpuSet,
+    linked_node: impl Fn(u32) -> Option<u32>,
+) -> Vec<String> {
+    let mut listed = CpuSet::default();
+    let mut repeated = CpuSet::default();
+    for cpus in cpus_by_node.values() {
+        repeated.extend(cpus.intersection(&listed).iter());
+        listed.extend(cpus.iter());
+    }
+    // With no node at all the kernel has no NUMA, which is no fault.
+    let unlisted = if cpus_by_node.is_empty() { CpuSet::default() } else { online.difference(&listed) };
+    let free_id = (0..).find(|id| !cpus_by_node.contains_key(id)).unwrap_or_default();
+    let home = |cpu| {
+        let first_listing = cpus_by_node.iter().find(|(_, cpus)| cpus.contains(cpu)).map(|(&id, _)| id);
+        (cpu, linked_node(cpu).or(first_listing).unwrap_or(free_id))
+    };
+    let homes: Vec<_> = repeated.iter().chain(unlisted.iter()).map(home).collect();
+    for cpus in cpus_by_node.values_mut() {
+        *cpus = cpus.difference(&repeated);
+    }
+    for (cpu, id) in homes {
+        cpus_by_node.entry(id).or_default().extend([cpu]);
+    }
+    let faults = [(repeated, "several NUMA nodes"), (unlisted, "no NUMA node")];
+    let warning = |(cpus, place): (CpuSet, &str)| {
+        format!(
+            "the kernel lists the CPUs {cpus} in {place}; each is counted once, but its zone may be wrong, so check the machine's firmware"
+        )
+    };
+    faults.into_iter().filter(|(cpus, _)| !cpus.is_empty()).map(warning).collect()
 }
 
 /// A row has a column for each node in the order of their ids, but it can include nodes that have no folder.
@@ -131,7 +174,7 @@ pub(super) mod tests {
             fs::write(path, format!("{content}\n")).unwrap();
         }
         let (sys, proc) = (root.path().join("sys"), root.path().join("proc"));
-        (root, Host { sys, proc, kubelet_root: PathBuf::new(), pod_resources_socket: PathBuf::new(), socket_flag: "" })
+        (root, Host { sys, proc, ..Host::default() })
     }
 
     fn machine(files: &[&str]) -> Result<Machine, SysfsError> {
@@ -183,6 +226,23 @@ pub(super) mod tests {
             "N/node1/meminfo=Node 1 MemTotal: 1 kB",
         ];
         assert_eq!(summary(&files), "0: [0] None {0: 10}; 1: [1] Some(1024) {1: 10}");
+    }
+
+    #[test]
+    fn each_cpu_is_in_one_zone_whatever_the_firmware_says() {
+        let twice = ["C/online=0-3", "N/node0/cpulist=0-3", "N/node1/cpulist=0-3"];
+        let never = ["C/online=0-3", "N/node1/cpulist=1,3", "N/node1/distance=21 10"];
+        for (files, link, want, fault) in [
+            (twice, "C/cpu0/uevent=", "0: [0-3] None {0: 10}; 1: [] None {1: 10}", "CPUs 0-3 in several"),
+            (twice, "C/cpu3/node1/x=", "0: [0-2] None {0: 10}; 1: [3] None {1: 10}", "CPUs 0-3 in several"),
+            (never, "C/cpu0/uevent=", "0: [0,2] None {0: 10}; 1: [1,3] None {0: 21, 1: 10}", "CPUs 0,2 in no"),
+            (never, "C/cpu2/node1/x=", "0: [0] None {0: 10}; 1: [1-3] None {0: 21, 1: 10}", "CPUs 0,2 in no"),
+        ] {
+            let files = [&files[..], &[link]].concat();
+            assert_eq!(summary(&files), want);
+            assert!(machine(&files).unwrap().warnings.concat().contains(fault), "{files:?}");
+        }
+        assert_eq!(machine(&["C/online=0-1", "N/node0/cpulist=0-1"]).unwrap().warnings, [""; 0]);
     }
 
     #[test]

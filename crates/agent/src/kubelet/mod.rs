@@ -1,9 +1,11 @@
-//! What the kubelet tells: its allocations, its settings, and when either may have changed.
+//! What the kubelet tells: its allocations, its checkpoints, its settings, and when any may have changed.
 
-mod config;
+mod changes;
+mod checkpoints;
 mod resources;
-mod state;
+mod settings;
 
-pub use config::{ConfigError, ConfigUri, KubeletAccess};
+pub(crate) use changes::KubeletChanges;
 pub use resources::ResourcesError;
-pub(crate) use state::StateFiles;
+pub use settings::{ConfigUri, KubeletAccess, SettingsError, copy_settings};
+pub(crate) use settings::{KubeletIdentity, KubeletSettings, SettingsReader};

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use plimsoll_api::podresources::pod_resources_lister_client::PodResourcesListerClient;
@@ -15,7 +16,7 @@ use crate::Host;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// A node with many devices exceeds gRPC's usual 4 MiB.
-const MAX_REPLY_BYTES: usize = 16 << 20;
+const MAX_REPLY_BYTES: usize = 32 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ResourcesError {
@@ -50,8 +51,10 @@ impl Host {
             })?;
             let mut client = PodResourcesListerClient::new(channel).max_decoding_message_size(MAX_REPLY_BYTES);
             let all = client.get_allocatable_resources(AllocatableResourcesRequest {}).await?.into_inner();
+            // Before the next reply comes, since a reply takes several times the memory of what is kept of it.
+            let allocatable = holdings(all.cpu_ids, all.memory, all.devices);
             let listed = client.list(ListPodResourcesRequest {}).await?.into_inner();
-            Ok((holdings(all.cpu_ids, all.memory, all.devices), by_pod(listed.pod_resources)))
+            Ok((allocatable, by_pod(listed.pod_resources)))
         };
         tokio::time::timeout(TIMEOUT, read)
             .await
@@ -82,12 +85,31 @@ fn holdings(cpus: Vec<i64>, memory: Vec<ContainerMemory>, devices: Vec<Container
         bytes: block.size,
         zones: zones(block.topology),
     };
-    let devices = devices.into_iter().flat_map(|entry| {
-        let (resource, zones) = (entry.resource_name, zones(entry.topology));
-        entry.device_ids.into_iter().map(move |id| Device { resource: resource.clone(), id, zones: zones.clone() })
+    let mut holdings = Holdings::default();
+    holdings.include(Holdings {
+        cpus: cpus.into_iter().filter_map(|cpu| cpu.try_into().ok()).collect(),
+        memory: memory.into_iter().map(block).collect(),
+        devices: device_entries(devices),
     });
-    let cpus = cpus.into_iter().filter_map(|cpu| cpu.try_into().ok()).collect();
-    Holdings { cpus, memory: memory.into_iter().map(block).collect(), devices: devices.collect() }
+    holdings
+}
+
+fn device_entries(listed: Vec<ContainerDevices>) -> Vec<Device> {
+    let mut entries = Vec::with_capacity(listed.len());
+    let mut resource = Arc::<str>::default();
+    for devices in listed {
+        if *resource != devices.resource_name {
+            resource = devices.resource_name.into();
+        }
+        let mut zones: Vec<_> = zones(devices.topology).into_iter().map(Some).collect();
+        if zones.is_empty() {
+            zones.push(None);
+        }
+        for id in devices.device_ids.into_iter().map(Arc::<str>::from) {
+            entries.extend(zones.iter().map(|&zone| Device { resource: resource.clone(), id: id.clone(), zone }));
+        }
+    }
+    entries
 }
 
 /// An id of -1 means no affinity.

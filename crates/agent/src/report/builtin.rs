@@ -1,76 +1,168 @@
-//! The agent's own reporters.
+//! The agent's own reporters. Each follows the sensors that it needs, and no other's failure stops it.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use plimsoll_api::config::BuiltInReporter;
-use plimsoll_api::overcommit::katalyst;
-use plimsoll_core::report::{self, Field, RawField};
-use plimsoll_core::topology::Observation;
+use plimsoll_api::overcommit::{katalyst, keys};
+use plimsoll_core::report::{self, AgentStatus, Field, MAX_DEVICE_ZONES, RawField, Signal};
+use plimsoll_core::topology::Pinning;
 use plimsoll_kube::Complaint;
 use serde_json::json;
-use tokio::sync::watch;
+use tokio::sync::watch::Receiver;
+use tokio::time::{Instant, sleep};
 
 use super::store::{Store, Voice};
 use crate::Host;
 use crate::config::{Settings, rest};
+use crate::sensors::{Feed, Feeds, Managers, SensorError};
 
 const REREAD_PROPERTIES: Duration = Duration::from_secs(60);
+/// In place of a manager's policy. The controller amplifies nothing under a policy that it does not know.
+const UNKNOWN: &str = "unknown";
 
-pub(super) async fn run(
-    settings: &watch::Receiver<Settings>,
-    host: &Host,
-    store: &Store,
-    mut observations: watch::Receiver<Option<Observation>>,
-) {
-    let voice = |name| store.built_in_voice(name);
-    // One that is off says nothing, which at once removes what it said before.
-    let say = |voice: &mut Voice<'_>, reporter, fields: Option<Vec<RawField>>| {
-        let is_off = settings.borrow().disabled_reporters.contains(&reporter);
-        match if is_off { Some(Vec::new()) } else { fields } {
-            Some(fields) => voice.report(fields, Vec::new()),
-            None => voice.fall_silent(),
-        }
-    };
-    let of_the_machine = async {
-        let (mut flags, mut system) = (voice("flags"), voice("system"));
-        let (mut settings, mut complaint) = (settings.clone(), Complaint::default());
-        loop {
-            let labels = json!(settings.borrow_and_update().report_labels);
-            flags.report(vec![RawField::new(Field::Labels, &labels)], Vec::new());
-            let properties = host.read_properties().map_err(|error| complaint.raise(error)).ok();
-            let fields = properties.map(|properties| vec![RawField::new(Field::NodeResourceProperties, &properties)]);
-            say(&mut system, BuiltInReporter::System, fields);
-            rest(REREAD_PROPERTIES, &mut settings).await;
-        }
-    };
-    let of_the_kubelet = async {
-        let (mut kubelet, mut overcommit, mut settings) = (voice("kubelet"), voice("overcommit"), settings.clone());
-        loop {
-            let zones = settings.borrow_and_update().zones.clone();
-            let fields = observations.borrow_and_update().as_ref().map(|seen| {
-                let zones = RawField::new(Field::TopologyZone, &report::zones(seen, &zones));
-                let policy = RawField::new(Field::TopologyPolicy, &json!(report::topology_policy(seen)));
-                (vec![zones, policy], vec![overcommit_annotations(seen)])
-            });
-            let (topology, pinning) = fields.unzip();
-            say(&mut kubelet, BuiltInReporter::Kubelet, topology);
-            say(&mut overcommit, BuiltInReporter::Overcommit, pinning);
-            tokio::select! {
-                Ok(()) = observations.changed() => {}
-                Ok(()) = settings.changed() => {}
-                else => return,
-            }
-        }
-    };
-    tokio::join!(of_the_machine, of_the_kubelet);
+pub(super) async fn run(settings: &Receiver<Settings>, host: &Host, store: &Arc<Store>, feeds: Feeds) {
+    let reporter = |name, switch| Reporter { voice: store.built_in_voice(name), switch, settings: settings.clone() };
+    tokio::join!(
+        report_machine(host, reporter("system", BuiltInReporter::System), store.built_in_voice("flags")),
+        report_zones(feeds.clone(), reporter("kubelet", BuiltInReporter::Kubelet)),
+        report_pinning(feeds.managers.clone(), reporter("overcommit", BuiltInReporter::Overcommit)),
+        report_status(feeds, store.built_in_voice("agent"), settings.clone()),
+    );
 }
 
-/// A manager that is off lists nothing as allocatable. That holds even where a flag overrides the kubelet's file.
-fn overcommit_annotations(seen: &Observation) -> RawField {
-    let annotations = json!({
-        katalyst::GUARANTEED_CPUS: report::pinned_cpus(seen).to_string(),
-        katalyst::CPU_MANAGER: if seen.allocatable.cpus.is_empty() { "none" } else { "static" },
-        katalyst::MEMORY_MANAGER: if seen.allocatable.memory.is_empty() { "None" } else { "Static" },
+/// A source that the settings can turn off.
+struct Reporter {
+    voice: Voice,
+    switch: BuiltInReporter,
+    settings: Receiver<Settings>,
+}
+
+impl Reporter {
+    /// With no `fields`, what it said before stays for the grace period. If it is off, that goes at once.
+    fn say(&mut self, fields: Option<Vec<RawField>>, problems: Vec<String>) {
+        let is_off = self.settings.borrow().disabled_reporters.contains(&self.switch);
+        match fields {
+            _ if is_off => self.voice.report(Vec::new(), Vec::new()),
+            Some(fields) => self.voice.report(fields, problems),
+            None => self.voice.fall_silent(),
+        }
+    }
+}
+
+async fn report_machine(host: &Host, mut system: Reporter, mut flags: Voice) {
+    let mut complaint = Complaint::default();
+    loop {
+        let labels = json!(system.settings.borrow_and_update().report_labels);
+        flags.report(vec![RawField::new(Field::Labels, &labels)], Vec::new());
+        let properties = host.read_properties().map_err(|error| complaint.raise(error)).ok();
+        system.say(properties.map(|list| vec![RawField::new(Field::NodeResourceProperties, &list)]), Vec::new());
+        rest(REREAD_PROPERTIES, &mut system.settings).await;
+    }
+}
+
+async fn report_zones(mut feeds: Feeds, mut reporter: Reporter) {
+    loop {
+        let settings = reporter.settings.borrow_and_update().zones.clone();
+        let allocations = feeds.allocations.borrow_and_update().clone();
+        let kubelet = feeds.kubelet_settings.borrow_and_update().clone();
+        // Stale pods cost only the UIDs of new ones.
+        let has_zones = matches!(allocations.error.as_deref(), None | Some(SensorError::Api(_)));
+        match allocations.value.filter(|_| has_zones && !kubelet.is_pending()) {
+            Some(seen) => {
+                let mut fields = vec![RawField::new(Field::TopologyZone, &report::zones(&seen, &settings))];
+                let policy = kubelet.value.map(|kubelet| json!(kubelet.policy.legacy_name()));
+                fields.extend(policy.map(|policy| RawField::new(Field::TopologyPolicy, &policy)));
+                let crowded = report::crowded_resources(&seen, &settings).into_iter().map(|resource| {
+                    format!("{resource} is past the limit of {MAX_DEVICE_ZONES} devices; take it out of --device-zones")
+                });
+                reporter.say(Some(fields), crowded.collect());
+            }
+            None => reporter.say(None, Vec::new()),
+        }
+        tokio::select! {
+            Ok(()) = feeds.allocations.changed() => {}
+            Ok(()) = feeds.kubelet_settings.changed() => {}
+            Ok(()) = reporter.settings.changed() => {}
+            else => return,
+        }
+    }
+}
+
+/// What was known stays for the grace period, so that a kubelet's restart costs a node nothing.
+async fn report_pinning(mut managers: Feed<Managers>, mut reporter: Reporter) {
+    let mut is_known = false;
+    let mut lost_at = None;
+    loop {
+        let grace = reporter.settings.borrow_and_update().plugin_grace;
+        let sample = managers.borrow_and_update().value.clone();
+        let pinning = sample.as_ref().map(|managers| &managers.pinning);
+        if pinning.is_some_and(|pinning| pinning.cpus.is_some() && pinning.memory.is_some()) {
+            is_known = true;
+            lost_at = None;
+        } else if is_known {
+            lost_at.get_or_insert(Instant::now());
+        }
+        let grace_left = lost_at.and_then(|at: Instant| grace.checked_sub(at.elapsed()));
+        reporter.say(pinning.filter(|_| grace_left.is_none()).map(|pinning| vec![annotations(pinning)]), Vec::new());
+        tokio::select! {
+            Ok(()) = managers.changed() => {}
+            Ok(()) = reporter.settings.changed() => {}
+            () = sleep(grace_left.unwrap_or(Duration::MAX)) => {}
+        }
+    }
+}
+
+fn annotations(pinning: &Pinning) -> RawField {
+    let mut annotations = json!({
+        katalyst::CPU_MANAGER: pinning.cpus.as_ref().map_or(UNKNOWN, |cpus| if cpus.is_static { "static" } else { "none" }),
+        katalyst::MEMORY_MANAGER: pinning.memory.map_or(UNKNOWN, |pins| if pins { "Static" } else { "None" }),
     });
+    if let Some(cpus) = &pinning.cpus {
+        annotations[katalyst::GUARANTEED_CPUS] = json!(cpus.total.to_string());
+    }
     RawField::new(Field::Annotations, &annotations)
+}
+
+async fn report_status(mut feeds: Feeds, mut voice: Voice, mut settings: Receiver<Settings>) {
+    loop {
+        let estimates = settings.borrow_and_update().estimator.is_on();
+        if let Some(status) = status(&feeds, estimates) {
+            let annotations = json!({ keys::AGENT: json!(status).to_string() });
+            voice.report(vec![RawField::new(Field::Annotations, &annotations)], Vec::new());
+        }
+        tokio::select! {
+            Ok(()) = feeds.pods.changed() => {}
+            Ok(()) = feeds.node.changed() => {}
+            Ok(()) = feeds.allocations.changed() => {}
+            Ok(()) = feeds.managers.changed() => {}
+            Ok(()) = feeds.kubelet_settings.changed() => {}
+            Ok(()) = feeds.usage.changed() => {}
+            Ok(()) = settings.changed() => {}
+            else => return,
+        }
+    }
+}
+
+/// `None` until both sensors that can show protected memory have tried.
+///
+/// A signal counts as missing only if it was never read, so that a passing failure causes no write.
+fn status(feeds: &Feeds, estimates: bool) -> Option<AgentStatus> {
+    let managers = feeds.managers.borrow().value.clone()?;
+    let kubelet = Some(feeds.kubelet_settings.borrow().clone()).filter(|kubelet| !kubelet.is_pending())?;
+    let usage = feeds.usage.borrow().clone();
+    let lacks_stalls = usage.value.is_some_and(|usage| usage.stalls.any(Option::is_none));
+    let signals = [
+        (Signal::KubeletSettings, kubelet.is_missing()),
+        (Signal::Allocations, feeds.allocations.borrow().is_missing()),
+        (Signal::Pods, feeds.pods.borrow().is_missing()),
+        (Signal::Node, feeds.node.borrow().is_missing()),
+        (Signal::Usage, estimates && usage.error.is_some()),
+        (Signal::Stalls, estimates && lacks_stalls),
+    ];
+    let missing: BTreeSet<_> =
+        signals.into_iter().filter(|&(_, is_missing)| is_missing).map(|(signal, _)| signal).collect();
+    let protected_memory = managers.protects_memory || kubelet.value.is_some_and(|kubelet| kubelet.protects_memory);
+    Some(AgentStatus::new(estimates, protected_memory, missing))
 }

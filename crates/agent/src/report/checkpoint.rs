@@ -34,12 +34,12 @@ impl Checkpoint {
         self.file.load(|_| true).map(restore).unwrap_or_default()
     }
 
-    pub(super) fn save(&mut self, sources: &Sources, now: Timestamp) {
+    pub(super) async fn save(&mut self, sources: &Sources, now: Timestamp) {
         if self.saved.as_ref().is_some_and(|saved| saved.sources == *sources && now < saved.saved_at + REFRESH / 2) {
             return;
         }
         let stored = Stored { saved_at: now, sources: sources.clone() };
-        if self.file.save(&stored) {
+        if self.file.save_in_background(&stored).await {
             self.saved = Some(stored);
         }
     }
@@ -61,17 +61,17 @@ mod tests {
         (folder, checkpoint)
     }
 
-    #[test]
-    fn the_first_format_is_read_whole_and_a_long_absence_counts_against_the_grace() {
+    #[tokio::test]
+    async fn the_first_format_is_read_whole_and_a_long_absence_counts_against_the_grace() {
         let (folder, mut checkpoint) = checkpoint_with(VERSION_1);
         let path = folder.path().join("report.json");
         let sources = checkpoint.load(Timestamp(9_000_000));
-        checkpoint.save(&sources, Timestamp(1000));
+        checkpoint.save(&sources, Timestamp(1000)).await;
         let want = VERSION_1.replace(r#""2"}}}"#, r#""2"}}},"goneSince":121000"#);
         assert_eq!(fs::read_to_string(&path).unwrap(), want);
 
         fs::remove_file(&path).unwrap();
-        checkpoint.save(&sources, Timestamp(2000));
+        checkpoint.save(&sources, Timestamp(2000)).await;
         assert!(!path.exists(), "nothing has changed");
     }
 

@@ -17,7 +17,6 @@ use checkpoint::Checkpoint;
 use kube::Client;
 use kube::api::DynamicObject;
 pub use options::ReportOptions;
-use plimsoll_core::topology::Observation;
 use plimsoll_kube::{Backoff, Complaint, Health, now};
 use prometheus_client::metrics::gauge::Gauge;
 use store::Store;
@@ -28,7 +27,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use writer::Writer;
 
 use crate::config::Settings;
-use crate::estimate::Estimation;
+use crate::sensors::Feeds;
 use crate::{Host, Options};
 
 /// However fast the sources change, there is one round of writes in this time.
@@ -38,7 +37,7 @@ const FIRST_WORDS: Duration = Duration::from_secs(1);
 const RETRY: Backoff = Backoff::new(BETWEEN_ROUNDS, Duration::from_secs(30));
 
 pub(crate) struct Reporter {
-    is_on: bool,
+    store: Arc<Store>,
     settings: watch::Receiver<Settings>,
     host: Host,
     plugin_dir: PathBuf,
@@ -55,11 +54,12 @@ impl Reporter {
         client: Client,
         health: &Health,
     ) -> Self {
+        let checkpoint = Checkpoint::new(&options.state_dir());
         Self {
-            is_on: options.report.report,
+            store: Arc::new(Store::new(checkpoint.load(now()))),
             host: options.host.resolve(),
             plugin_dir: options.host.or_under_root(options.report.plugin_dir.as_ref(), "var/lib/katalyst/plugin-socks"),
-            checkpoint: Checkpoint::new(&options.state_dir()),
+            checkpoint,
             writer: Writer::new(
                 client,
                 node,
@@ -75,15 +75,18 @@ impl Reporter {
         self.writer.current.subscribe()
     }
 
-    pub(crate) async fn run(mut self, observations: watch::Receiver<Option<Observation>>, estimation: Estimation) {
-        if !self.is_on {
-            return;
-        }
-        let store = Arc::new(Store::new(self.checkpoint.load(now())));
-        let (settings, host, plugin_dir) = (self.settings.clone(), self.host.clone(), self.plugin_dir.clone());
+    /// A way into the report for another part of the agent.
+    pub(crate) fn source(&self, name: &str) -> Voice {
+        self.store.built_in_voice(name)
+    }
+
+    pub(crate) async fn run(mut self, feeds: Feeds) {
+        let store = self.store.clone();
+        let settings = self.settings.clone();
+        let host = self.host.clone();
+        let plugin_dir = self.plugin_dir.clone();
         tokio::join!(
-            estimation.run(store.built_in_voice("estimator"), settings.clone(), observations.clone()),
-            builtin::run(&settings, &host, &store, observations),
+            builtin::run(&settings, &host, &store, feeds),
             discovery::host_plugins(&plugin_dir, &store, &settings),
             measure_size(
                 self.subscribe(),
@@ -103,7 +106,7 @@ impl Reporter {
             let (sources, refusals, next_expiry) = store.snapshot(grace);
             let merged = sources.merged();
             tally.update(&sources, [&refusals, &merged.problems]);
-            self.checkpoint.save(&sources, now());
+            self.checkpoint.save(&sources, now()).await;
             let is_settled = match self.writer.write(&merged).await {
                 Ok(is_unfinished) => {
                     ready.pass();

@@ -97,7 +97,7 @@ impl Plugin {
         Ok(Some(Self { name: info.name, registration, reporter }))
     }
 
-    async fn follow(&self, mut voice: Voice<'_>, settings: watch::Receiver<Settings>) {
+    async fn follow(&self, mut voice: Voice, settings: watch::Receiver<Settings>) {
         let (heard, mut news) = watch::channel(Heard::default());
         let pass_on = async {
             while news.changed().await.is_ok() {

@@ -1,7 +1,7 @@
 //! Where every source leaves its latest report, and the one writer picks them up.
 
 use std::collections::BTreeMap;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use plimsoll_core::Timestamp;
@@ -27,8 +27,8 @@ struct State {
 }
 
 /// One source's way into the store. Of two with one name, only the newer is heard while it is there.
-pub(crate) struct Voice<'a> {
-    store: &'a Store,
+pub(crate) struct Voice {
+    store: Arc<Store>,
     name: String,
     since: SystemTime,
     last: Option<(Vec<RawField>, Vec<String>)>,
@@ -39,11 +39,11 @@ impl Store {
         Self { state: Mutex::new(State { sources, ..State::default() }), changed: Notify::new() }
     }
 
-    pub(super) fn voice(&self, name: &str, since: SystemTime) -> Voice<'_> {
-        Voice { store: self, name: name.to_owned(), since, last: None }
+    pub(super) fn voice(self: &Arc<Self>, name: &str, since: SystemTime) -> Voice {
+        Voice { store: self.clone(), name: name.to_owned(), since, last: None }
     }
 
-    pub(super) fn built_in_voice(&self, name: &str) -> Voice<'_> {
+    pub(super) fn built_in_voice(self: &Arc<Self>, name: &str) -> Voice {
         self.voice(&format!("{BUILT_IN}{name}"), SystemTime::UNIX_EPOCH)
     }
 
@@ -56,7 +56,7 @@ impl Store {
     }
 }
 
-impl Voice<'_> {
+impl Voice {
     /// Replaces the source's whole report. `refusals` is what could not even be put as fields.
     pub(crate) fn report(&mut self, fields: Vec<RawField>, refusals: Vec<String>) {
         let report = (fields, refusals);
@@ -88,7 +88,7 @@ impl Voice<'_> {
     }
 }
 
-impl Drop for Voice<'_> {
+impl Drop for Voice {
     fn drop(&mut self) {
         self.fall_silent();
     }
@@ -102,7 +102,7 @@ mod tests {
 
     #[test]
     fn no_number_of_plugins_crowds_out_a_built_in_source() {
-        let store = Store::default();
+        let store = Arc::new(Store::default());
         let plugins = (0..=MAX_SOURCES).map(|number| store.voice(&number.to_string(), SystemTime::UNIX_EPOCH));
         let mut voices = Vec::from_iter(plugins.chain([store.built_in_voice("estimator")]));
         voices.iter_mut().for_each(|voice| voice.report(Vec::new(), Vec::new()));
@@ -113,7 +113,7 @@ mod tests {
 
     #[test]
     fn the_newer_of_two_sockets_with_one_name_speaks_for_as_long_as_it_is_there() {
-        let (store, start) = (Store::default(), SystemTime::UNIX_EPOCH);
+        let (store, start) = (Arc::new(Store::default()), SystemTime::UNIX_EPOCH);
         let fields = |text: &str| vec![RawField::new(Field::TopologyPolicy, &text.into())];
         let says = |text| {
             let mut want = Sources::default();

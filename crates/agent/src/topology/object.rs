@@ -14,17 +14,25 @@ const ZONE_TYPE: &str = "Node";
 pub fn to_object(node: &str, topology: &Topology) -> NodeResourceTopology {
     NodeResourceTopology {
         metadata: ObjectMeta { name: Some(node.into()), ..ObjectMeta::default() },
-        content: content(topology, &[]),
+        content: content(topology, None),
     }
 }
 
-/// Keeps those `stored` attributes that are someone else's.
-pub(super) fn content(topology: &Topology, stored: &[Attribute]) -> TopologyContent {
+/// Keeps those `stored` attributes that are someone else's, and the stored policy while the kubelet's is unknown.
+pub(super) fn content(topology: &Topology, stored: Option<&TopologyContent>) -> TopologyContent {
     let is_foreign = |name: &str| !attribute::is_ours(name) && topology.attributes.iter().all(|(ours, _)| ours != name);
-    let foreign = stored.iter().filter(|attribute| is_foreign(&attribute.name)).cloned();
+    let is_last_known = |name: &str| {
+        topology.legacy_policy.is_none()
+            && [attribute::POLICY, attribute::SCOPE, attribute::MAX_NUMA_NODES].contains(&name)
+    };
+    let kept = stored.iter().flat_map(|stored| &stored.attributes);
+    let kept = kept.filter(|attribute| is_foreign(&attribute.name) || is_last_known(&attribute.name)).cloned();
     TopologyContent {
-        topology_policies: topology.legacy_policy.iter().cloned().collect(),
-        attributes: attributes(&topology.attributes).chain(foreign).collect(),
+        topology_policies: match &topology.legacy_policy {
+            Some(policy) => vec![policy.clone()],
+            None => stored.map(|stored| stored.topology_policies.clone()).unwrap_or_default(),
+        },
+        attributes: attributes(&topology.attributes).chain(kept).collect(),
         zones: topology.zones.iter().map(|(&id, zone)| write_zone(id, zone)).collect(),
     }
 }

@@ -10,7 +10,7 @@ use plimsoll_api::node::Node;
 use plimsoll_kube::{Complaint, Doing};
 use tokio::time::Instant;
 
-use super::ScanError;
+use super::PublishError;
 
 const RETRY_AFTER: Duration = Duration::from_secs(10);
 
@@ -42,7 +42,7 @@ impl OwnerLookup {
         node: &str,
         afresh: bool,
         has_published: bool,
-    ) -> Result<Option<OwnerReference>, ScanError> {
+    ) -> Result<Option<OwnerReference>, PublishError> {
         if !afresh && (self.found.is_some() || Instant::now() < self.retry_at) {
             return Ok(self.found.clone());
         }
@@ -60,7 +60,7 @@ impl OwnerLookup {
         };
         match read {
             Err(error) if error.is_not_found() && afresh && has_published && matches!(self.owner, Owner::Node) => {
-                return Err(ScanError::NodeGone);
+                return Err(PublishError::NodeGone);
             }
             Err(error) => {
                 self.complaint.raise(format_args!("publishing without an owner for now: {error}"));

@@ -11,10 +11,11 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::owner::{self, OwnerLookup};
-use super::{Owner, ScanError, object, taint};
+use super::{Destination, PublishError, object, taint};
 use crate::own_object::{OwnObject, patch_params, post_params};
+use crate::sensors::{Role, SensorSetup};
 
-pub(super) struct Writer {
+pub(crate) struct Writer {
     client: Client,
     api: Api<DynamicObject>,
     node: String,
@@ -23,29 +24,40 @@ pub(super) struct Writer {
     may_be_tainted: bool,
     pub(super) object: OwnObject,
     has_published: bool,
-    may_get: bool,
-    may_patch: bool,
+    read_verb: Verb,
+    write_verb: Verb,
+}
+
+/// Which of two verbs a request is made with.
+#[derive(Clone, Copy)]
+struct Verb {
+    is_usual: bool,
+    /// Whether the other is tried after a refusal.
+    may_change: bool,
 }
 
 impl Writer {
-    pub(super) fn new(client: Client, node: &str, owner: Owner, startup_taint: Option<String>) -> Self {
-        let api = Api::<DynamicObject>::all_with(client.clone(), &resource());
-        Self {
-            object: OwnObject::new(client.clone(), &resource(), node),
-            node: node.to_owned(),
+    /// `None` if there is nowhere to write.
+    pub(crate) fn new(setup: &SensorSetup, destination: Destination) -> Option<Self> {
+        let Destination::Cluster { owner, startup_taint } = destination else { return None };
+        let client = setup.cluster.as_ref()?.client.clone();
+        let verb = Verb { is_usual: true, may_change: setup.role == Role::Nfd };
+        Some(Self {
+            api: Api::<DynamicObject>::all_with(client.clone(), &resource()),
+            object: OwnObject::new(client.clone(), &resource(), &setup.node),
+            node: setup.node.clone(),
             owner: OwnerLookup::new(owner),
             may_be_tainted: true,
-            may_get: true,
             has_published: false,
-            may_patch: true,
+            read_verb: verb,
+            write_verb: verb,
             client,
-            api,
             startup_taint,
-        }
+        })
     }
 
     /// Returns whether anything had to be written.
-    pub(super) async fn publish(&mut self, topology: &Topology) -> Result<bool, ScanError> {
+    pub(super) async fn publish(&mut self, topology: &Topology) -> Result<bool, PublishError> {
         let stored = match self.object.take() {
             Some(stored) => Some(stored),
             None => self.read().await?,
@@ -53,7 +65,7 @@ impl Writer {
         let owner = self.owner.reference(&self.client, &self.node, stored.is_none(), self.has_published).await?;
         let mut wanted = stored.clone().unwrap_or_else(|| DynamicObject::new(&self.node, &resource()).data(json!({})));
         let before = TopologyContent::deserialize(&wanted.data).ok();
-        let content = object::content(topology, before.as_ref().map_or(&[], |before| &before.attributes));
+        let content = object::content(topology, before.as_ref());
         let owners = owner::including(wanted.owner_references(), owner);
         let differs = before.as_ref() != Some(&content) || owners != wanted.owner_references();
         if differs {
@@ -67,7 +79,9 @@ impl Writer {
         self.has_published = true;
         // A Node that registers again has the taint again, and has lost its object.
         self.may_be_tainted |= stored.is_none();
-        if let Some(key) = self.startup_taint.as_ref().filter(|_| self.may_be_tainted) {
+        if let Some(key) =
+            self.startup_taint.as_ref().filter(|_| self.may_be_tainted && topology.legacy_policy.is_some())
+        {
             taint::lift(&self.client, &self.node, key).await?;
             self.may_be_tainted = false;
         }
@@ -76,7 +90,7 @@ impl Writer {
 
     async fn read(&mut self) -> Result<Option<DynamicObject>, ApiError> {
         let (api, node) = (&self.api, &self.node);
-        let read = either_way(&mut self.may_get, async |may_get| {
+        let read = self.read_verb.request(async |may_get| {
             // The dry run of an empty patch is a read by another verb.
             let (params, nothing) = (PatchParams::default().dry_run(), Patch::Merge(json!({})));
             let request =
@@ -102,31 +116,34 @@ impl Writer {
         patch["metadata"] =
             json!({ "resourceVersion": object.resource_version(), "ownerReferences": object.owner_references() });
         let (patch, params) = (Patch::Merge(patch), patch_params());
-        either_way(&mut self.may_patch, async |may_patch| {
-            let request = async {
-                if may_patch {
-                    api.patch(node, &params, &patch).await
-                } else {
-                    api.replace(node, &post_params(), object).await
-                }
-            };
-            request.doing("update the NodeResourceTopology").await
-        })
-        .await
+        self.write_verb
+            .request(async |may_patch| {
+                let request = async {
+                    if may_patch {
+                        api.patch(node, &params, &patch).await
+                    } else {
+                        api.replace(node, &post_params(), object).await
+                    }
+                };
+                request.doing("update the NodeResourceTopology").await
+            })
+            .await
     }
 }
 
-/// Makes a request the way that last worked, or else the other way, and remembers which.
-async fn either_way<T>(way: &mut bool, request: impl AsyncFn(bool) -> Result<T, ApiError>) -> Result<T, ApiError> {
-    let refusal = match request(*way).await {
-        Err(error) if error.is_forbidden() => error,
-        result => return result,
-    };
-    match request(!*way).await {
-        Err(error) if error.is_forbidden() => Err(refusal),
-        result => {
-            *way = !*way;
-            result
+impl Verb {
+    /// Makes a request with the verb that last worked, or else with the other, and remembers which.
+    async fn request<T>(&mut self, request: impl AsyncFn(bool) -> Result<T, ApiError>) -> Result<T, ApiError> {
+        let refusal = match request(self.is_usual).await {
+            Err(error) if error.is_forbidden() && self.may_change => error,
+            result => return result,
+        };
+        match request(!self.is_usual).await {
+            Err(error) if error.is_forbidden() => Err(refusal),
+            result => {
+                self.is_usual = !self.is_usual;
+                result
+            }
         }
     }
 }

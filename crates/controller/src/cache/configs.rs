@@ -9,6 +9,7 @@ use serde::Deserialize;
 #[derive(Clone, Debug, Deserialize, kube::Resource)]
 #[resource(inherit = NodeOvercommitConfig)]
 pub(super) struct StoredConfig {
+    #[serde(deserialize_with = "plimsoll_api::metadata::read")]
     metadata: kube::api::ObjectMeta,
     #[serde(default)]
     spec: NodeOvercommitConfigSpec,

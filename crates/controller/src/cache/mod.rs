@@ -1,6 +1,7 @@
 //! The cluster as far as decisions need it, indexed so that one change touches one node or one pool.
 
 mod configs;
+pub(crate) mod dump;
 mod follow;
 mod nodes;
 mod pod;
@@ -17,7 +18,7 @@ pub(crate) use nodes::NodeEntry;
 use plimsoll_api::report::CustomNodeResource;
 use plimsoll_api::topology::NodeResourceTopology;
 use plimsoll_core::Timestamp;
-use plimsoll_core::overcommit::{Config, Decision, Load, Marks, Situation, decide};
+use plimsoll_core::overcommit::{Config, Decision, Expected, Load, Marks, Situation, decide};
 pub(crate) use pods::PodIndex;
 pub(crate) use reports::{ReportEntry, ReportMetadata};
 
@@ -48,6 +49,8 @@ pub(crate) struct Cache {
     /// What the last decision for each node came to.
     pub(crate) outcomes: HashMap<String, Outcome>,
     nodes_by_pool: HashMap<String, BTreeSet<String>>,
+    /// Of each pool, the nodes whose report has an estimate.
+    estimating_by_pool: HashMap<String, BTreeSet<String>>,
     /// The UID of each NodeResourceTopology.
     topologies: HashMap<String, String>,
 }
@@ -66,9 +69,26 @@ impl Cache {
     }
 
     /// `None` means that the node is not Plimsoll's to touch.
-    pub(crate) fn decide(&self, node: &NodeEntry, load: &Load, enforced: bool, now: Timestamp) -> Option<Decision> {
+    pub(crate) fn decide(
+        &self,
+        node: &NodeEntry,
+        load: &Load,
+        installed: Expected,
+        enforced: bool,
+        now: Timestamp,
+    ) -> Option<Decision> {
         let report = &self.reports.get(&node.name).map(|entry| entry.report.clone()).unwrap_or_default();
-        decide(&Situation { node: &node.state, configs: &self.configs_for(node), report, load, enforced, now })
+        let estimate = installed.estimate || self.estimating_by_pool.contains_key(&node.state.pool);
+        let expected = Expected { estimate, ..installed };
+        decide(&Situation {
+            node: &node.state,
+            configs: &self.configs_for(node),
+            report,
+            expected,
+            load,
+            enforced,
+            now,
+        })
     }
 
     /// Whether no node depends on the admission step, and no config is about to make one.
@@ -109,6 +129,7 @@ impl Cache {
     }
 
     fn set_node(&mut self, name: &str, mut node: Option<Box<NodeEntry>>, dirty: &mut Dirty) {
+        let estimated_in = self.pool_with_estimate(name);
         let earlier = self.nodes.remove(name);
         if let (Some(earlier), Some(node)) = (&earlier, &mut node) {
             node.inherit_from(earlier);
@@ -137,6 +158,7 @@ impl Cache {
             Some(node) => drop(self.nodes.insert(name.to_owned(), node)),
             None => drop(dirty.orphans.insert(name.to_owned())),
         }
+        self.index_estimate(name, estimated_in, dirty);
     }
 
     fn set_config(&mut self, name: &str, entry: Option<ConfigEntry>, dirty: &mut Dirty) {
@@ -158,6 +180,7 @@ impl Cache {
     }
 
     fn set_report(&mut self, name: &str, entry: Option<ReportEntry>, dirty: &mut Dirty) {
+        let estimated_in = self.pool_with_estimate(name);
         if self.reports.remove(name).as_ref().map(|earlier| &earlier.report)
             != entry.as_ref().map(|entry| &entry.report)
         {
@@ -165,6 +188,33 @@ impl Cache {
         }
         self.reports.extend(entry.map(|entry| (name.to_owned(), entry)));
         if self.nodes.contains_key(name) { &mut dirty.reports } else { &mut dirty.orphans }.insert(name.to_owned());
+        self.index_estimate(name, estimated_in, dirty);
+    }
+
+    /// The node's pool, if it is in one and reports an estimate.
+    fn pool_with_estimate(&self, node: &str) -> Option<String> {
+        let pool = &self.nodes.get(node)?.state.pool;
+        let has_estimate = self.reports.get(node)?.report.estimates.any(Option::is_some);
+        (has_estimate && !pool.is_empty()).then(|| pool.clone())
+    }
+
+    /// `earlier` is what [`Self::pool_with_estimate`] gave before the change.
+    fn index_estimate(&mut self, node: &str, earlier: Option<String>, dirty: &mut Dirty) {
+        let current = self.pool_with_estimate(node);
+        if current == earlier {
+            return;
+        }
+        if let Some(pool) = earlier {
+            self.estimating_by_pool.entry(pool).or_default().remove(node);
+            self.estimating_by_pool.retain(|_, nodes| !nodes.is_empty());
+        }
+        if let Some(pool) = current {
+            // From a pool's first estimate on, its other nodes wait for theirs.
+            if !self.estimating_by_pool.contains_key(&pool) {
+                dirty.nodes.extend(self.pool(&pool).cloned());
+            }
+            self.estimating_by_pool.entry(pool).or_default().insert(node.to_owned());
+        }
     }
 
     fn set_topology(&mut self, name: &str, uid: Option<String>, dirty: &mut Dirty) {

@@ -7,7 +7,7 @@ use plimsoll_api::overcommit::{katalyst, keys};
 use plimsoll_api::report::{CustomNodeResource, Property};
 use plimsoll_core::Timestamp;
 use plimsoll_core::overcommit::{Amounts, PerResource, Report};
-use plimsoll_core::report::NODE_LABELS;
+use plimsoll_core::report::{AgentStatus, NODE_LABELS};
 use serde::Deserialize;
 
 use super::SharedMap;
@@ -16,6 +16,7 @@ use super::SharedMap;
 #[derive(Clone, Debug, Deserialize, kube::Resource)]
 #[resource(inherit = CustomNodeResource)]
 pub(super) struct StoredReport {
+    #[serde(deserialize_with = "plimsoll_api::metadata::read")]
     metadata: kube::api::ObjectMeta,
     #[serde(default)]
     spec: serde_json::Value,
@@ -48,6 +49,10 @@ impl StoredReport {
         Some(Timestamp(date.as_millisecond()))
     }
 
+    pub(super) fn agent_status(&self) -> Option<AgentStatus> {
+        AgentStatus::read(self.annotations().get(keys::AGENT)?)
+    }
+
     fn read(&self, max_age: Duration, now: Timestamp) -> Report {
         let annotation = |key: &str| self.annotations().get(key).map(String::as_str);
         let properties = Vec::<Property>::deserialize(&self.spec["nodeResourceProperties"]).unwrap_or_default();
@@ -56,17 +61,32 @@ impl StoredReport {
         // A date that cannot be read, or that a wrong clock put far ahead, must not keep an estimate alive.
         let expiry =
             |_| self.reported_at().filter(|&made| made <= now + max_age).map_or(Timestamp(0), |made| made + max_age);
+        let pinned_cpus = match annotation(katalyst::CPU_MANAGER) {
+            Some("static") => annotation(katalyst::GUARANTEED_CPUS).and_then(|count| count.parse().ok()),
+            Some("none" | "") => Some(0),
+            _ => None,
+        };
+        let static_memory = match annotation(katalyst::MEMORY_MANAGER) {
+            Some("Static") => Some(true),
+            Some("None" | "none" | "") => Some(false),
+            _ => None,
+        };
+        let agent = self.agent_status();
         Report {
             // As in Katalyst, an estimate that is unusable or below 1 counts as 1.
             estimates: PerResource::from_fn(|r| {
                 annotation(&katalyst::ratio(r.name())).map(|text| text.parse().unwrap_or_default())
             }),
             expires: annotation(keys::REPORTED_AT).map(expiry),
-            pinned_cpus: match annotation(katalyst::CPU_MANAGER) {
-                Some("static") => annotation(katalyst::GUARANTEED_CPUS).and_then(|count| count.parse().ok()),
-                other => other.map(|_| 0),
+            pinned_cpus,
+            static_memory,
+            // A policy that this release does not know may pin anything.
+            unknown_pinning: PerResource {
+                cpu: annotation(katalyst::CPU_MANAGER).is_some() && pinned_cpus.is_none(),
+                memory: annotation(katalyst::MEMORY_MANAGER).is_some() && static_memory.is_none(),
             },
-            static_memory: annotation(katalyst::MEMORY_MANAGER).map(|policy| policy == "Static"),
+            protected_memory: agent.as_ref().map(|agent| agent.protected_memory),
+            estimator_is_on: agent.map(|agent| agent.estimates),
             machine: Amounts::from_fn(|r| {
                 property(r.name()).and_then(|amount| amount.as_str().parse().ok()).unwrap_or_default()
             }),
@@ -103,11 +123,15 @@ mod tests {
 
     #[test]
     fn cpus_are_pinned_only_under_the_static_policy() {
-        for (policy, count, want) in
-            [("static", "4", Some(4)), ("none", "4", Some(0)), ("static", "-4", None), ("static", "2.5", None)]
-        {
+        for (policy, count, want) in [
+            ("static", "4", Some(4)),
+            ("none", "4", Some(0)),
+            ("static", "-4", None),
+            ("static", "2.5", None),
+            ("unknown", "0", None),
+        ] {
             let report = read(json!({ katalyst::CPU_MANAGER: policy, katalyst::GUARANTEED_CPUS: count }), json!({}));
-            assert_eq!(report.pinned_cpus, want, "{policy} {count}");
+            assert_eq!((report.pinned_cpus, report.unknown_pinning.cpu), (want, want.is_none()), "{policy} {count}");
         }
     }
 

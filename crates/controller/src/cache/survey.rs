@@ -9,14 +9,17 @@ use plimsoll_api::node::Node;
 use plimsoll_api::overcommit::{NodeOvercommitConfigStatus, keys};
 use plimsoll_api::pod::Pod;
 use plimsoll_core::Timestamp;
+use plimsoll_core::config::Selector;
 use plimsoll_core::estimate::Summary;
-use plimsoll_core::overcommit::{Amounts, Config, ConfigError, Decision, Marks};
+use plimsoll_core::overcommit::{Amounts, Config, ConfigError, Decision, Expected, Marks};
+use plimsoll_core::report::AgentStatus;
 use plimsoll_kube::{ApiError, for_each, now};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::configs::StoredConfig;
+use super::dump::Dump;
 use super::pod::PodEntry;
 use super::reports::StoredReport;
 use super::{Cache, ConfigEntry, Dirty, LIVE_PODS, NodeEntry};
@@ -40,9 +43,17 @@ pub enum Scope<'a> {
 pub struct Survey {
     cache: Cache,
     limits: Limits,
-    /// By node: the date of its estimate, and the figures behind that.
-    estimates: HashMap<String, (Option<Timestamp>, Option<Summary>)>,
+    /// By node.
+    details: HashMap<String, ReportDetails>,
     now: Timestamp,
+}
+
+/// What the commands show of a report, and no decision rests on.
+#[derive(Clone, Default)]
+struct ReportDetails {
+    reported_at: Option<Timestamp>,
+    usage: Option<Summary>,
+    agent: Option<AgentStatus>,
 }
 
 pub struct NodeView {
@@ -57,6 +68,8 @@ pub struct NodeView {
     pub estimate_age: Option<std::time::Duration>,
     /// Only while the estimate counts as fresh.
     pub usage: Option<Summary>,
+    /// `None` unless Plimsoll's agent reports there.
+    pub agent: Option<AgentStatus>,
     /// The pods that alone request more than the node physically has.
     pub oversized_pods: Vec<String>,
 }
@@ -99,26 +112,26 @@ impl Survey {
         Ok(survey)
     }
 
-    /// As of the newest estimate in it, so that a dump does not go stale. Other kinds are passed over.
-    pub fn from_dump<'a>(
-        objects: impl Iterator<Item = &'a Value> + Clone,
-        limits: Limits,
-    ) -> Result<Self, (&'a Value, SurveyError)> {
-        let reports = objects.clone().filter(|object| object["kind"] == *StoredReport::kind(&()));
-        let newest = reports.filter_map(|object| StoredReport::deserialize(object).ok()?.reported_at()).max();
+    /// The nodes that `selector` matches, as of the newest estimate in the dump, so that it does not go stale.
+    pub fn from_dump(dump: Dump, selector: &Selector, limits: Limits) -> Self {
+        let newest = dump.reports.iter().filter_map(StoredReport::reported_at).max();
         let mut survey = Self::empty(limits, newest.map_or(now(), |newest| newest.min(now())));
-        for object in objects {
-            let is_finished = ["Succeeded", "Failed"].iter().any(|phase| object["status"]["phase"] == *phase);
-            let added = match object["kind"].as_str().unwrap_or_default() {
-                "Node" => Node::deserialize(object).map(|node| survey.add_node(node)),
-                "Pod" if !is_finished => Pod::deserialize(object).map(|pod| survey.add_pod(pod)),
-                "NodeOvercommitConfig" => StoredConfig::deserialize(object).map(|config| survey.add_config(config)),
-                "CustomNodeResource" => StoredReport::deserialize(object).map(|report| survey.add_report(report)),
-                _ => Ok(()),
-            };
-            added.map_err(|error| (object, error.into()))?;
+        for node in dump.nodes.into_iter().filter(|node| selector.matches(&node.labels)) {
+            survey.cache.set_node(&node.name.clone(), Some(node), &mut Dirty::default());
         }
-        Ok(survey)
+        for pod in dump.pods {
+            survey.cache.pods.apply(pod, &mut Dirty::default());
+        }
+        for report in dump.reports {
+            survey.add_report(report);
+        }
+        survey
+    }
+
+    /// Adds a config as the cluster has stored it, valid or not.
+    pub fn add_stored(&mut self, config: &Value) -> Result<(), SurveyError> {
+        self.add_config(StoredConfig::deserialize(config)?);
+        Ok(())
     }
 
     /// As `kubectl apply` would: a config that exists keeps its age and stays released, and a new one is the newest.
@@ -151,8 +164,9 @@ impl Survey {
     fn view(&mut self, name: String) -> Option<NodeView> {
         let load = self.cache.pods.load(&name);
         let node = self.cache.nodes.get(&name)?;
-        let decision = self.cache.decide(node, &load, true, self.now);
-        let (reported_at, usage) = self.estimates.get(&name).cloned().unwrap_or_default();
+        // What the controller expects of a node's agent is in the node's record.
+        let decision = self.cache.decide(node, &load, Expected::default(), true, self.now);
+        let ReportDetails { reported_at, usage, agent } = self.details.get(&name).cloned().unwrap_or_default();
         let estimate_age = reported_at.map(|at| self.now.since(at));
         let oversized = decision.iter().flat_map(|decision| self.cache.pods.larger_than(&name, decision.physical()));
         let mut oversized_pods: Vec<_> = oversized.map(|pod| pod.name().to_owned()).collect();
@@ -165,13 +179,14 @@ impl Survey {
             usage: usage.filter(|_| estimate_age.is_some_and(|age| age < self.limits.estimate_max_age)),
             name,
             decision,
+            agent,
             estimate_age,
             oversized_pods,
         })
     }
 
     fn empty(limits: Limits, now: Timestamp) -> Self {
-        Self { cache: Cache::default(), limits, estimates: HashMap::new(), now }
+        Self { cache: Cache::default(), limits, details: HashMap::new(), now }
     }
 
     async fn list<K>(&mut self, client: &Client, params: ListParams, add: fn(&mut Self, K)) -> Result<(), ApiError>
@@ -182,7 +197,7 @@ impl Survey {
     }
 
     fn add_node(&mut self, node: Node) {
-        self.cache.nodes.insert(node.name_any(), NodeEntry::new(node));
+        self.cache.set_node(&node.name_any(), Some(NodeEntry::new(node)), &mut Dirty::default());
     }
 
     fn add_pod(&mut self, pod: Pod) {
@@ -195,7 +210,10 @@ impl Survey {
 
     fn add_report(&mut self, report: StoredReport) {
         let usage = report.annotations().get(keys::USAGE).and_then(|text| Summary::read(text));
-        self.estimates.insert(report.name_any(), (report.reported_at(), usage));
-        self.cache.reports.insert(report.name_any(), report.into_entry(self.limits.estimate_max_age, self.now));
+        let name = report.name_any();
+        let details = ReportDetails { reported_at: report.reported_at(), usage, agent: report.agent_status() };
+        let entry = report.into_entry(self.limits.estimate_max_age, self.now);
+        self.cache.set_report(&name, Some(entry), &mut Dirty::default());
+        self.details.insert(name, details);
     }
 }

@@ -68,7 +68,10 @@ fn next_step(context: &Context, name: &str) -> Step {
         return Step::LeaveAlone;
     }
     let load = cache.pods.load(name);
-    let Some(decision) = cache.decide(node, &load, enforcement.works(), now()) else { return Step::LeaveAlone };
+    let installed = context.options.expected_from(&node.labels);
+    let Some(decision) = cache.decide(node, &load, installed, enforcement.works(), now()) else {
+        return Step::LeaveAlone;
+    };
     if enforcement == Enforcement::Untested {
         context.admission.request_test(name);
         return Step::Wait;

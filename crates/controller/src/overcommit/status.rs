@@ -21,6 +21,8 @@ pub(crate) struct Outcome {
     pub(super) estimate_awaited: bool,
     pub(super) estimate_undated: bool,
     pub(super) static_memory: bool,
+    pub(super) protected_memory: bool,
+    pub(super) unknown_pinning: bool,
     /// Why the decision could not be written.
     pub(crate) failure: Option<String>,
     /// By UID.
@@ -41,6 +43,8 @@ impl Outcome {
             estimate_awaited: why.any(|why| why.estimate == Estimate::Awaited && why.limit == Limit::Estimate),
             estimate_undated: why.any(|why| matches!(why.estimate, Estimate::Undated(_))),
             static_memory: why.memory.limit == Limit::StaticMemoryManager,
+            protected_memory: why.memory.limit == Limit::ProtectedMemory,
+            unknown_pinning: why.any(|why| why.limit == Limit::UnknownPinning),
             failure: None,
             oversized_pods,
         }
@@ -95,6 +99,7 @@ impl Pool<'_> {
             ("Enforced", Some(enforced)),
             ("EstimatesFresh", Some(self.estimates())),
             ("MemoryOvercommitted", self.memory()),
+            ("PinningKnown", self.pinning()),
             ("SoleAdmissionStep", self.sole_admission_step()),
         ];
         let conditions = verdicts.into_iter().filter_map(|(kind, verdict)| {
@@ -219,7 +224,18 @@ impl Pool<'_> {
         }
     }
 
+    fn pinning(&self) -> Option<Verdict> {
+        let nodes = self.named(|outcome| outcome.unknown_pinning)?;
+        let message = format!("A ratio stays at 1 on {nodes} until the agent says what the kubelet pins; read its log");
+        Some((Some(false), "UnknownPinning", message))
+    }
+
     fn memory(&self) -> Option<Verdict> {
+        if let Some(nodes) = self.named(|outcome| outcome.protected_memory) {
+            let message =
+                format!("Memory stays at 1 on {nodes}: MemoryQoS has the kernel protect all that pods request");
+            return Some((Some(false), "ProtectedMemory", message));
+        }
         let nodes = self.named(|outcome| outcome.static_memory)?;
         let message =
             format!("Memory stays at 1 on {nodes}: the kubelet's Static memory manager would refuse pods beyond it");

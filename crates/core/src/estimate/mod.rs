@@ -5,6 +5,7 @@
 mod governor;
 mod peak;
 mod pod;
+mod pressure;
 mod summary;
 mod target_load;
 #[cfg(test)]
@@ -16,6 +17,7 @@ use governor::Governor;
 pub use governor::{Hundredths, MAX_RATIO};
 use peak::NodeHistory;
 pub use pod::Pod;
+pub use pressure::{OomCounters, OomKill, OomWatch, PressureLimits, Signs};
 use serde::{Deserialize, Serialize};
 pub use summary::{Figures, Pressure, Summary};
 pub use target_load::TargetLoad;

@@ -56,7 +56,7 @@ impl fmt::Display for Pressure {
             Self::CpuStalls => "tasks stall for CPU",
             Self::MemoryStalls => "tasks stall for memory",
             Self::MemoryPressure => "the kubelet reports MemoryPressure",
-            Self::OomKill => "a process was OOM-killed",
+            Self::OomKill => "a process was OOM-killed for want of memory on the node",
         })
     }
 }

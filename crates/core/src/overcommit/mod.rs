@@ -21,7 +21,7 @@ pub use amounts::{Amounts, Field, PerResource, Resource, Size};
 pub use decision::{Decision, Marks, NodeState, Reasoning, Record, Situation, decide};
 pub use floor::{DAEMON_GRACE, Daemon, Load};
 pub use ratio::{Ratio, RatioError, WrittenRatio};
-pub use report::{Estimate, Limit, Report};
+pub use report::{Estimate, Expected, Limit, Report};
 pub use requests::{ContainerRequests, ContainerRole, PodRequests, Requests};
 pub use selection::{Config, ConfigError, Grant, Setting};
 pub use takeover::KatalystMarks;

@@ -13,8 +13,21 @@ pub struct Report {
     pub expires: Option<Timestamp>,
     pub pinned_cpus: Option<u32>,
     pub static_memory: Option<bool>,
+    /// It says that it cannot tell what the kubelet pins.
+    pub unknown_pinning: PerResource<bool>,
+    /// Only Plimsoll's agent says these two.
+    pub protected_memory: Option<bool>,
+    pub estimator_is_on: Option<bool>,
     /// The size of the machine; zero where it is not reported.
     pub machine: Amounts,
+}
+
+/// What is to be expected from a node that has not reported yet.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Expected {
+    /// An agent runs there, and will say what the kubelet pins.
+    pub report: bool,
+    pub estimate: bool,
 }
 
 /// What earlier reports said. It is kept on the Node, so that losing a report never raises an amount.
@@ -24,16 +37,41 @@ pub(super) struct Reported {
     pub(super) estimated: PerResource<bool>,
     pub(super) pinned_cpus: u32,
     pub(super) static_memory: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) unknown_pinning: PerResource<bool>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) protected_memory: bool,
+    /// A first estimate has been expected, and none has come.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) awaits_estimate: bool,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 impl Reported {
-    pub(super) fn updated(self, report: &Report) -> Self {
+    /// For a node that has only now come under Plimsoll.
+    ///
+    /// Its memory waits for an agent that is expected, since a Static memory manager would fail the pods beyond what
+    /// is there. Its CPUs need not: pinned ones only make the shared pool tighter until they are reported.
+    pub(super) fn at_first(estimated: PerResource<bool>, expected: Expected) -> Self {
+        Self { estimated, unknown_pinning: PerResource { cpu: false, memory: expected.report }, ..Self::default() }
+    }
+
+    pub(super) fn updated(self, report: &Report, expected: Expected) -> Self {
+        let estimated = PerResource::from_fn(|r| self.estimated[r] || report.estimates[r].is_some());
+        let is_told = PerResource { cpu: report.pinned_cpus.is_some(), memory: report.static_memory.is_some() };
+        let will_estimate = report.estimator_is_on.unwrap_or(self.awaits_estimate || expected.estimate);
         Self {
-            estimated: PerResource::from_fn(|resource| {
-                self.estimated[resource] || report.estimates[resource].is_some()
-            }),
+            estimated,
             pinned_cpus: report.pinned_cpus.unwrap_or(self.pinned_cpus),
             static_memory: report.static_memory.unwrap_or(self.static_memory),
+            unknown_pinning: PerResource::from_fn(|r| {
+                report.unknown_pinning[r] || (self.unknown_pinning[r] && !is_told[r])
+            }),
+            protected_memory: report.protected_memory.unwrap_or(self.protected_memory),
+            awaits_estimate: will_estimate && !estimated.any(|&has_come| has_come),
         }
     }
 
@@ -48,9 +86,9 @@ impl Reported {
 /// Where a node's estimate for one resource stands.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Estimate {
-    /// The config ignores estimates, or does not ask for one and none ever came.
+    /// The config ignores estimates, or none is expected and none ever came.
     Unused,
-    /// The config asks for one, and none has come yet.
+    /// The config asks for one or an agent is to give one, and none has come yet.
     Awaited,
     /// The last one is too old, or gone.
     Expired,
@@ -65,6 +103,10 @@ pub enum Limit {
     Estimate,
     /// The kubelet pins memory to NUMA zones, and would refuse pods beyond what is there.
     StaticMemoryManager,
+    /// The kernel protects the memory that pods request, and could not reclaim it if they requested more than is there.
+    ProtectedMemory,
+    /// Nobody knows yet what the kubelet pins.
+    UnknownPinning,
 }
 
 pub(super) struct Bound {
@@ -79,14 +121,16 @@ pub(super) fn bound(resource: Resource, setting: &Setting, report: &Report, know
         (Some(ratio), None) => Estimate::Undated(ratio.clone()),
         (Some(ratio), Some(expires)) if now < expires => Estimate::Dated(ratio.clone()),
         _ if known.estimated[resource] => Estimate::Expired,
-        _ if setting.dynamic == Some(true) => Estimate::Awaited,
+        _ if setting.dynamic == Some(true) || known.awaits_estimate => Estimate::Awaited,
         _ => Estimate::Unused,
     };
     let ceiling = &setting.ratios[resource];
     let (ratio, limit) = match &estimate {
         _ if ceiling.value() == Ratio::ONE => (ceiling.clone(), Limit::Config),
         _ if resource == Resource::Memory && known.static_memory => (Ratio::ONE.into(), Limit::StaticMemoryManager),
+        _ if resource == Resource::Memory && known.protected_memory => (Ratio::ONE.into(), Limit::ProtectedMemory),
         Estimate::Awaited | Estimate::Expired => (Ratio::ONE.into(), Limit::Estimate),
+        _ if known.unknown_pinning[resource] => (Ratio::ONE.into(), Limit::UnknownPinning),
         Estimate::Dated(ratio) | Estimate::Undated(ratio) if ratio.value() < ceiling.value() => {
             (ratio.clone(), Limit::Estimate)
         }
@@ -98,6 +142,58 @@ pub(super) fn bound(resource: Resource, setting: &Setting, report: &Report, know
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    const NOTHING: Expected = Expected { report: false, estimate: false };
+    const AN_AGENT: Expected = Expected { report: true, estimate: false };
+    const AN_ESTIMATE: Expected = Expected { report: false, estimate: true };
+
+    /// The ratios, under a ceiling of 3, of a node that joins and then sees these reports and expectations.
+    fn ratios_after(dynamic: Option<bool>, steps: &[(&Report, Expected)]) -> String {
+        let setting = Setting { ratios: PerResource::from_fn(|_| "3".parse().unwrap()), dynamic };
+        let first = Reported::at_first(PerResource::default(), steps[0].1);
+        let known = steps.iter().fold(first, |known, &(report, expected)| known.updated(report, expected));
+        let report = steps.last().unwrap().0;
+        Resource::ALL
+            .map(|resource| bound(resource, &setting, report, &known, Timestamp(0)).ratio.to_string())
+            .join(" ")
+    }
+
+    #[test]
+    fn a_node_waits_for_an_estimate_wherever_one_is_to_be_expected() {
+        let silence = &Report::default();
+        let estimator = |is_on| Report { estimator_is_on: Some(is_on), ..Report::default() };
+        let estimate =
+            |cpu: &str| Report { estimates: PerResource { cpu: cpu.parse().ok(), memory: None }, ..Report::default() };
+        for (case, dynamic, steps, want) in [
+            ("none is expected", None, &[(silence, NOTHING)][..], "3 3"),
+            ("one is expected", None, &[(silence, AN_ESTIMATE)], "1 1"),
+            ("the last node that had one leaves", None, &[(silence, AN_ESTIMATE), (silence, NOTHING)], "1 1"),
+            ("its agent is about to give one", None, &[(&estimator(true), NOTHING)], "1 1"),
+            ("its agent gives none", None, &[(silence, AN_ESTIMATE), (&estimator(false), AN_ESTIMATE)], "3 3"),
+            ("it comes, for CPU alone", None, &[(silence, AN_ESTIMATE), (&estimate("2"), AN_ESTIMATE)], "2 3"),
+            ("the ratio is fixed", Some(false), &[(silence, AN_ESTIMATE)], "3 3"),
+        ] {
+            assert_eq!(ratios_after(dynamic, steps), want, "{case}");
+        }
+    }
+
+    #[test]
+    fn what_is_not_known_is_not_amplified() {
+        let silence = &Report::default();
+        let unknown = &Report { unknown_pinning: PerResource::from_fn(|_| true), ..Report::default() };
+        let unpinned = &Report { pinned_cpus: Some(0), static_memory: Some(false), ..Report::default() };
+        let protected = &Report { protected_memory: Some(true), ..unpinned.clone() };
+        for (case, steps, want) in [
+            ("the agent cannot tell", &[(unpinned, NOTHING), (unknown, NOTHING)][..], "1 1"),
+            ("and then its report is lost", &[(unknown, NOTHING), (silence, NOTHING)], "1 1"),
+            ("and then it can", &[(unknown, NOTHING), (unpinned, NOTHING)], "3 3"),
+            ("the agent is late", &[(silence, AN_AGENT)], "3 1"),
+            ("and then it reports", &[(silence, AN_AGENT), (unpinned, AN_AGENT)], "3 3"),
+            ("requests are protected", &[(protected, NOTHING), (silence, NOTHING)], "3 1"),
+        ] {
+            assert_eq!(ratios_after(Some(false), steps), want, "{case}");
+        }
+    }
 
     #[test]
     fn missing_or_stale_data_never_raises_a_ratio() {
@@ -124,7 +220,7 @@ mod tests {
     fn the_static_memory_manager_holds_memory_at_one_even_after_the_report_is_lost() {
         let setting = Setting { ratios: PerResource::from_fn(|_| "2".parse().unwrap()), dynamic: Some(false) };
         let report = Report { static_memory: Some(true), pinned_cpus: Some(4), ..Report::default() };
-        let known = Reported::default().updated(&report).updated(&Report::default());
+        let known = Reported::default().updated(&report, NOTHING).updated(&Report::default(), NOTHING);
         let limit = |resource| bound(resource, &setting, &Report::default(), &known, Timestamp(0)).limit;
         assert_eq!((limit(Resource::Cpu), limit(Resource::Memory)), (Limit::Config, Limit::StaticMemoryManager));
         assert_eq!(known.pinned_cpus, 4);

@@ -44,7 +44,15 @@ impl World {
 
     pub(super) fn decision(&self) -> Option<Decision> {
         let (configs, Self { node, report, load, .. }) = (self.configs.iter().collect::<Vec<_>>(), self);
-        decide(&Situation { node, configs: &configs, report, load, enforced: self.enforced, now: self.now })
+        decide(&Situation {
+            node,
+            configs: &configs,
+            report,
+            expected: Default::default(),
+            load,
+            enforced: self.enforced,
+            now: self.now,
+        })
     }
 
     /// One write by the controller. As on a real API server, status and taints cannot change together.

@@ -1,11 +1,11 @@
 //! What the agent itself reports, from the observation that also gives the NodeResourceTopology.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
 use crate::Quantity;
-use crate::topology::{Holdings, NumaNode, Observation, PodKey, Zone, account};
+use crate::topology::{Device, Holdings, NumaNode, Observation, PodKey, account};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ZoneSettings {
@@ -15,13 +15,13 @@ pub struct ZoneSettings {
     pub sibling_distance: u32,
 }
 
-/// The CPUs that live pods hold for themselves.
-pub fn pinned_cpus(seen: &Observation) -> usize {
-    seen.holders().map(|(_, pod)| pod.total()).sum::<Holdings>().cpus.len()
-}
+/// A resource with more devices than this gets no zone for each: they would not fit in the report.
+pub const MAX_DEVICE_ZONES: usize = 1024;
 
-pub fn topology_policy(seen: &Observation) -> Option<String> {
-    Some(seen.policy.as_ref()?.legacy_name())
+/// The resources that are to have a zone for each device, and have too many devices for that.
+pub fn crowded_resources<'a>(seen: &Observation, settings: &'a ZoneSettings) -> Vec<&'a str> {
+    let count = |resource: &str| seen.allocatable.devices.iter().filter(|device| *device.resource == *resource).count();
+    settings.device_types.keys().map(String::as_str).filter(|resource| count(resource) > MAX_DEVICE_ZONES).collect()
 }
 
 /// Sockets, with NUMA nodes in them and devices in those. Readers subtract the allocations from the allocatable.
@@ -38,9 +38,13 @@ pub fn zones(seen: &Observation, settings: &ZoneSettings) -> Value {
     holders.retain(|(_, held)| *held != Holdings::default());
     holders.sort_by_key(|(_, held)| held.memory.iter().any(|block| block.zones.len() > 1));
     let empty = account(&seen.machine, &allocatable, &Holdings::default());
-    let mut allocations = allocations(seen, &allocatable, &holders, empty.clone());
+    let mut allocations = allocations(seen, &allocatable, &holders);
 
-    let mut top_level = device_zones(&allocatable, &holders, settings, None);
+    let mut device_types = settings.device_types.clone();
+    for resource in crowded_resources(seen, settings) {
+        device_types.remove(resource);
+    }
+    let mut top_level = device_zones(&allocatable, &holders, &device_types, None);
     for ((&id, node), zone) in seen.machine.nodes.iter().zip(empty.values()) {
         let amounts = |amount: fn(&crate::topology::ZoneResource) -> u64| -> Value {
             zone.resources
@@ -65,7 +69,7 @@ pub fn zones(seen: &Observation, settings: &ZoneSettings) -> Value {
             },
             "attributes": attributes.collect::<Value>(),
             "allocations": allocations.remove(&id),
-            "children": device_zones(&allocatable, &holders, settings, Some(id)),
+            "children": device_zones(&allocatable, &holders, &device_types, Some(id)),
             "siblings": siblings.collect::<Value>(),
         });
         top_level.push(json!({ "type": "Socket", "name": socket(seen, node).to_string(), "children": [numa] }));
@@ -83,12 +87,20 @@ fn allocations(
     seen: &Observation,
     allocatable: &Holdings,
     holders: &[(String, Holdings)],
-    mut before: BTreeMap<u32, Zone>,
 ) -> BTreeMap<u32, Vec<Value>> {
-    let (mut allocations, mut held) = (BTreeMap::<u32, Vec<Value>>::new(), Holdings::default());
+    let mut allocations = BTreeMap::<u32, Vec<Value>>::new();
+    let mut offered =
+        Holdings { cpus: allocatable.cpus.clone(), memory: allocatable.memory.clone(), devices: Vec::new() };
+    let mut held = Holdings::default();
     for (consumer, holdings) in holders {
+        // Only memory depends on the earlier pods. Devices are counted for this pod alone, as there can be very many.
+        offered.devices = holdings.devices.iter().flat_map(|device| entries_of(device, allocatable)).cloned().collect();
+        offered.devices.sort();
+        offered.devices.dedup();
+        held.devices.clear();
+        let before = account(&seen.machine, &offered, &held);
         held.include(holdings.clone());
-        let after = account(&seen.machine, allocatable, &held);
+        let after = account(&seen.machine, &offered, &held);
         for ((&id, before), after) in before.iter().zip(after.values()) {
             let taken = before
                 .resources
@@ -102,26 +114,29 @@ fn allocations(
                 allocations.entry(id).or_default().push(json!({ "consumer": consumer, "requests": requests }));
             }
         }
-        before = after;
     }
     allocations
+}
+
+/// The entries for one device in `holdings`, which keep them sorted.
+fn entries_of<'a>(device: &'a Device, holdings: &'a Holdings) -> impl Iterator<Item = &'a Device> {
+    let first = holdings.devices.partition_point(|entry| entry.identity() < device.identity());
+    holdings.devices[first..].iter().take_while(|entry| entry.identity() == device.identity())
 }
 
 /// The devices near one NUMA node or, with `None`, near none.
 fn device_zones(
     allocatable: &Holdings,
     holders: &[(String, Holdings)],
-    settings: &ZoneSettings,
+    device_types: &BTreeMap<String, String>,
     near: Option<u32>,
 ) -> Vec<Value> {
-    let is_here = |zones: &BTreeSet<u32>| near.map_or(zones.is_empty(), |id| zones.contains(&id));
-    let zone = |device: &crate::topology::Device| {
-        let one = json!({ &device.resource: 1 });
-        let users = holders.iter().filter(|(_, held)| {
-            held.devices.iter().any(|held| (&held.resource, &held.id) == (&device.resource, &device.id))
-        });
+    let zone = |device: &Device| {
+        let zone_type = device_types.get(&*device.resource)?;
+        let one = json!({ &*device.resource: 1 });
+        let users = holders.iter().filter(|(_, held)| entries_of(device, held).next().is_some());
         Some(json!({
-            "type": settings.device_types.get(&device.resource)?,
+            "type": zone_type,
             "name": device.id,
             "resources": { "capacity": one, "allocatable": one },
             "allocations": users.map(|(consumer, _)| json!({
@@ -130,12 +145,7 @@ fn device_zones(
             })).collect::<Value>(),
         }))
     };
-    allocatable
-        .devices
-        .iter()
-        .filter(|device| settings.device_types.contains_key(&device.resource) && is_here(&device.zones))
-        .filter_map(zone)
-        .collect()
+    allocatable.devices.iter().filter(|device| device.zone == near).filter_map(zone).collect()
 }
 
 fn siblings(id: u32, node: &NumaNode, settings: &ZoneSettings) -> impl Iterator<Item = u32> {
@@ -161,7 +171,7 @@ mod tests {
     use super::super::Field;
     use super::super::contribution::contribution;
     use super::*;
-    use crate::topology::{Device, Machine, MemoryBlock, PodHoldings};
+    use crate::topology::{Machine, MemoryBlock, PodHoldings};
 
     #[test]
     fn memory_only_nodes_unknown_pods_and_devices_without_a_zone_all_have_a_place() {
@@ -177,11 +187,8 @@ mod tests {
             (1, node("4-7", Some(1), [32, 10, 12])),
             (8, node("", None, [40, 12, 10])),
         ];
-        let gpu = |id: &str, zones: &[u32]| Device {
-            resource: "x/gpu".into(),
-            id: id.into(),
-            zones: zones.iter().copied().collect(),
-        };
+        let gpu =
+            |id: &str, zones: &[u32]| Device { resource: "x/gpu".into(), id: id.into(), zone: zones.first().copied() };
         let memory = vec![MemoryBlock { resource: "memory".into(), bytes: 10 << 30, zones: [0, 1].into() }];
         let held = Holdings { cpus: "3-5".parse().unwrap(), memory, devices: vec![gpu("a", &[0])] };
         let seen = Observation {
@@ -216,6 +223,5 @@ mod tests {
             (&second[1]["name"], &second[1]["siblings"], &first["siblings"]),
             (&json!("8"), &json!([{ "type": "Numa", "name": "1" }]), &Value::Null)
         );
-        assert_eq!(pinned_cpus(&seen), 3);
     }
 }

@@ -3,6 +3,7 @@
 //! Values stay JSON throughout, guided by one table of shapes, so that a stored object with a bad value in it can
 //! still be read and repaired.
 
+mod agent_status;
 mod contribution;
 mod decode;
 mod kubelet;
@@ -12,8 +13,9 @@ mod plan;
 mod shape;
 mod sources;
 
+pub use agent_status::{AgentStatus, Signal};
 pub use contribution::{Contribution, RawField};
-pub use kubelet::{ZoneSettings, pinned_cpus, topology_policy, zones};
+pub use kubelet::{MAX_DEVICE_ZONES, ZoneSettings, crowded_resources, zones};
 pub use labels::{NODE_LABELS, copy_node_labels};
 pub use merge::{BUILT_IN, Merged, merge};
 pub use plan::{Plan, SOURCES, plan};

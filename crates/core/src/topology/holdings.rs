@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::iter::Sum;
+use std::sync::Arc;
 
 use super::Machine;
 use crate::CpuSet;
@@ -22,19 +23,30 @@ pub struct MemoryBlock {
     pub zones: BTreeSet<u32>,
 }
 
-/// A device that is near several zones may come as one entry or as one per zone.
+/// A device that is near several zones has an entry for each. Some plugins list one for every mebibyte of a GPU's
+/// memory, so an entry is small and shares its names.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Device {
-    pub resource: String,
-    pub id: String,
-    pub zones: BTreeSet<u32>,
+    pub resource: Arc<str>,
+    pub id: Arc<str>,
+    pub zone: Option<u32>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct PodHoldings {
     pub containers: BTreeMap<String, Holdings>,
+    /// The kubelet does not list these. They keep their CPUs and devices for the pod's whole life, and the other
+    /// containers reuse some of those.
+    pub init_containers: BTreeMap<String, Holdings>,
     /// With pod-level resource managers, the pod's whole allocation, which includes its containers'.
     pub pod_level: Holdings,
+}
+
+impl Device {
+    /// What all entries of one device have in common.
+    pub fn identity(&self) -> (&str, &str) {
+        (&self.resource, &self.id)
+    }
 }
 
 impl Holdings {
@@ -42,7 +54,7 @@ impl Holdings {
     pub fn zones(&self, machine: &Machine) -> BTreeSet<u32> {
         let with_cpus = machine.nodes.iter().filter(|(_, node)| self.cpus.iter().any(|cpu| node.cpus.contains(cpu)));
         let memory = self.memory.iter().flat_map(|block| &block.zones);
-        let devices = self.devices.iter().flat_map(|device| &device.zones);
+        let devices = self.devices.iter().flat_map(|device| &device.zone);
         with_cpus.map(|(id, _)| id).chain(memory).chain(devices).copied().collect()
     }
 
@@ -53,6 +65,7 @@ impl Holdings {
         self.memory.sort();
         self.devices.extend(other.devices);
         self.devices.sort();
+        self.devices.dedup();
     }
 }
 
@@ -66,8 +79,16 @@ impl Sum for Holdings {
 }
 
 impl PodHoldings {
+    pub fn cpus(&self) -> CpuSet {
+        self.parts().flat_map(|part| part.cpus.iter()).collect()
+    }
+
+    fn parts(&self) -> impl Iterator<Item = &Holdings> {
+        self.containers.values().chain(self.init_containers.values()).chain([&self.pod_level])
+    }
+
     pub fn total(&self) -> Holdings {
-        let mut total: Holdings = self.containers.values().chain([&self.pod_level]).cloned().sum();
+        let mut total: Holdings = self.parts().cloned().sum();
         if !self.pod_level.memory.is_empty() {
             total.memory.clone_from(&self.pod_level.memory);
         }

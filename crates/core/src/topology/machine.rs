@@ -13,6 +13,8 @@ pub struct Machine {
     pub nodes: BTreeMap<u32, NumaNode>,
     /// The CPU lists of a hybrid processor by kind, such as `cpu_core` and `cpu_atom`.
     pub cpu_kinds: BTreeMap<String, String>,
+    /// Where the kernel's description contradicts itself, and what was made of that.
+    pub warnings: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -3,6 +3,7 @@
 mod fingerprint;
 mod holdings;
 mod machine;
+mod pinning;
 mod placement;
 mod pods;
 mod policy;
@@ -12,7 +13,10 @@ mod zones;
 pub use fingerprint::fingerprint;
 pub use holdings::{Device, Holdings, MemoryBlock, PodHoldings};
 pub use machine::{Machine, NumaNode};
-pub use pods::{ContainerFacts, ExclusiveRule, FingerprintSettings, Informer, Method, Phase, PodFacts, PodKey};
+pub use pinning::{Checkpoints, PinnedCpus, Pinning};
+pub use pods::{
+    ContainerFacts, ExclusiveRule, FingerprintSettings, Informer, Method, NodePods, Phase, PodFacts, PodKey,
+};
 pub use policy::{ManagerPolicy, Warning};
 pub use snapshot::{Observation, Settings, Topology, attribute};
 pub(crate) use zones::account;

@@ -1,6 +1,6 @@
 //! Which pods the scheduler hashes. The fingerprint is of use only if the agent hashes the same ones.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use crate::overcommit::Amounts;
@@ -42,6 +42,16 @@ pub struct PodFacts {
     pub phase: Phase,
     pub containers: Vec<ContainerFacts>,
 }
+
+impl PodFacts {
+    /// The UID in the kubelet's checkpoints and in the names of its cgroups.
+    pub fn kubelet_uid(&self) -> &str {
+        self.static_uid.as_ref().unwrap_or(&self.uid)
+    }
+}
+
+/// A node's pods, as the API server has them.
+pub type NodePods = BTreeMap<PodKey, PodFacts>;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ContainerFacts {

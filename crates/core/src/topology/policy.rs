@@ -54,7 +54,7 @@ impl ManagerPolicy {
     }
 
     /// The name for the deprecated `topologyPolicies` field.
-    pub(crate) fn legacy_name(&self) -> String {
+    pub fn legacy_name(&self) -> String {
         let policy = match self.policy.as_str() {
             SINGLE_NUMA_NODE => Some("SingleNUMANode"),
             "restricted" => Some("Restricted"),

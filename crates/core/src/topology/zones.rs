@@ -70,20 +70,18 @@ fn count_memory(zones: &mut BTreeMap<u32, Zone>, machine: &Machine, allocatable:
 }
 
 fn count_devices(zones: &mut BTreeMap<u32, Zone>, allocatable: &Holdings, held: &Holdings) {
-    fn identity(device: &Device) -> (&String, &String) {
-        (&device.resource, &device.id)
+    let taken: BTreeSet<_> = held.devices.iter().map(Device::identity).collect();
+    let mut counts = BTreeMap::<(u32, &str), ZoneResource>::new();
+    for device in &allocatable.devices {
+        let Some(zone) = device.zone else { continue };
+        let count = counts.entry((zone, &device.resource)).or_default();
+        count.capacity += 1;
+        count.allocatable += 1;
+        count.available += u64::from(!taken.contains(&device.identity()));
     }
-    let taken: BTreeSet<_> = held.devices.iter().map(identity).collect();
-    let placed: BTreeSet<_> = allocatable
-        .devices
-        .iter()
-        .flat_map(|device| device.zones.iter().map(move |id| (id, identity(device))))
-        .collect();
-    for (id, device @ (resource, _)) in placed {
-        let Some(zone) = zones.get_mut(id) else { continue };
-        let entry = zone.resources.entry(resource.clone()).or_default();
-        entry.capacity += 1;
-        entry.allocatable += 1;
-        entry.available += u64::from(!taken.contains(&device));
+    for ((id, resource), count) in counts {
+        if let Some(zone) = zones.get_mut(&id) {
+            zone.resources.insert(resource.into(), count);
+        }
     }
 }

@@ -5,6 +5,7 @@ mod official;
 use std::collections::BTreeMap;
 use std::env;
 use std::fs::{self, File};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -114,6 +115,17 @@ pub fn on_path(name: &str) -> Option<PathBuf> {
     find(name, &search_path())
 }
 
+/// The path of a program that a test needs. Without it the test says that it is skipped, but in CI it fails.
+pub fn require(name: &str) -> Result<Option<PathBuf>> {
+    let path = on_path(name);
+    if path.is_none() {
+        ensure!(env::var_os("CI").is_none(), "{name} is not on PATH");
+        // Written past the harness, which would hide it for a test that passes.
+        writeln!(std::io::stderr(), "skipped: {name} is not on PATH")?;
+    }
+    Ok(path)
+}
+
 /// A Python with gRPC, for a plugin that is not written in Rust.
 pub fn python() -> Result<PathBuf> {
     let prefix = cached(
@@ -133,7 +145,11 @@ pub fn python() -> Result<PathBuf> {
 }
 
 /// A folder in the cache, which `install` fills unless that has been done.
-fn cached(name: &str, is_whole: impl Fn(&Path) -> bool, install: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+pub(crate) fn cached(
+    name: &str,
+    is_whole: impl Fn(&Path) -> bool,
+    install: impl FnOnce(&Path) -> Result<()>,
+) -> Result<PathBuf> {
     let home = || Some(env::home_dir()?.join(".cache"));
     let base = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute()).or_else(home);
     let cache = base.context("neither XDG_CACHE_HOME nor HOME is set")?.join("plimsoll-lab");

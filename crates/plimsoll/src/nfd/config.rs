@@ -5,6 +5,7 @@ use std::io::ErrorKind;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
+use plimsoll_input::yaml;
 use serde::Deserialize;
 
 #[derive(Default, Deserialize)]
@@ -16,7 +17,7 @@ struct Config {
 
 /// As in NFD, a file that is not there excludes nothing.
 pub(super) fn excluded_resources(path: &Path, node: &str) -> Result<BTreeSet<String>> {
-    let text = match plimsoll_agent::read_text(path) {
+    let text = match plimsoll_input::read_text(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(BTreeSet::new()),
         text => text.with_context(|| format!("cannot read {path:?}; check -config"))?,
     };
@@ -24,10 +25,9 @@ pub(super) fn excluded_resources(path: &Path, node: &str) -> Result<BTreeSet<Str
 }
 
 fn parse(text: &str, node: &str) -> Result<BTreeSet<String>> {
-    let config = match plimsoll_agent::parse_yaml::<serde_json::Value>(text)
-        .and_then(|file| Option::<Config>::deserialize(file).map_err(|error| error.to_string()))
-    {
-        Ok(config) => config.unwrap_or_default(),
+    let config = match yaml::settings::<Config>(text) {
+        Ok(documents) => documents.into_iter().next().unwrap_or_default(),
+        Err(limit @ yaml::Error::Limit(_)) => bail!(limit),
         Err(error) => match text.lines().position(|line| line.trim_start().starts_with("*:")) {
             Some(index) => {
                 bail!("line {}: a bare * is not valid YAML; put it in quotes, as in \"*\": [memory]", index + 1)

@@ -12,12 +12,15 @@ use std::time::Instant;
 use anyhow::{Context, Result, anyhow};
 use clap::Parser;
 use flags::NfdFlags;
-use plimsoll_agent::topology::{Destination, Owner, Publisher, Setup, to_object};
-use plimsoll_agent::{ConfigUri, FingerprintOptions, Host, KubeletAccess, from_environment};
+use plimsoll_agent::topology::{Destination, Owner, PublishError, Publisher, to_object};
+use plimsoll_agent::{
+    ConfigUri, FingerprintOptions, Host, KubeletAccess, Role, SensorSetup, TrustOptions, from_environment,
+};
 use plimsoll_core::go_flags::{Flags, Stop};
 use plimsoll_core::topology::{Settings, Topology};
 use plimsoll_kube::{ClusterOptions, Connection, Health};
 use probes::Probes;
+use tokio_util::sync::CancellationToken;
 use tracing::level_filters::LevelFilter;
 
 use crate::output::{self, printable};
@@ -25,6 +28,7 @@ use crate::process;
 
 pub(crate) const PROGRAM: &str = "nfd-topology-updater";
 const VERSION: &str = concat!("v", env!("CARGO_PKG_VERSION"), "-plimsoll");
+const ONE_SHOT_ATTEMPTS: usize = 6;
 const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
 /// Settings that NFD has no flag for. They are read from the environment only.
@@ -32,6 +36,8 @@ const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 struct Extras {
     #[command(flatten)]
     fingerprint: FingerprintOptions,
+    #[command(flatten)]
+    trust: TrustOptions,
     #[arg(long, env = "PLIMSOLL_SYS_ROOT")]
     sys_root: Option<PathBuf>,
     #[arg(long, env = "PLIMSOLL_LISTEN_HOST")]
@@ -55,20 +61,42 @@ async fn run(flags: Flags) -> Result<()> {
     if is_on("version") {
         return output::print(&format!("{PROGRAM} {VERSION}\n"));
     }
-    let (extras, health) = (Extras::parse_from([PROGRAM]), Health::default());
-    let setup = setup(&flags, &extras).await?;
-    let (node, mut printed) = (setup.node.clone(), None);
-    let mut print = |topology: &Topology| match printed.replace(topology.clone()) {
-        earlier if is_on("no-publish") && earlier.as_ref() != Some(topology) => {
-            output::print(&output::json(&to_object(&node, topology).to_manifest())?)
-        }
-        _ => Ok(()),
+    let extras = Extras::parse_from([PROGRAM]);
+    let health = Health::default();
+    let publishes = !is_on("no-publish");
+    let uri = kubelet_config_uri(&flags)?;
+    let node = plimsoll_agent::node_name_from_environment().or_else(|| (!publishes).then(|| "localhost".into()));
+    let node = node.context("cannot tell which node this is; set NODE_NAME from the pod's spec.nodeName")?;
+    let settings = settings(&flags, &extras, &node)?;
+    let setup = SensorSetup {
+        node: node.clone(),
+        host: host(&flags, &extras),
+        kubelet: KubeletAccess {
+            uri: Some(uri),
+            token_file: Some(flags.path("api-auth-token-file", format!("{SERVICE_ACCOUNT}/token"))),
+            ..extras.trust.access()?
+        },
+        cluster: connect(&flags, publishes).await?,
+        role: Role::Nfd,
+        watch_checkpoints: flags.text("kubelet-state-dir") != Some(""),
     };
-    let mut publisher = Publisher::new(setup, &health);
+    let destination = match publishes {
+        true => Destination::Cluster { owner: namespace_as_owner(), startup_taint: None },
+        false => Destination::Nowhere,
+    };
+    let (mut publisher, sensing) = Publisher::standalone(setup, flags.interval(), settings, destination, &health);
+    let mut printed = None;
+    let mut print = |topology: &Topology| {
+        if publishes || printed.replace(topology.clone()).as_ref() == Some(topology) {
+            return Ok(());
+        }
+        output::print(&output::json(&to_object(&node, topology).to_manifest())?)
+    };
     if is_on("oneshot") {
-        return print(&publisher.run_once().await?);
+        return print(&publish_once(&mut publisher, sensing).await?);
     }
-    let (mut probes, stop) = (Probes::new(&health), process::stop_on_signal()?);
+    let mut probes = Probes::new(&health);
+    let stop = process::stop_on_signal()?;
     let servers = probes::serve(&flags, extras.listen_host, &health, &stop).await?;
     let publish = publisher.run(|result| {
         probes.observe(result.err(), Instant::now());
@@ -76,58 +104,80 @@ async fn run(flags: Flags) -> Result<()> {
             tracing::warn!("{error:#}");
         }
     });
-    stop.run_until_cancelled(publish).await;
+    stop.run_until_cancelled(async { tokio::join!(sensing, publish) }).await;
     servers.join_all().await;
     Ok(())
 }
 
-async fn setup(flags: &Flags, extras: &Extras) -> Result<Setup> {
-    let given = |name| flags.text(name).filter(|text| !text.is_empty());
-    let config = match given("kubelet-config-uri") {
-        Some(uri) => uri.parse().map_err(|hint| anyhow!("cannot use -kubelet-config-uri={uri:?}; {hint}"))?,
-        None => from_environment("NODE_ADDRESS").and_then(|address| ConfigUri::at_address(&address)).context(
-            "cannot tell where the kubelet's settings are; pass -kubelet-config-uri, or set NODE_ADDRESS from the \
-             pod's status.hostIP",
-        )?,
-    };
-    let publish = flags.switch("no-publish") != Some(true);
-    let node = plimsoll_agent::node_name_from_environment().or_else(|| (!publish).then(|| "localhost".into()));
-    let node = node.context("cannot tell which node this is; set NODE_NAME from the pod's spec.nodeName")?;
-    let config_file = flags.path("config", "/etc/kubernetes/node-feature-discovery/nfd-topology-updater.conf");
-    let defaults = extras.fingerprint.settings();
-    let settings = Settings {
-        excluded_resources: config::excluded_resources(&config_file, &node)?,
-        counted_namespace: given("watch-namespace").filter(|&name| name != "*").map(Into::into),
-        fingerprint: defaults.fingerprint.filter(|_| flags.switch("pods-fingerprint") != Some(false)),
-        ..defaults
-    };
-    let destination = match (given("kubeconfig"), publish) {
-        (None, false) => Destination::Nowhere(Connection::in_cluster().ok()),
-        (None, true) => in_cluster(Connection::in_cluster()?),
-        (Some(path), _) => {
-            let connection = ClusterOptions { kubeconfig: Some(path.into()), context: None }.connect().await?;
-            if publish { in_cluster(connection) } else { Destination::Nowhere(Some(connection)) }
+/// The first success, or the last of a few failures.
+async fn publish_once(publisher: &mut Publisher, sensing: impl Future<Output = ()>) -> Result<Topology> {
+    let done = CancellationToken::new();
+    let mut attempts = 0;
+    let mut outcome = Err(anyhow!("nothing was tried"));
+    let publish = publisher.run(|result: Result<&Topology, &PublishError>| {
+        if !done.is_cancelled() {
+            outcome = result.cloned().map_err(|error| anyhow!("{error}"));
         }
-    };
-    let kubelet_root = flags::host_folder("var").join("lib/kubelet");
-    let host = Host {
-        sys: extras.sys_root.clone().unwrap_or_else(|| flags::host_folder("sys")),
-        proc: "/proc".into(),
-        pod_resources_socket: flags.path("podresources-socket", kubelet_root.join("pod-resources/kubelet.sock")),
-        socket_flag: "-podresources-socket",
-        kubelet_root: flags.path("kubelet-state-dir", kubelet_root),
-    };
-    // NFD does not verify the kubelet's certificate, and its manifests mount nothing to verify it with.
-    let token_file = Some(flags.path("api-auth-token-file", format!("{SERVICE_ACCOUNT}/token")));
-    let kubelet = KubeletAccess { config, token_file, ca_file: PathBuf::new(), insecure: true };
-    let watch_state_files = flags.text("kubelet-state-dir") != Some("");
-    Ok(Setup { node, host, kubelet, watch_state_files, interval: flags.interval(), settings, destination })
+        attempts += 1;
+        if outcome.is_ok() || attempts == ONE_SHOT_ATTEMPTS {
+            done.cancel();
+        }
+    });
+    done.run_until_cancelled(async { tokio::join!(sensing, publish) }).await;
+    outcome
 }
 
-fn in_cluster(connection: Connection) -> Destination {
+fn given<'a>(flags: &'a Flags, name: &str) -> Option<&'a str> {
+    flags.text(name).filter(|text| !text.is_empty())
+}
+
+fn kubelet_config_uri(flags: &Flags) -> Result<ConfigUri> {
+    match given(flags, "kubelet-config-uri") {
+        Some(uri) => uri.parse().map_err(|hint| anyhow!("cannot use -kubelet-config-uri; {hint}")),
+        None => from_environment("NODE_ADDRESS").and_then(|address| ConfigUri::at_address(&address, None)).context(
+            "cannot tell where the kubelet's settings are; pass -kubelet-config-uri, or set NODE_ADDRESS from the \
+             pod's status.hostIP",
+        ),
+    }
+}
+
+fn settings(flags: &Flags, extras: &Extras, node: &str) -> Result<Settings> {
+    let config_file = flags.path("config", "/etc/kubernetes/node-feature-discovery/nfd-topology-updater.conf");
+    let defaults = extras.fingerprint.settings();
+    Ok(Settings {
+        excluded_resources: config::excluded_resources(&config_file, node)?,
+        counted_namespace: given(flags, "watch-namespace").filter(|&name| name != "*").map(Into::into),
+        fingerprint: defaults.fingerprint.filter(|_| flags.switch("pods-fingerprint") != Some(false)),
+        ..defaults
+    })
+}
+
+fn host(flags: &Flags, extras: &Extras) -> Host {
+    let usual_root = flags::host_folder("var").join("lib/kubelet");
+    let sys = extras.sys_root.clone().unwrap_or_else(|| flags::host_folder("sys"));
+    Host {
+        root: "/".into(),
+        cgroups: sys.join("fs/cgroup"),
+        sys,
+        proc: "/proc".into(),
+        pod_resources_socket: flags.path("podresources-socket", usual_root.join("pod-resources/kubelet.sock")),
+        socket_flag: "-podresources-socket",
+        kubelet_root: given(flags, "kubelet-state-dir").map_or(usual_root, Into::into),
+    }
+}
+
+/// A cluster is needed only to publish.
+async fn connect(flags: &Flags, publishes: bool) -> Result<Option<Connection>> {
+    Ok(match given(flags, "kubeconfig") {
+        Some(path) => Some(ClusterOptions { kubeconfig: Some(path.into()), context: None }.connect().await?),
+        None if publishes => Some(Connection::in_cluster()?),
+        None => Connection::in_cluster().ok(),
+    })
+}
+
+fn namespace_as_owner() -> Owner {
     let namespace = std::fs::read_to_string(format!("{SERVICE_ACCOUNT}/namespace"))
         .ok()
         .or_else(|| from_environment("KUBERNETES_NAMESPACE"));
-    let owner = namespace.map_or(Owner::Nobody, |name| Owner::Namespace(name.trim().to_owned()));
-    Destination::Cluster { connection, owner, startup_taint: None }
+    namespace.map_or(Owner::Nobody, |name| Owner::Namespace(name.trim().to_owned()))
 }

@@ -4,8 +4,8 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use plimsoll_agent::ResourcesError;
-use plimsoll_agent::topology::ScanError;
+use plimsoll_agent::topology::PublishError;
+use plimsoll_agent::{ResourcesError, SensorError};
 use plimsoll_api::health::health_check_response::ServingStatus;
 use plimsoll_api::health::health_server::{self, HealthServer};
 use plimsoll_api::health::{HealthCheckRequest, HealthCheckResponse};
@@ -41,11 +41,14 @@ impl Probes {
         Self { scan_errors, live: health.liveness("kubelet"), kubelet_was_seen: false, kubelet_lost_at: None }
     }
 
-    pub(super) fn observe(&mut self, error: Option<&ScanError>, now: Instant) {
+    pub(super) fn observe(&mut self, error: Option<&PublishError>, now: Instant) {
         self.scan_errors.inc_by(error.is_some().into());
         self.kubelet_was_seen |= error.is_none();
         match error {
-            Some(error @ ScanError::Resources(ResourcesError::Unreachable { .. })) if self.kubelet_was_seen => {
+            Some(PublishError::Sensor(error))
+                if self.kubelet_was_seen
+                    && matches!(**error, SensorError::Resources(ResourcesError::Unreachable { .. })) =>
+            {
                 if now >= *self.kubelet_lost_at.get_or_insert(now) + SOCKET_PRESUMED_DEAD {
                     self.live.fail(error);
                 }
@@ -111,8 +114,8 @@ mod tests {
 
     #[test]
     fn liveness_fails_only_when_a_socket_that_worked_stays_dead() {
-        let dead =
-            ScanError::Resources(ResourcesError::Unreachable { socket: "s".into(), cause: String::new(), flag: "" });
+        let dead = ResourcesError::Unreachable { socket: "s".into(), cause: String::new(), flag: "" };
+        let dead = PublishError::Sensor(SensorError::from(dead).into());
         let (health, start) = (Health::default(), Instant::now());
         let mut probes = Probes::new(&health);
         for (seconds, error, live) in [

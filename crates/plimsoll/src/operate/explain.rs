@@ -64,6 +64,8 @@ pub(super) enum Bound {
     Config,
     Estimate,
     StaticMemoryManager,
+    ProtectedMemory,
+    UnknownPinning,
     Floor,
 }
 
@@ -74,6 +76,8 @@ impl Bound {
             Self::Config => "the config's ratio",
             Self::Estimate => "the estimate",
             Self::StaticMemoryManager => "the Static memory manager",
+            Self::ProtectedMemory => "MemoryQoS, which protects requests",
+            Self::UnknownPinning => "the wait to learn what the kubelet pins",
             Self::Floor => "the floor: held up by its pods",
         }
     }
@@ -104,6 +108,8 @@ impl Steps {
                 Some((_, Limit::Config)) if node.config().is_some() => Bound::Config,
                 Some((_, Limit::Estimate)) => Bound::Estimate,
                 Some((_, Limit::StaticMemoryManager)) => Bound::StaticMemoryManager,
+                Some((_, Limit::ProtectedMemory)) => Bound::ProtectedMemory,
+                Some((_, Limit::UnknownPinning)) => Bound::UnknownPinning,
                 _ => Bound::Physical,
             },
             estimate,

@@ -78,7 +78,7 @@ pub(super) fn of_nodes(nodes: &[NodeView]) -> Vec<Finding> {
         Finding::warning(
             "EstimateAwaited",
             "No agent has reported an estimate, so the ratio stays at 1",
-            "Run the agent there, with an estimator.",
+            "Run the agent there with an estimator, or set enableDynamicOvercommit to false.",
         )
         .about(by_reason(|why| why.estimate == Estimate::Awaited && why.limit == Limit::Estimate)),
         Finding::warning(
@@ -95,6 +95,19 @@ pub(super) fn of_nodes(nodes: &[NodeView]) -> Vec<Finding> {
             "Take memory out of the config, or set the kubelet's memoryManagerPolicy to None.",
         )
         .about(by_reason(|why| why.limit == Limit::StaticMemoryManager)),
+        Finding::warning(
+            "ProtectedMemory",
+            "Memory is not overcommitted, since MemoryQoS has the kernel protect all that pods request",
+            "Take memory out of the config, or set the kubelet's memoryReservationPolicy to None. Before Kubernetes \
+             1.36, turn its feature gate MemoryQoS off.",
+        )
+        .about(by_reason(|why| why.limit == Limit::ProtectedMemory)),
+        Finding::warning(
+            "UnknownPinning",
+            "No agent has said what the kubelet pins, so a ratio stays at 1",
+            "Check that the agent runs there and can read the kubelet's directory. Its log names the cause.",
+        )
+        .about(by_reason(|why| why.limit == Limit::UnknownPinning)),
         Finding::warning(
             "NotApplied",
             "The amounts are not yet the decided ones",

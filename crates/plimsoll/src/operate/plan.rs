@@ -12,10 +12,10 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::explain::{Bound, Steps};
-use super::{Selection, Target, manifests};
+use super::manifests::{self, CONFIG_KIND as KIND, Manifests, Objects};
+use super::{Selection, Target};
 use crate::output::{self, Format, OutputOptions, amount, count, printable, some_of, table};
 
-const KIND: &str = "NodeOvercommitConfig";
 const VERSION: &str = "overcommit.katalyst.kubewharf.io/v1alpha1";
 const FIELDS: [&str; 3] = ["nodeOvercommitSelectorVal", "resourceOvercommitRatio", "enableDynamicOvercommit"];
 /// More nodes than this are listed only with `-o wide`.
@@ -64,29 +64,38 @@ struct Change {
 }
 
 pub(crate) async fn show(options: Options) -> Result<()> {
-    let files = options.filename.iter().map(|path| manifests::read(path)).collect::<Result<Vec<_>>>()?;
-    let is_node = |object: &Value| object["kind"] == "Node" && object["status"]["allocatable"].is_object();
-    let (dumps, others): (Vec<_>, Vec<_>) = files.into_iter().flatten().partition(|file| file.iter().any(is_node));
-    let is_new = |object: &Value| object["kind"] == KIND && !object["metadata"]["uid"].is_string();
-    let edited = others.iter().flatten().filter(|object| object["kind"] == KIND);
-    let proposals = Vec::from_iter(dumps.iter().flatten().filter(|object| is_new(object)).chain(edited));
-    let is_dump_alone = others.is_empty() && dumps.iter().flatten().any(|object| object["kind"] == KIND);
+    let mut files = Vec::new();
+    for path in &options.filename {
+        files.extend(manifests::read(path)?);
+    }
+    let (dumps, others): (Vec<_>, Vec<_>) = files.into_iter().partition(|file| file.objects.dump.has_nodes());
+    for Manifests { path, objects } in &others {
+        if dumps.is_empty() && (objects.count == 0 || objects.dump.has_pods()) {
+            let lack = if objects.count == 0 { "is empty" } else { "has no Node" };
+            output::note(&format!("Warning: {path:?} {lack}, so it is no dump and the plan is for the live cluster."));
+        }
+    }
+    let is_dump_alone = others.is_empty();
+    let dumped: Objects = dumps.into_iter().map(|file| file.objects).collect();
+    let mut written: Objects = others.into_iter().map(|file| file.objects).collect();
+    let is_stored = |config: &&Value| config["metadata"]["uid"].is_string();
+    let proposals = Vec::from_iter(dumped.configs.iter().filter(|config| !is_stored(config)).chain(&written.configs));
     ensure!(
-        !proposals.is_empty() || is_dump_alone,
+        !proposals.is_empty() || is_dump_alone && !dumped.configs.is_empty(),
         "there is no {KIND} in the input; name a file that has one with -f"
     );
-    // A dump may come in several files. What lies beside the nodes has the last word on what is stored.
-    let objects = others.iter().chain(&dumps).flatten();
-    let mut survey = if !dumps.is_empty() {
-        let selector: Selector = options.selection.selector.parse().map_err(anyhow::Error::msg)?;
-        let labels = |node: &Value| serde_json::from_value(node["metadata"]["labels"].clone()).unwrap_or_default();
-        let is_selected = |object: &&Value| object["kind"] != "Node" || selector.matches(&labels(object));
-        if !objects.clone().any(|object| object["kind"] == "Pod") {
+    let mut survey = if dumped.dump.has_nodes() {
+        // A dump may come in several files. What lies beside the nodes has the last word on what is stored.
+        written.dump.append(dumped.dump);
+        if !written.dump.has_pods() {
             output::note("Warning: the dump has no pods, so no node seems held up; dump nodes,pods,noc,kcnr with -A.");
         }
-        let dump = objects.filter(|object| !is_new(object)).filter(is_selected);
-        Survey::from_dump(dump, options.target.limits)
-            .or_else(|(object, error)| Err(error).context(cannot_use(object)))?
+        let selector: Selector = options.selection.selector.parse().map_err(anyhow::Error::msg)?;
+        let mut survey = Survey::from_dump(written.dump, &selector, options.target.limits);
+        for config in written.configs.iter().chain(&dumped.configs).filter(is_stored) {
+            survey.add_stored(config).with_context(|| cannot_use(config))?;
+        }
+        survey
     } else {
         options.target.survey(Scope::Selected(&options.selection.selector)).await?
     };
@@ -104,8 +113,8 @@ pub(crate) async fn show(options: Options) -> Result<()> {
     Plan::of(&nodes).show(&options.output)
 }
 
-fn cannot_use(object: &Value) -> String {
-    format!("cannot use the {} {}", object["kind"].as_str().unwrap_or_default(), object["metadata"]["name"])
+fn cannot_use(config: &Value) -> String {
+    format!("cannot use the {KIND} {}", config["metadata"]["name"])
 }
 
 /// What `kubectl apply` would refuse, and the controller therefore never sees.

@@ -10,7 +10,7 @@ use kube::{Api, Client};
 use plimsoll_agent::topology::to_object;
 use plimsoll_agent::{Host, HostOptions, ResourcesError};
 use plimsoll_api::topology::NodeResourceTopology;
-use plimsoll_core::topology::{Holdings, Observation, PodHoldings, PodKey, Settings};
+use plimsoll_core::topology::{Holdings, NodePods, Observation, PodHoldings, PodKey, Settings};
 use plimsoll_kube::{Backoff, ClusterOptions, Doing, parse_name};
 
 use crate::output::{self, Format};
@@ -34,19 +34,21 @@ pub(crate) async fn show(options: Options) -> Result<()> {
     let this_node = plimsoll_agent::node_name_from_environment().or_else(|| host_name(&host));
     let (object, observation, note) = match &options.node {
         None => {
-            let (observation, fault) = observe(&host).await?;
-            let object =
-                to_object(this_node.as_deref().unwrap_or("localhost"), &observation.topology(&Settings::default()));
+            let (observation, fault) = observe(&host, None).await?;
+            let object = to_object(
+                this_node.as_deref().unwrap_or("localhost"),
+                &observation.topology(None, &Settings::default()),
+            );
             (object, Some(observation), fault.map(|fault| explain_absence(&host, &fault)))
         }
         Some(node) => {
             let is_here = this_node.as_ref() == Some(node) || options.host.host_root.is_some();
             let client = options.cluster.connect().await?.client;
             let object = fetch(client.clone(), node).await?;
-            let mut observation =
-                if is_here { observe(&host).await.ok().map(|(observation, _)| observation) } else { None };
-            if let Some(observation) = &mut observation {
-                observation.pods = plimsoll_agent::read_pods(client, node).await.ok();
+            let mut observation = None;
+            if is_here {
+                let pods = plimsoll_agent::read_pods(client, node).await.ok();
+                observation = observe(&host, pods).await.ok().map(|(observation, _)| observation);
             }
             (object, observation, None)
         }
@@ -62,13 +64,18 @@ pub(crate) async fn show(options: Options) -> Result<()> {
 }
 
 /// Without a kubelet, everything counts as available.
-async fn observe(host: &Host) -> Result<(Observation, Option<ResourcesError>)> {
+async fn observe(host: &Host, pods: Option<NodePods>) -> Result<(Observation, Option<ResourcesError>)> {
     let machine = host.read_machine()?;
     let ((allocatable, listed), fault) = match read_allocations(host).await {
         Ok(allocations) => (allocations, None),
         Err(fault) => ((machine.everything(), BTreeMap::new()), Some(fault)),
     };
-    Ok((Observation { machine, allocatable, listed, ..Observation::default() }, fault))
+    for warning in &machine.warnings {
+        output::note(&format!("Warning: {warning}."));
+    }
+    let mut observation = Observation { machine, allocatable, listed, pods };
+    host.read_checkpoints().complete(&mut observation);
+    Ok((observation, fault))
 }
 
 async fn read_allocations(host: &Host) -> Result<(Holdings, BTreeMap<PodKey, PodHoldings>), ResourcesError> {

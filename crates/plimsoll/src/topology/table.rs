@@ -52,8 +52,8 @@ fn layout(zones: &BTreeMap<u32, Zone>, machine: Option<&Machine>) -> String {
 fn holders(here: &Observation) -> Option<String> {
     let mut rows = Vec::new();
     for (key, pod) in here.holders() {
-        let containers =
-            pod.containers.iter().map(|(name, held)| (name.as_str(), held)).chain([("(pod)", &pod.pod_level)]);
+        let containers = pod.init_containers.iter().chain(&pod.containers);
+        let containers = containers.map(|(name, held)| (name.as_str(), held)).chain([("(pod)", &pod.pod_level)]);
         for (name, held) in containers.filter(|(_, held)| **held != Holdings::default()) {
             let zones = held.zones(&here.machine).into_iter().map(|id| format!("node-{id}"));
             let memory =

@@ -90,6 +90,29 @@ async fn topology_shows_this_machine_with_no_cluster() -> Result<()> {
 }
 
 #[tokio::test]
+async fn topology_counts_each_cpu_once_and_warns_of_firmware_that_does_not() -> Result<()> {
+    for (lists, want, warning) in
+        [(["0-3", "0-3"], ["4", "0"], "in several NUMA"), (["0", "1,3"], ["1", "2"], "in no NUMA")]
+    {
+        let root = tempfile::tempdir()?;
+        let system = root.path().join("sys/devices/system");
+        plimsoll_lab::put(&system.join("cpu/online"), "0-3")?;
+        for (node, list) in lists.into_iter().enumerate() {
+            plimsoll_lab::put(&system.join(format!("node/node{node}/cpulist")), list)?;
+        }
+        let mut command = plimsoll().command(&["topology", "-o", "json", "--host-root"]);
+        command.arg(root.path());
+        let output = output_of(command).await?;
+        let object: Value = serde_json::from_slice(&output.stdout)?;
+        let cpus = Vec::from_iter(items(&object["zones"]).filter_map(|zone| zone["resources"][0]["capacity"].as_str()));
+        assert_eq!(cpus[..2], want);
+        assert_eq!(cpus.iter().map(|count| count.parse::<u32>().unwrap()).sum::<u32>(), 4);
+        assert_contains(&String::from_utf8(output.stderr)?, warning);
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn topology_says_when_a_node_has_published_nothing() -> Result<()> {
     let cluster = cluster_with_crds(ClusterSetup::default()).await?;
     let mut command = plimsoll().command(&["topology", "node-z", "--kubeconfig"]);
@@ -168,5 +191,5 @@ const REAL_MACHINES: [(&str, &[&str]); 7] = [
             "node-255 cpu=0 memory=16106127360 80,80,80,80,80,80,80,10",
         ],
     ),
-    ("offline-cpu0-node0", &["node-1 cpu=8 memory=68719476736 10"]),
+    ("offline-cpu0-node0", &["node-0 cpu=9 10", "node-1 cpu=8 memory=68719476736 21,10"]),
 ];

@@ -3,7 +3,7 @@
 use std::fs;
 
 use anyhow::{Context, Result, ensure};
-use plimsoll_lab::{Api, Cluster, ClusterSetup, Kind, Machine, Node, Pod, eventually, until_equal};
+use plimsoll_lab::{Api, Cluster, ClusterSetup, Kind, Machine, Node, Pod, eventually, put, until_equal};
 use serde_json::{Value, json};
 
 use crate::support::{Daemon, assert_contains, cluster_with_crds, plimsoll};
@@ -139,30 +139,67 @@ async fn history_outlives_a_restart_and_a_damaged_checkpoint_starts_careful() ->
 #[tokio::test]
 async fn each_sign_of_pressure_stops_growth_and_says_so() -> Result<()> {
     let (mut lab, agent) = Lab::grown().await?;
-    let (root, stalls) = (lab.node.root().to_owned(), "some avg10=60.00 avg60=0.00 avg300=0.00 total=1\n");
-    fs::create_dir_all(root.join("proc/pressure"))?;
-    for (file, sign) in [("proc/pressure/cpu", "CpuStalls"), ("sys/fs/cgroup/kubepods/memory.pressure", "MemoryStalls")]
-    {
-        fs::write(root.join(file), stalls)?;
-        lab.until_cpu_figure("stoppedBy", sign).await?;
-        lab.until_cpus(|cpus| cpus == 30.0).await?;
-        fs::remove_file(root.join(file))?;
-        lab.until_cpus(|cpus| cpus > 30.0).await?;
-    }
+    let root = lab.node.root().to_owned();
+    let stalls = |percent: u32| format!("some avg10={percent}.00 avg60=0.00 avg300=0.00 total=1");
+    // The pods stay idle, and the host's own services fill the machine.
+    put(&root.join("proc/meminfo"), "MemTotal: 100 kB\nMemAvailable: 10 kB")?;
+    put(&root.join("sys/fs/cgroup/kubepods/memory.pressure"), stalls(60))?;
+    lab.until_cpu_figure("stoppedBy", "MemoryStalls").await?;
+    lab.until_cpus(|cpus| cpus == 30.0).await?;
+    put(&root.join("sys/fs/cgroup/kubepods/memory.pressure"), stalls(0))?;
+    lab.until_cpus(|cpus| cpus > 30.0).await?;
+
     let mut kills = 0..;
     until_equal("a kill is seen", true, async || {
         fs::write(root.join("proc/vmstat"), format!("oom_kill {}\n", kills.next().unwrap_or_default()))?;
         Ok(lab.annotations().await?.to_string().contains("OomKill"))
     })
     .await?;
-    agent.logs("cpu does not grow, since a process was OOM-killed").await?;
+    agent.logs("cpu does not grow, since a process was OOM-killed for want of memory").await?;
     lab.until_cpus(|cpus| cpus > 36.0).await?;
+
+    lab.set_usage(6, 4.5).await?;
+    put(&root.join("proc/pressure/cpu"), stalls(60))?;
+    lab.until_cpu_figure("stoppedBy", "CpuStalls").await?;
 
     // The lab's kubelet cannot be put under pressure, so the test speaks for it.
     lab.node.stop();
     let condition = json!({ "type": "MemoryPressure", "status": "True" });
     lab.api.patch(&format!("/api/v1/nodes/{NODE}/status"), json!({ "status": { "conditions": [condition] } })).await?;
     agent.logs("memory does not grow, since the kubelet reports MemoryPressure").await.map(drop)
+}
+
+#[tokio::test]
+async fn a_container_at_its_own_limits_changes_nothing() -> Result<()> {
+    let (lab, agent) = Lab::grown().await?;
+    let root = lab.node.root();
+    let container = lab.node.set_usage("worker-0", 0.1, 64 << 20).await?.join("container");
+    for resource in ["cpu", "memory"] {
+        let stalls = "some avg10=81.00 avg60=0.00 avg300=0.00 total=1";
+        put(&root.join("proc/pressure").join(resource), stalls)?;
+        put(&root.join(format!("sys/fs/cgroup/kubepods/{resource}.pressure")), stalls)?;
+    }
+    let used = r#"plimsoll_estimate_used{resource="memory"}"#;
+    for kills in 0..3 {
+        put(&container.join("memory.events.local"), format!("oom {kills}\noom_kill {kills}"))?;
+        put(&root.join("sys/fs/cgroup/kubepods/memory.events"), format!("oom_kill {kills}"))?;
+        put(&root.join("proc/vmstat"), format!("oom_kill {kills}"))?;
+        // Once two later changes of usage show, a whole sample has seen the counters.
+        for mebibytes in [65, 64] {
+            lab.node.set_usage("worker-0", 0.1, mebibytes << 20).await?;
+            agent.until_metric(used, ((5 * 64 + mebibytes) << 20) as f64).await?;
+        }
+    }
+    assert!(!agent.log().contains("does not grow"), "{}", agent.log());
+    lab.until_cpus(|cpus| cpus > 36.0).await
+}
+
+#[tokio::test]
+async fn what_is_swapped_out_still_counts_as_used() -> Result<()> {
+    let (lab, agent) = Lab::grown().await?;
+    let cgroup = lab.node.set_usage("worker-0", 0.0, 4 << 20).await?;
+    put(&cgroup.join("memory.swap.current"), 1020 << 20)?;
+    agent.until_metric(r#"plimsoll_estimate_used{resource="memory"}"#, f64::from((5 * 64 + 1024) << 20)).await
 }
 
 #[tokio::test]

@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use super::floor::Fall;
 use super::report::{self, Bound, Reported};
 use super::{
-    Amounts, Config, DAEMON_GRACE, Daemon, Estimate, Grant, KatalystMarks, Limit, Load, PerResource, Report, Resource,
-    Setting, Size, StatusWrite, Terms, WrittenRatio, selection,
+    Amounts, Config, DAEMON_GRACE, Daemon, Estimate, Expected, Grant, KatalystMarks, Limit, Load, PerResource, Report,
+    Resource, Setting, Size, StatusWrite, Terms, WrittenRatio, selection,
 };
 use crate::{Quantity, Timestamp};
 
@@ -65,6 +65,7 @@ pub struct Situation<'a> {
     /// At least the configs of the node's pool and the one that its record names.
     pub configs: &'a [&'a Config],
     pub report: &'a Report,
+    pub expected: Expected,
     pub load: &'a Load,
     /// Whether the admission step works. Without it the kubelet would undo any growth under the new pods.
     pub enforced: bool,
@@ -117,9 +118,9 @@ impl Reasoning {
     /// The ratio that Katalyst's scheduler plugin must find beside the ceiling to arrive at the one in force.
     pub fn realtime_ratio(&self) -> Option<&WrittenRatio> {
         match (&self.estimate, self.limit) {
-            (_, Limit::Estimate | Limit::StaticMemoryManager) => Some(&self.ratio),
             (Estimate::Dated(estimate) | Estimate::Undated(estimate), Limit::Config) => Some(estimate),
             (_, Limit::Config) => None,
+            _ => Some(&self.ratio),
         }
     }
 }
@@ -138,11 +139,11 @@ impl NodeState {
             .is_some_and(|marks| Resource::ALL.iter().any(|&r| self.status[r] != marks.terms[r].advertised))
     }
 
-    fn record(&self) -> Record {
+    fn record(&self, expected: Expected) -> Record {
         self.marks.as_ref().and_then(|marks| marks.record.clone()).unwrap_or_else(|| {
             // Katalyst's annotation is the only other sign that the node has reported before.
             let estimated = PerResource::from_fn(|resource| self.katalyst[resource].realtime_ratio.is_some());
-            Record { reported: Reported { estimated, ..Reported::default() }, ..Record::default() }
+            Record { reported: Reported::at_first(estimated, expected), ..Record::default() }
         })
     }
 
@@ -178,9 +179,9 @@ struct Standing {
 /// Decides what a node advertises. `None` means that the node is not Plimsoll's to touch.
 pub fn decide(situation: &Situation<'_>) -> Option<Decision> {
     let &Situation { node, load, now, .. } = situation;
-    let earlier = node.record();
+    let earlier = node.record(situation.expected);
     let grant = selection::select(&node.pool, situation.configs, earlier.grant.as_ref());
-    let reported = earlier.reported.updated(situation.report);
+    let reported = earlier.reported.updated(situation.report, situation.expected);
     let standing = PerResource::from_fn(|resource| node.standing(resource, reported.pinned(resource)));
     let amplified = Resource::ALL.iter().any(|&r| node.status[r].allocatable > standing[r].physical.allocatable);
     let is_ours = grant.is_some() || node.marks.is_some() || node.tainted || amplified;

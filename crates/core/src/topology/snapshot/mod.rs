@@ -6,7 +6,7 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    ExclusiveRule, FingerprintSettings, Holdings, Informer, Machine, ManagerPolicy, Method, Phase, PodFacts,
+    ExclusiveRule, FingerprintSettings, Holdings, Informer, Machine, ManagerPolicy, Method, NodePods, Phase, PodFacts,
     PodHoldings, PodKey, Warning, Zone, fingerprint, placement, zones,
 };
 
@@ -43,8 +43,7 @@ pub struct Observation {
     /// From a single reply of the kubelet, so that the fingerprint and `available` agree.
     pub listed: BTreeMap<PodKey, PodHoldings>,
     /// The node's pods on the API server. `None` where they cannot be read.
-    pub pods: Option<BTreeMap<PodKey, PodFacts>>,
-    pub policy: Option<ManagerPolicy>,
+    pub pods: Option<NodePods>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -57,22 +56,24 @@ pub struct Topology {
 }
 
 impl Observation {
-    pub fn topology(&self, settings: &Settings) -> Topology {
+    /// With no `policy`, the zones are given and nothing is said of how the kubelet aligns pods to them.
+    pub fn topology(&self, policy: Option<&ManagerPolicy>, settings: &Settings) -> Topology {
         let counted = |key: &PodKey| settings.counted_namespace.as_ref().is_none_or(|only| *only == key.namespace);
         let held = self.holders().filter(|(key, _)| counted(key)).map(|(_, pod)| pod.total()).sum();
         let mut zones = zones::account(&self.machine, &self.allocatable, &held);
         for zone in zones.values_mut() {
             zone.resources.retain(|name, _| !settings.excluded_resources.contains(name));
         }
-        let warnings = self.policy.as_ref().map(|policy| policy.warnings(&zones)).unwrap_or_default();
+        let warnings = policy.map(|policy| policy.warnings(&zones)).unwrap_or_default();
         let zoned_resources = zones.values().flat_map(|zone| zone.resources.keys()).collect();
         let hashed_pods = settings.fingerprint.map(|how| self.hashed_pods(how, &zoned_resources)).unwrap_or_default();
         let informer = settings.fingerprint.unwrap_or_default().informer;
-        let placement = settings.placement.then(|| self.placement(informer, &zoned_resources)).flatten();
+        let has_placement = settings.placement && policy.is_some_and(ManagerPolicy::is_single_numa_node);
+        let placement = has_placement.then(|| self.placement(informer, &zoned_resources)).flatten();
 
         let mut attributes = Vec::new();
         let mut set = |name: &str, value: String| attributes.push((name.to_owned(), value));
-        if let Some(policy) = &self.policy {
+        if let Some(policy) = policy {
             set(attribute::POLICY, policy.policy.clone());
             set(attribute::SCOPE, policy.scope.clone());
             if let Some(max) = policy.max_numa_nodes {
@@ -94,7 +95,7 @@ impl Observation {
                 zones.entry(id).and_modify(|zone| zone.attributes.push((attribute::PLACEMENT_VECTOR.into(), vector)));
             }
         }
-        let legacy_policy = self.policy.as_ref().map(ManagerPolicy::legacy_name);
+        let legacy_policy = policy.map(ManagerPolicy::legacy_name);
         Topology { zones, attributes, legacy_policy, hashed_pods, warnings }
     }
 
@@ -135,7 +136,6 @@ impl Observation {
     /// The scheduler numbers the containers from its own pod list, so the set must be exactly its own. If one of
     /// them is in no single zone, nothing is published: a guess would have it evict the wrong pods.
     fn placement(&self, informer: Informer, zoned_resources: &BTreeSet<&String>) -> Option<placement::Placement> {
-        self.policy.as_ref().filter(|policy| policy.is_single_numa_node())?;
         let mut containers = Vec::new();
         for (key, pod) in self.seen_by(informer)? {
             for container in pod.containers.iter().filter(|c| c.is_exclusive(ExclusiveRule::Narrow, zoned_resources)) {

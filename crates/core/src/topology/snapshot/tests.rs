@@ -12,7 +12,6 @@ fn node(ids: [u32; 2]) -> Observation {
         allocatable: Holdings { cpus: "1-7".parse().unwrap(), ..machine.everything() },
         machine,
         pods: Some(BTreeMap::new()),
-        policy: Some(ManagerPolicy { policy: "single-numa-node".into(), ..ManagerPolicy::default() }),
         ..Observation::default()
     }
 }
@@ -27,7 +26,7 @@ fn memory(gib: u64, zones: &[u32]) -> Holdings {
 }
 
 fn gpu(id: &str, zones: &[u32]) -> Device {
-    Device { resource: GPU.into(), id: id.into(), zones: zones.iter().copied().collect() }
+    Device { resource: GPU.into(), id: id.into(), zone: zones.first().copied() }
 }
 
 fn pinned() -> ContainerFacts {
@@ -35,6 +34,10 @@ fn pinned() -> ContainerFacts {
 }
 
 impl Observation {
+    fn aligned(&self, settings: &Settings) -> Topology {
+        self.topology(Some(&ManagerPolicy { policy: "single-numa-node".into(), ..ManagerPolicy::default() }), settings)
+    }
+
     fn listing(mut self, name: &str, holdings: Holdings) -> Self {
         let pod = PodHoldings { containers: [("main".into(), holdings)].into(), ..PodHoldings::default() };
         self.listed.insert(PodKey::new("ns", name), pod);
@@ -50,11 +53,11 @@ impl Observation {
     }
 
     fn available(&self, resource: &str) -> Vec<u64> {
-        self.topology(&Settings::default()).zones.values().map(|zone| zone.resources[resource].available).collect()
+        self.aligned(&Settings::default()).zones.values().map(|zone| zone.resources[resource].available).collect()
     }
 
     fn hashed(&self, how: FingerprintSettings) -> String {
-        let topology = self.topology(&Settings { fingerprint: Some(how), ..Settings::default() });
+        let topology = self.aligned(&Settings { fingerprint: Some(how), ..Settings::default() });
         assert!(topology.attributes.contains(&(attribute::FINGERPRINT.into(), fingerprint(&topology.hashed_pods))));
         topology.hashed_pods.iter().map(|pod| pod.name.as_str()).collect::<Vec<_>>().join(" ")
     }
@@ -63,14 +66,14 @@ impl Observation {
 #[test]
 fn zones_keep_the_kernels_sparse_ids() {
     let seen = node([0, 8]).listing("a", cpus("4-5")).listing("b", memory(3, &[8]));
-    assert!(seen.topology(&Settings::default()).zones.keys().eq(&[0, 8]));
+    assert!(seen.aligned(&Settings::default()).zones.keys().eq(&[0, 8]));
     assert_eq!((seen.available("cpu"), seen.available("memory")), (vec![3, 2], vec![8 * GIB, 5 * GIB]));
 }
 
 #[test]
 fn an_excluded_resource_is_in_no_zone_even_while_a_pod_holds_it() {
     let settings = Settings { excluded_resources: ["cpu".into()].into(), ..Settings::default() };
-    let topology = node([0, 1]).listing("a", cpus("1")).topology(&settings);
+    let topology = node([0, 1]).listing("a", cpus("1")).aligned(&settings);
     assert!(topology.zones.values().all(|zone| zone.resources.keys().eq(["memory"])));
 }
 
@@ -99,7 +102,7 @@ fn a_finished_pod_that_an_old_kubelet_still_lists_holds_nothing() {
 fn a_zone_whose_cpus_are_all_reserved_still_lists_cpu() {
     let mut seen = node([0, 1]);
     seen.allocatable.cpus = "4-7".parse().unwrap();
-    let cpu = seen.topology(&Settings::default()).zones[&0].resources["cpu"];
+    let cpu = seen.aligned(&Settings::default()).zones[&0].resources["cpu"];
     assert_eq!((cpu.capacity, cpu.allocatable, cpu.available), (4, 0, 0));
 }
 
@@ -121,7 +124,7 @@ fn a_pod_level_allocation_includes_its_containers() {
 fn watching_one_namespace_narrows_the_count_but_not_the_fingerprint() {
     let fingerprint = Some(FingerprintSettings::default());
     let settings = Settings { counted_namespace: Some("other".into()), fingerprint, ..Settings::default() };
-    let topology = node([0, 1]).listing("a", cpus("1")).knowing("a", Phase::Running, pinned()).topology(&settings);
+    let topology = node([0, 1]).listing("a", cpus("1")).knowing("a", Phase::Running, pinned()).aligned(&settings);
     assert_eq!((topology.zones[&0].resources["cpu"].available, topology.hashed_pods.len()), (3, 1));
 }
 
@@ -170,11 +173,10 @@ fn exclusive_means_what_the_scheduler_reads_from_the_spec() {
 
 #[test]
 fn warns_of_managers_that_are_off_only_where_the_scheduler_filters() {
-    let mut seen = Observation { allocatable: Holdings::default(), ..node([0, 1]) };
-    assert_eq!(seen.topology(&Settings::default()).warnings, Warning::ALL);
-    seen.policy = Some(ManagerPolicy::default());
-    assert_eq!(seen.topology(&Settings::default()).warnings, []);
-    assert_eq!(node([0, 1]).topology(&Settings::default()).warnings, []);
+    let seen = Observation { allocatable: Holdings::default(), ..node([0, 1]) };
+    assert_eq!(seen.aligned(&Settings::default()).warnings, Warning::ALL);
+    assert_eq!(seen.topology(Some(&ManagerPolicy::default()), &Settings::default()).warnings, []);
+    assert_eq!(node([0, 1]).aligned(&Settings::default()).warnings, []);
 }
 
 #[test]
@@ -187,7 +189,7 @@ fn names_the_policy_in_both_the_old_and_the_new_way() {
     ] {
         let policy = ManagerPolicy { policy: policy.into(), scope: scope.into(), max_numa_nodes: Some(16) };
         let want = [policy.policy.as_str(), scope, "16"];
-        let topology = Observation { policy: Some(policy.clone()), ..node([0, 1]) }.topology(&Settings::default());
+        let topology = node([0, 1]).topology(Some(&policy), &Settings::default());
         assert_eq!(topology.legacy_policy.as_deref(), Some(legacy));
         assert!(topology.attributes.iter().map(|(_, value)| value).eq(want));
     }
@@ -207,11 +209,11 @@ fn placement_counts_the_schedulers_containers_or_is_withheld() {
     for (name, cpu) in [("a", "1"), ("b", "4"), ("c", "5"), ("d", "6")] {
         seen = seen.listing(name, cpus(cpu)).knowing(name, Phase::Running, pinned());
     }
-    let topology = seen.topology(&settings);
+    let topology = seen.aligned(&settings);
     assert_eq!(metadata(&topology).unwrap(), "npv0v001::ve=leb89::cc=5::nn=9::bn=8");
     assert_eq!(topology.zones[&0].attributes, [(attribute::PLACEMENT_VECTOR.into(), "$#".into())]);
     assert_eq!(topology.zones[&8].attributes, []);
 
     let nowhere = seen.listing("e", Holdings::default()).knowing("e", Phase::Running, pinned());
-    assert_eq!(metadata(&nowhere.topology(&settings)), None);
+    assert_eq!(metadata(&nowhere.aligned(&settings)), None);
 }

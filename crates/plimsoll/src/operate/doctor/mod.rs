@@ -57,7 +57,7 @@ pub(crate) async fn run(options: Options) -> Result<ExitCode> {
         ("admission", async { installation::admission(client, nodes.clone()?).await }.await),
         ("configs", surveyed.as_ref().map(|(_, configs)| configs.clone()).map_err(Clone::clone)),
         ("nodes", nodes.clone().map(|nodes| finding::of_nodes(nodes))),
-        ("agents", async { nodes::topologies(client, nodes.clone()?).await }.await),
+        ("agents", async { nodes::agents(client, nodes.clone()?).await }.await),
         ("leftovers", async { leftovers::check(client, workloads()?, nodes.clone()?).await }.await),
     ];
     let unchecked =

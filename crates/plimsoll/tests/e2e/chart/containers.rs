@@ -117,12 +117,13 @@ fn lab_values(cluster: &Cluster) -> Result<Value> {
     let [agent, controller, webhook] = [cluster.sandbox.port()?, cluster.sandbox.port()?, cluster.sandbox.port()?];
     let mut agent_env = env.as_array().cloned().unwrap_or_default();
     agent_env.push(json!({ "name": "PLIMSOLL_WARM_UP", "value": "5s" }));
+    // The node's address is not on loopback, so the agent gets the settings from the init container's copy.
+    agent_env.push(json!({ "name": "NODE_ADDRESS", "value": "" }));
     Ok(json!({
         "image": { "repository": "localhost/plimsoll", "tag": "lab", "pullPolicy": "Never" },
         "listenHost": "127.0.0.1",
         "agent": {
             "hostNetwork": true, "port": agent, "extraEnv": agent_env,
-            "kubeletConfigUri": "file:///host/var/lib/kubelet/config.yaml",
         },
         "controller": {
             "hostNetwork": true, "port": controller, "webhookPort": webhook, "extraEnv": env, "replicas": 1,

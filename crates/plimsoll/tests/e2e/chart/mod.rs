@@ -4,9 +4,9 @@ mod roles;
 use std::process::Command;
 
 use anyhow::Result;
-use plimsoll_lab::{Cluster, ClusterSetup, on_path, stdout_of, until_equal};
+use plimsoll_lab::{Cluster, ClusterSetup, require, stdout_of, until_equal};
 
-use crate::support::{assert_contains, outcome, project, shared, skip};
+use crate::support::{assert_contains, outcome, project, shared};
 
 /// `CHART` in `line` stands for the chart's folder.
 fn helm(line: &str) -> Result<Command> {
@@ -24,6 +24,15 @@ fn helm_in(cluster: &Cluster, line: &str) -> Result<Command> {
     Ok(command)
 }
 
+/// The controller's arguments, as the chart renders them with these settings.
+pub(crate) async fn controller_flags(settings: &str) -> Result<Vec<String>> {
+    let rendered =
+        stdout_of(helm(&format!("template plimsoll CHART --show-only=templates/controller.yaml {settings}"))?);
+    let mut deployment = serde_saphyr::from_multiple::<serde_json::Value>(&rendered.await?)?;
+    deployment.retain(|object| object["kind"] == "Deployment");
+    Ok(serde_json::from_value(deployment[0]["spec"]["template"]["spec"]["containers"][0]["args"].take())?)
+}
+
 #[tokio::test]
 async fn each_feature_can_be_switched_off_and_a_wrong_value_is_refused() -> Result<()> {
     let render = async |settings: &str| outcome(helm(&format!("template plimsoll CHART {settings}"))?).await;
@@ -36,6 +45,7 @@ async fn each_feature_can_be_switched_off_and_a_wrong_value_is_refused() -> Resu
         ("features.dynamicConfig", "resources: [configrevisions]"),
         ("installCRDs", "CustomResourceDefinition"),
         ("agent.enabled", "DaemonSet"),
+        ("agent.copyKubeletSettings", "path: /,"),
         ("agent.confineToNode", "kind: ValidatingAdmissionPolicy"),
         ("controller.enabled", "plimsoll-controller"),
         ("releaseOnUninstall", "pre-delete"),
@@ -64,12 +74,9 @@ async fn the_alerts_and_the_dashboard_ask_for_metrics_that_exist() -> Result<()>
     });
     let queries = tempfile::NamedTempFile::new()?;
     std::fs::write(&queries, rules.to_string())?;
-    match on_path("promtool").map(Command::new) {
-        Some(mut promtool) => {
-            promtool.args(["check", "rules"]).arg(&alerts).arg(queries.path());
-            stdout_of(promtool).await?;
-        }
-        None => skip("the syntax of the queries: it needs promtool"),
+    if let Some(mut promtool) = require("promtool")?.map(Command::new) {
+        promtool.args(["check", "rules"]).arg(&alerts).arg(queries.path());
+        stdout_of(promtool).await?;
     }
 
     let (reference, text) =

@@ -10,6 +10,7 @@ use plimsoll_api::health::health_client::HealthClient;
 use plimsoll_lab::{Cluster, ClusterSetup, Node, Release, eventually, find, stdout_of, topology_path};
 use serde_json::{Value, json};
 
+use super::kubelet_access::{serve_own_certificate, was_sent_a_token};
 use super::{NODE, SCANS, attribute, pinned, until_hashed};
 use crate::support::{Daemon, assert_contains, cluster_with_crds, http_get, plimsoll, shared};
 
@@ -184,6 +185,25 @@ async fn under_the_older_role_a_pod_that_takes_a_finished_ones_name_and_cpus_is_
     pinned("job", "4").run(api).await?;
     updater.thaw()?;
     api.until_available(NODE, "cpu", &["10", "16"]).await
+}
+
+#[tokio::test]
+async fn its_token_goes_only_to_a_kubelet_that_is_verified() -> Result<()> {
+    let cluster = cluster_with_crds(ClusterSetup::default()).await?;
+    let mut node = Node::new(&cluster, NODE, plimsoll_lab::Machine::default())?;
+    let certificate = serve_own_certificate(&mut node, |_| {})?;
+    node.config_path = "/elsewhere.yaml";
+    node.start(&cluster).await?;
+    let uri = format!("-kubelet-config-uri=https://127.0.0.1:{}/configz", node.config["port"]);
+    let token = format!("-api-auth-token-file={}", cluster.token_file("agent").display());
+    let once = || on_node(&cluster, &node, &["-oneshot", "-no-publish", &uri, &token]);
+
+    let (code, said) = crate::support::outcome(once()?).await?;
+    assert!(code == 1 && said.contains("invalid peer certificate"), "{said}");
+    assert!(!was_sent_a_token(&cluster)?);
+    plimsoll_lab::put(&node.state_dir().join("pki/kubelet.crt"), certificate)?;
+    assert_contains(&stdout_of(once()?).await?, "single-numa-node");
+    Ok(())
 }
 
 #[tokio::test]

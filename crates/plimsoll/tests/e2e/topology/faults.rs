@@ -88,3 +88,54 @@ async fn a_rate_limit_a_large_reply_pod_level_cpus_and_a_refused_write_are_taken
     assert!(!agent.log().contains("rate limit"), "a passing refusal is no cause for a warning");
     Ok(())
 }
+
+/// Lists a device for each mebibyte of a GPU's memory, all of which pods hold.
+struct ManyDevices;
+
+const MANY: usize = 81_920;
+
+fn one_entry_each(ids: std::ops::Range<usize>) -> Vec<ContainerDevices> {
+    ids.map(|id| devices(vec![format!("GPU-8f6b2a1c-3d4e-5f60-7182-93a4b5c6d7e8-_-{id}")], &[0])).collect()
+}
+
+#[tonic::async_trait]
+impl PodResourcesLister for ManyDevices {
+    async fn list(&self, _: Request<ListPodResourcesRequest>) -> Result<Response<ListPodResourcesResponse>, Status> {
+        let pod = |index: usize| PodResources {
+            name: format!("pod-{index}"),
+            containers: vec![ContainerResources {
+                devices: one_entry_each(index * 8192..(index + 1) * 8192),
+                ..Default::default()
+            }],
+            ..Default::default()
+        };
+        Ok(Response::new(ListPodResourcesResponse { pod_resources: (0..10).map(pod).collect() }))
+    }
+
+    async fn get_allocatable_resources(
+        &self,
+        _: Request<AllocatableResourcesRequest>,
+    ) -> Result<Response<AllocatableResourcesResponse>, Status> {
+        Ok(Response::new(AllocatableResourcesResponse { devices: one_entry_each(0..MANY), ..Default::default() }))
+    }
+}
+
+#[tokio::test]
+async fn a_device_for_each_mebibyte_of_a_gpu_fits_well_within_the_charts_limit() -> Result<()> {
+    let cluster = cluster_with_crds(ClusterSetup::default()).await?;
+    let node = Node::new(&cluster, NODE, Machine::default())?;
+    node.machine.write(node.root())?;
+    put(&node.config_file(), "topologyManagerPolicy: restricted")?;
+    add_bare_node(&cluster, NODE, None).await?;
+    let _kubelet =
+        serve_on_socket(&node.pod_resources_socket(), Routes::new(PodResourcesListerServer::new(ManyDevices)))?;
+    let agent =
+        start_agent(&cluster, &node, &["--report=true", "--rescan-interval=1s", "--device-zones=example.com/gpu=GPU"])?;
+    cluster.api.until_available(NODE, GPU, &["0", ""]).await?;
+    agent.until_counted(super::SCANS, 10.0).await?;
+    // The peak, less the program's own code, of which a test build has much.
+    let mebibytes = agent.mebibytes("VmHWM")? - agent.mebibytes("RssFile")?;
+    println!("the peak is {mebibytes} MiB");
+    assert!(mebibytes < 80.0, "{mebibytes} MiB");
+    agent.logs("past the limit of 1024 devices").await
+}

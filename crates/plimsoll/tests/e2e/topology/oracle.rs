@@ -11,7 +11,7 @@ use super::{GPU, NODE, start_agent, until_hashed};
 use crate::support::cluster_with_crds;
 
 const STEPS: usize = 30;
-const KINDS: usize = 8;
+const KINDS: usize = 9;
 const EIGHT_ZONES: Machine =
     Machine { sockets: 2, zones_per_socket: 4, cores_per_zone: 4, kib_per_zone: 64 << 20, huge_pages_per_zone: 512 };
 
@@ -47,6 +47,7 @@ fn draw_pod(name: &str, kind: usize, random: &mut fastrand::Rng) -> Pod {
         4 => Pod::guaranteed(name, json!({ "cpu": whole, "memory": "1Gi", "hugepages-2Mi": "128Mi" })),
         5 => Pod::guaranteed(name, json!({ "cpu": whole, "memory": "1Gi", GPU: "1" })),
         6 => Pod::burstable(name, limits(&whole)),
+        7 => Pod::guaranteed(name, limits("1")).with_init_container(json!({ "cpu": "3", "memory": "2Gi" })),
         _ => Pod::guaranteed(name, limits(&whole)),
     };
     pod.on(NODE)

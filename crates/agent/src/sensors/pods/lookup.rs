@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use kube::{Api, Client};
 use plimsoll_api::pod::Pod;
-use plimsoll_core::topology::{Holdings, Phase, PodFacts, PodHoldings, PodKey};
+use plimsoll_core::topology::{Holdings, NodePods, Phase, PodFacts, PodHoldings, PodKey};
 use plimsoll_kube::{ApiError, Backoff, Doing};
 use tokio::time::Instant;
 
-use super::{Known, facts};
+use super::facts;
 
 /// For a pod whose next change the kubelet's list will not show.
 const RECHECK_SOON: Backoff = Backoff::new(Duration::from_secs(2), RECHECK_RARELY);
@@ -17,7 +17,7 @@ const RECHECK_RARELY: Duration = Duration::from_secs(60);
 const RETRY_FORBIDDEN: Duration = Duration::from_secs(300);
 
 #[derive(Default)]
-pub(super) struct Lookup {
+pub(in crate::sensors) struct Lookup {
     readings: BTreeMap<PodKey, Reading>,
     forbidden_until: Option<Instant>,
 }
@@ -30,11 +30,11 @@ struct Reading {
 }
 
 impl Lookup {
-    pub(super) async fn refresh(
+    pub(in crate::sensors) async fn refresh(
         &mut self,
         client: &Client,
         listed: &BTreeMap<PodKey, PodHoldings>,
-    ) -> Result<Option<Known>, ApiError> {
+    ) -> Result<Option<NodePods>, ApiError> {
         if self.forbidden_until.is_some_and(|until| Instant::now() < until) {
             return Ok(None);
         }
@@ -62,7 +62,7 @@ impl Lookup {
     }
 
     /// Starts from the pods of an earlier list. They count until each has been read by itself.
-    pub(super) fn seeded(known: Known) -> Self {
+    pub(in crate::sensors) fn seeded(known: NodePods) -> Self {
         let reading = |facts| Reading {
             facts: Some(facts),
             listed_as: None,
@@ -73,7 +73,7 @@ impl Lookup {
     }
 
     /// A new pod with a finished one's name and CPUs looks the same in the list. Only the checkpoint shows it.
-    pub(super) fn doubt_finished_pods(&mut self) {
+    pub(in crate::sensors) fn doubt_finished_pods(&mut self) {
         let is_finished =
             |reading: &&mut Reading| reading.facts.as_ref().is_some_and(|facts| facts.phase == Phase::Finished);
         for reading in self.readings.values_mut().filter(is_finished).filter(|reading| reading.listed_as.is_some()) {

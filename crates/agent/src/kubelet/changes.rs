@@ -1,4 +1,4 @@
-//! Notices when the kubelet writes a checkpoint or makes a new socket. The contents are never read.
+//! Notices when the kubelet writes a checkpoint or makes a new socket.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -8,13 +8,13 @@ use futures::StreamExt;
 use inotify::{EventStream, Inotify, WatchMask};
 use plimsoll_kube::Complaint;
 
+use super::checkpoints::{CPU_CHECKPOINT, DEVICE_CHECKPOINT, DEVICE_PLUGINS, MEMORY_CHECKPOINT};
 use crate::Host;
 
-const DEVICE_PLUGINS: &str = "device-plugins";
-const CHECKPOINTS: [&str; 3] = ["cpu_manager_state", "memory_manager_state", "kubelet_internal_checkpoint"];
+const CHECKPOINTS: [&str; 3] = [CPU_CHECKPOINT, MEMORY_CHECKPOINT, DEVICE_CHECKPOINT];
 const LOOK_FOR_MISSING_FOLDERS: Duration = Duration::from_secs(2);
 
-pub(crate) struct StateFiles {
+pub(crate) struct KubeletChanges {
     events: EventStream<Vec<u8>>,
     /// Folders rather than files, which the kubelet replaces by renaming. With each, whether it is being watched.
     folders: Vec<(PathBuf, bool)>,
@@ -22,7 +22,7 @@ pub(crate) struct StateFiles {
     complaint: Complaint,
 }
 
-impl StateFiles {
+impl KubeletChanges {
     pub(crate) fn watch(host: &Host) -> std::io::Result<Self> {
         let socket = &host.pod_resources_socket;
         let folders = [host.kubelet_root.clone(), host.kubelet_root.join(DEVICE_PLUGINS)]
@@ -43,7 +43,7 @@ impl StateFiles {
         Ok(files)
     }
 
-    pub(crate) async fn changed(&mut self) {
+    pub(crate) async fn next(&mut self) {
         loop {
             let some_are_missing = self.folders.iter().any(|(_, watched)| !watched);
             let matters = tokio::select! {
@@ -90,11 +90,11 @@ mod tests {
 
     use super::*;
 
-    async fn notices(files: &mut StateFiles, change: impl FnOnce() -> std::io::Result<()>) {
+    async fn notices(files: &mut KubeletChanges, change: impl FnOnce() -> std::io::Result<()>) {
         // The runtime learns that events are waiting only when it gets to run.
-        while tokio::task::yield_now().then(|()| async { files.changed().now_or_never() }).await.is_some() {}
+        while tokio::task::yield_now().then(|()| async { files.next().now_or_never() }).await.is_some() {}
         change().unwrap();
-        tokio::time::timeout(Duration::from_secs(60), files.changed()).await.unwrap();
+        tokio::time::timeout(Duration::from_secs(60), files.next()).await.unwrap();
     }
 
     #[tokio::test]
@@ -103,9 +103,8 @@ mod tests {
         let kubelet_root = root.path().join("kubelet");
         let (plugins, pod_resources_socket) =
             (kubelet_root.join(DEVICE_PLUGINS), kubelet_root.join("pod-resources/kubelet.sock"));
-        let host =
-            Host { sys: PathBuf::new(), proc: PathBuf::new(), kubelet_root, pod_resources_socket, socket_flag: "" };
-        let mut files = StateFiles::watch(&host).unwrap();
+        let host = Host { kubelet_root, pod_resources_socket, ..Host::default() };
+        let mut files = KubeletChanges::watch(&host).unwrap();
         notices(&mut files, || fs::create_dir(&host.kubelet_root)).await;
         for _ in 0..2 {
             notices(&mut files, || fs::create_dir(&plugins)).await;

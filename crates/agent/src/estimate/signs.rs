@@ -1,0 +1,65 @@
+//! From a sample of usage to the signs by which the core judges whether the node is short.
+
+use plimsoll_core::estimate::{OomCounters, OomWatch, Signs};
+use plimsoll_core::overcommit::{Amounts, PerResource};
+use plimsoll_core::topology::PinnedCpus;
+
+use crate::sensors::Usage;
+
+#[derive(Default)]
+pub(crate) struct SignWatch {
+    oom: OomWatch,
+    memory_in_use: f64,
+}
+
+impl SignWatch {
+    pub(crate) fn starting_from(counters: OomCounters) -> Self {
+        Self { oom: OomWatch::starting_from(counters), memory_in_use: 0.0 }
+    }
+
+    /// Use is that of the pods or of the whole machine, whichever is higher: the host's own services can fill it too.
+    pub(crate) fn signs(&mut self, usage: &Usage, physical: Amounts, pinned: &PinnedCpus) -> Signs {
+        let mut on_pinned_cpus = 0.0;
+        let mut by_pods = PerResource::<f64>::default();
+        for (uid, used) in &usage.pods {
+            let cores = used.cpu.unwrap_or(0.0);
+            on_pinned_cpus += pinned.by_pod.get(uid).map_or(0.0, |&cpus| cores.min(cpus as f64));
+            by_pods.cpu += cores;
+            by_pods.memory += used.memory.unwrap_or(0.0);
+        }
+        let shared_cores = by_pods.cpu.max(usage.machine_cores.unwrap_or(0.0)) - on_pinned_cpus;
+        let shared_pool = physical.cpu.approximate() - pinned.total as f64;
+        let in_use = PerResource {
+            cpu: if shared_pool > 0.0 { shared_cores / shared_pool } else { 0.0 },
+            memory: (by_pods.memory / physical.memory.approximate()).max(usage.machine_memory_share.unwrap_or(0.0)),
+        };
+        Signs {
+            stalls: usage.stalls,
+            in_use,
+            memory_in_use_before: std::mem::replace(&mut self.memory_in_use, in_use.memory),
+            oom_kill: self.oom.advance(usage.oom, usage.a_container_hit_its_limit),
+            has_memory_pressure: false,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn cpu_in_use_is_that_of_the_shared_pool() {
+        let physical = Amounts::from_fn(|_| "30".parse().unwrap());
+        let pinned = PinnedCpus { is_static: true, total: 20, by_pod: [("pinned".into(), 20)].into() };
+        for (case, on_pinned, on_shared, machine_cores, want) in [
+            ("busy pinned pods", 20.0, 1.0, Some(21.0), 0.1),
+            ("a full shared pool", 0.0, 10.0, None, 1.0),
+            ("a busy service of the host", 5.0, 1.0, Some(14.0), 0.9),
+        ] {
+            let cores = |cores| PerResource { cpu: Some(cores), memory: None };
+            let pods = [("pinned".into(), cores(on_pinned)), ("shared".into(), cores(on_shared))].into();
+            let usage = Usage { pods, machine_cores, ..Usage::default() };
+            assert_eq!(SignWatch::default().signs(&usage, physical, &pinned).in_use.cpu, want, "{case}");
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! What the pods use, and the kernel's signs of shortage, from two readings of the cgroups.
+
+#[cfg(test)]
+mod real_kernel;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use plimsoll_core::estimate::OomCounters;
+use plimsoll_core::overcommit::PerResource;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
+
+use super::{Sensor, SensorError};
+use crate::Host;
+use crate::config::{Settings, rest};
+use crate::host::cgroups::{self, Reading};
+
+/// The first rate after a start is taken over this time.
+const FIRST_SAMPLE: Duration = Duration::from_secs(1);
+
+/// Cores and bytes, by the UID that the kubelet knows. `None` is what could not be read.
+pub(crate) type PodUsage = BTreeMap<String, PerResource<Option<f64>>>;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Usage {
+    /// Since the sample before.
+    pub(crate) elapsed: Duration,
+    pub(crate) pods: PodUsage,
+    /// The cores that the whole machine keeps busy.
+    pub(crate) machine_cores: Option<f64>,
+    /// The share of the whole machine's memory that is in use.
+    pub(crate) machine_memory_share: Option<f64>,
+    pub(crate) stalls: PerResource<Option<f64>>,
+    pub(crate) oom: OomCounters,
+    /// A pod's or a container's own counter shows that it has run out at its limit since the sample before.
+    pub(crate) a_container_hit_its_limit: bool,
+}
+
+/// Samples while the estimator is on.
+pub(super) async fn measure(host: &Host, settings: Option<watch::Receiver<Settings>>, mut sensor: Sensor<Usage>) {
+    let Some(mut settings) = settings else { return };
+    while settings.wait_for(|settings| settings.estimator.is_on()).await.is_ok() {
+        let mut meter = Meter::start(host.cgroups.clone(), host.proc.clone()).await;
+        loop {
+            sleep(FIRST_SAMPLE).await;
+            let usage = meter.sample().await;
+            if meter.last.pods.is_some() {
+                sensor.publish(usage);
+            } else {
+                // With nothing measured, every pod counts at its request.
+                let error = SensorError::NoPodCgroups(host.cgroups.clone());
+                sensor.complaint.raise(&error);
+                sensor.send(Some(usage), Some(error));
+            }
+            let estimator = settings.borrow_and_update().estimator.clone();
+            if !estimator.is_on() {
+                break;
+            }
+            rest(estimator.interval() - FIRST_SAMPLE, &mut settings).await;
+        }
+    }
+}
+
+struct Meter {
+    mount: PathBuf,
+    proc: PathBuf,
+    last: Reading,
+    read_at: Instant,
+    /// By cgroup. They are many, so they are read only after a kill.
+    own_limit_hits: BTreeMap<PathBuf, u64>,
+}
+
+impl Meter {
+    async fn start(mount: PathBuf, proc: PathBuf) -> Self {
+        let mut meter =
+            Self { mount, proc, last: Reading::default(), read_at: Instant::now(), own_limit_hits: BTreeMap::new() };
+        meter.sample().await;
+        meter
+    }
+
+    async fn sample(&mut self) -> Usage {
+        let mount = self.mount.clone();
+        let proc = self.proc.clone();
+        let earlier = self.last.oom;
+        let read = move || {
+            let reading = cgroups::read(&mount, &proc);
+            let own_limit_hits = (reading.oom != earlier).then(|| cgroups::own_limit_hits(&mount));
+            (reading, own_limit_hits)
+        };
+        let now = Instant::now();
+        // On a thread of its own, since a kernel can take long over `memory.stat`.
+        let (reading, own_limit_hits) = tokio::task::spawn_blocking(read).await.unwrap_or_default();
+        let mut usage = between(&self.last, &reading, now - self.read_at);
+        if let Some(hits) = own_limit_hits {
+            usage.a_container_hit_its_limit =
+                hits.iter().any(|(path, count)| Some(count) > self.own_limit_hits.get(path));
+            self.own_limit_hits = hits;
+        }
+        self.last = reading;
+        self.read_at = now;
+        usage
+    }
+}
+
+fn between(before: &Reading, after: &Reading, elapsed: Duration) -> Usage {
+    // A counter that has gone back belongs to a cgroup that was made again, and says nothing this time.
+    let cores = |before: Option<Duration>, after: Option<Duration>| {
+        Some(after?.checked_sub(before?)?.div_duration_f64(elapsed))
+    };
+    let pods = after.pods.iter().flatten().map(|(uid, pod)| {
+        let earlier = before.pods.as_ref().and_then(|pods| pods.get(uid)?.cpu_time);
+        (uid.clone(), PerResource { cpu: cores(earlier, pod.cpu_time), memory: pod.memory.map(|bytes| bytes as f64) })
+    });
+    Usage {
+        elapsed,
+        pods: pods.collect(),
+        machine_cores: cores(before.machine.cpu_time, after.machine.cpu_time),
+        machine_memory_share: after.machine.memory_share,
+        stalls: after.stalls,
+        oom: after.oom,
+        a_container_hit_its_limit: false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::host::cgroups::PodReading;
+
+    #[test]
+    fn a_rate_needs_two_readings_of_one_counter() {
+        let reading = |seconds: Option<u64>| {
+            let pod = PodReading { cpu_time: seconds.map(Duration::from_secs), memory: Some(1) };
+            Reading { pods: Some([("a".into(), pod)].into()), ..Reading::default() }
+        };
+        for (before, after, want) in
+            [(Some(5), Some(25), Some(2.0)), (Some(25), Some(5), None), (None, Some(5), None), (Some(5), None, None)]
+        {
+            assert_eq!(between(&reading(before), &reading(after), Duration::from_secs(10)).pods["a"].cpu, want);
+        }
+    }
+}
