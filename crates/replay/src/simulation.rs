@@ -137,14 +137,8 @@ impl<'a> Case<'a> {
         let lifetimes = LIFETIME_SECONDS
             .map(|seconds| (seconds as f64 * self.longevity / self.trace.step_seconds as f64).ceil() as usize);
         let draws = (0..).map(|pod| split_mix((seed << 48).wrapping_add(number << 32).wrapping_add(pod)));
-        let mut backlog = draws
-            .map_while(|z| {
-                Some((
-                    workloads[((z >> 32) as usize).checked_rem(workloads.len())?],
-                    lifetimes[(z as u32 % 5) as usize],
-                ))
-            })
-            .peekable();
+        let lottery = Lottery::new(workloads);
+        let mut backlog = draws.map_while(|z| Some((lottery.draw(z)?, lifetimes[(z as u32 % 5) as usize]))).peekable();
         let (mut policy, mut node) =
             (spec.start(self), Node { step: 0, allocatable, requested: 0.0, tenants: Vec::new() });
         for step in 0..self.trace.steps {
@@ -171,6 +165,37 @@ impl<'a> Case<'a> {
             let is_crowded = node.tenants.len() >= MAX_PODS;
             observe(Moment { ratio, requested: node.requested / allocatable, used: used / allocatable, is_crowded });
         }
+    }
+}
+
+/// Draws each workload as often as it ran.
+struct Lottery<'a> {
+    workloads: Vec<&'a Workload>,
+    /// The sum of the weights up to and with each.
+    cumulative: Vec<u64>,
+    heaviest: u64,
+}
+
+impl<'a> Lottery<'a> {
+    fn new(workloads: Vec<&'a Workload>) -> Self {
+        let weights = || workloads.iter().map(|workload| workload.weight());
+        let cumulative = weights().scan(0, |sum, weight| {
+            *sum += weight;
+            Some(*sum)
+        });
+        Self { cumulative: cumulative.collect(), heaviest: weights().max().unwrap_or(0), workloads }
+    }
+
+    /// A uniform draw stands with the chance of its weight, and is otherwise made again by weight. So equal weights
+    /// give the uniform draw, and a missing sample changes hardly any.
+    fn draw(&self, z: u64) -> Option<&'a Workload> {
+        let uniform = self.workloads[((z >> 32) as usize).checked_rem(self.workloads.len())?];
+        let chance = split_mix(z);
+        if chance % self.heaviest < uniform.weight() {
+            return Some(uniform);
+        }
+        let ticket = split_mix(chance) % self.cumulative.last()?;
+        Some(self.workloads[self.cumulative.partition_point(|&sum| sum <= ticket)])
     }
 }
 

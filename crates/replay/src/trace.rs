@@ -1,6 +1,12 @@
 //! Usage on a common clock, in whole millicores and mebibytes.
 
+use std::sync::Arc;
+
 use plimsoll_core::overcommit::PerResource;
+
+const DAY_SECONDS: u64 = 86_400;
+/// Up to this long after a sample, a missing one is a scrape that failed.
+const SHORT_GAP_SECONDS: u64 = 1800;
 
 #[derive(Debug, PartialEq)]
 pub struct Trace {
@@ -13,38 +19,74 @@ pub struct Trace {
     pub notes: Vec<String>,
 }
 
+/// When each step is.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Clock {
+    pub(crate) step_seconds: u64,
+    /// Each step's distance from the first, counted in steps and with those that are left out.
+    pub(crate) slots: Vec<u64>,
+}
+
+impl Clock {
+    fn seconds(&self, step: u32) -> u64 {
+        self.slots[step as usize] * self.step_seconds
+    }
+
+    fn time_of_day(&self, step: u32) -> u64 {
+        self.seconds(step) % DAY_SECONDS / self.step_seconds
+    }
+}
+
+/// A step, and what was used in it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Point {
+    pub(crate) step: u32,
+    pub(crate) value: u32,
+}
+
+/// One replica of a workload, through all the pods that it has been.
 #[derive(Debug, PartialEq)]
 pub(crate) struct Workload {
     pub(crate) request: f64,
-    first_step: usize,
-    span: usize,
-    /// The step of each value, counted from the first. Empty if none is missing.
-    offsets: Vec<u32>,
-    values: Vec<u32>,
+    /// In order, and at least one.
+    points: Vec<Point>,
+    /// The same by their time of day. Empty if no step lacks a sample.
+    by_time_of_day: Vec<Point>,
+    clock: Arc<Clock>,
 }
 
 impl Workload {
-    /// `samples` are steps with their usage, in order.
-    pub(crate) fn new(request: u32, samples: &[(usize, u32)]) -> Option<Self> {
-        let (first_step, last_step) = (samples.first()?.0, samples.last()?.0);
-        let span = last_step - first_step + 1;
-        let offsets = samples.iter().filter(|_| samples.len() < span).map(|(step, _)| (step - first_step) as u32);
-        let values = samples.iter().map(|&(_, value)| value).collect();
-        Some(Self { request: request.into(), first_step, span, offsets: offsets.collect(), values })
+    pub(crate) fn new(request: u32, points: Vec<Point>, clock: &Arc<Clock>) -> Self {
+        let mut by_time_of_day = if points.len() < clock.slots.len() { points.clone() } else { Vec::new() };
+        by_time_of_day.sort_by_key(|point| clock.time_of_day(point.step));
+        Self { request: request.into(), points, by_time_of_day, clock: clock.clone() }
     }
 
-    /// A gap repeats the sample before it. Outside the workload's life, its life repeats.
+    /// The number of steps in which it ran.
+    pub(crate) fn weight(&self) -> u64 {
+        self.points.len() as u64
+    }
+
     pub(crate) fn usage(&self, step: usize) -> f64 {
-        let offset = match step.wrapping_sub(self.first_step) {
-            inside if inside < self.span => inside,
-            _ => (step as i64 - self.first_step as i64).rem_euclid(self.span as i64) as usize,
-        };
-        let index = if self.offsets.is_empty() {
-            offset
-        } else {
-            self.offsets.partition_point(|&at| at as usize <= offset) - 1
-        };
-        self.values[index].into()
+        let point = if self.by_time_of_day.is_empty() { self.points[step] } else { self.stand_in(step as u32) };
+        point.value.into()
+    }
+
+    /// The sample of that step or of shortly before, else one from that time of another day, else any in turn.
+    fn stand_in(&self, step: u32) -> Point {
+        let Self { points, by_time_of_day, clock, .. } = self;
+        let now = clock.seconds(step);
+        let latest = points[..points.partition_point(|point| point.step <= step)].last();
+        if let Some(&latest) = latest.filter(|latest| now - clock.seconds(latest.step) <= SHORT_GAP_SECONDS) {
+            return latest;
+        }
+        let time_of_day = clock.time_of_day(step);
+        let first = by_time_of_day.partition_point(|point| clock.time_of_day(point.step) < time_of_day);
+        let count = by_time_of_day[first..].partition_point(|point| clock.time_of_day(point.step) == time_of_day);
+        match ((now / DAY_SECONDS) as usize).checked_rem(count) {
+            Some(day) => by_time_of_day[first + day],
+            None => points[step as usize % points.len()],
+        }
     }
 }
 
@@ -52,9 +94,21 @@ impl Workload {
 mod tests {
     use super::*;
 
+    fn usage(step_seconds: u64, steps: u64, points: &[(u32, u32)]) -> Vec<f64> {
+        let clock = Arc::new(Clock { step_seconds, slots: (0..steps).collect() });
+        let workload = Workload::new(9, points.iter().map(|&(step, value)| Point { step, value }).collect(), &clock);
+        (0..steps as usize).map(|step| workload.usage(step)).collect()
+    }
+
     #[test]
-    fn a_gap_repeats_the_last_sample_and_a_short_life_repeats_itself() {
-        let workload = Workload::new(9, &[(2, 1), (3, 2), (5, 3)]).unwrap();
-        assert_eq!(Vec::from_iter((0..8).map(|step| workload.usage(step))), [2.0, 3.0, 1.0, 2.0, 2.0, 3.0, 1.0, 2.0]);
+    fn a_short_gap_repeats_the_last_sample() {
+        assert_eq!(usage(300, 5, &[(0, 1), (1, 2), (4, 3)]), [1.0, 2.0, 2.0, 2.0, 3.0]);
+    }
+
+    #[test]
+    fn a_sample_stands_in_only_at_its_own_time_of_day() {
+        // Three steps a day, and a life from the second step of the first day to that of the next.
+        let got = usage(8 * 3600, 9, &[(1, 20), (2, 30), (3, 10), (4, 21)]);
+        assert_eq!(got, [10.0, 20.0, 30.0, 10.0, 21.0, 30.0, 10.0, 20.0, 30.0]);
     }
 }

@@ -97,3 +97,23 @@ fn peak_keeps_its_score_within_the_budget() -> Result<()> {
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn pod_names_do_not_change_the_answer() -> Result<()> {
+    let directory = tempfile::tempdir()?;
+    let mut answers = Vec::new();
+    for life in [usize::MAX, 6] {
+        let mut text = "time,pod,cpu_request,cpu_usage\n".to_owned();
+        for (hour, service) in (0..7 * 24).flat_map(|hour| (0..4).map(move |service| (hour, service))) {
+            let usage = if (9..16).contains(&(hour % 24)) { 0.6 } else { 0.1 };
+            text += &format!("{},svc{service}-{:x},1,{usage}\n", hour * 3600, 0xb7d9f + (hour + service) / life * 977);
+        }
+        let file = directory.path().join("usage.csv");
+        std::fs::write(&file, text)?;
+        answers.push(stdout_of(plimsoll().command(&["replay", "--seed=0", "-o=json", &file.to_string_lossy()])).await?);
+    }
+    assert_eq!(answers[0], answers[1]);
+    let answer: Value = serde_json::from_str(&answers[1])?;
+    assert_eq!(plimsoll_lab::find(&answer["cases"][0]["results"], "estimator", "static:2")["overload"], 7.0 / 24.0);
+    Ok(())
+}

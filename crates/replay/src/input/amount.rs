@@ -44,7 +44,9 @@ impl Amounts {
             *most = (bytes, line);
         }
         let (scaled, hint) = match resource {
-            Resource::Cpu => (units.map(|cores| cores * 1000.0), "cores, such as 0.5 or 500m"),
+            Resource::Cpu => {
+                (units.map(|cores| cores * 1000.0), "cores, such as 0.5 or 500m, and for a counter its rate")
+            }
             Resource::Memory => (units.map(|bytes| bytes / MEBIBYTE), "bytes, such as 536870912 or 512Mi"),
         };
         let whole = scaled.filter(|scaled| (0.0..f64::from(u32::MAX)).contains(scaled)).map(f64::round);

@@ -3,6 +3,7 @@
 mod amount;
 mod lines;
 mod prometheus;
+mod succession;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -10,11 +11,19 @@ mod time;
 mod timeline;
 
 use std::collections::HashMap;
+use std::fmt;
 use std::io::{self, BufRead, BufReader, Read};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 use plimsoll_core::overcommit::{PerResource, Resource};
+
+/// Prometheus gives at most 50 million samples for one query, unless it is told otherwise.
+const MAX_USAGE_SAMPLES: usize = 100_000_000;
+/// More than one a second for two weeks.
+const MAX_SAMPLES_OF_A_POD: usize = 2_000_000;
+const MAX_PODS: usize = 1_000_000;
+const MAX_NAME_BYTES: usize = 1024;
 
 #[derive(Debug, thiserror::Error)]
 pub enum InputError {
@@ -29,15 +38,39 @@ pub enum InputError {
 /// What has been read so far, from one file or several.
 #[derive(Default)]
 pub struct Samples {
-    places: HashMap<String, usize>,
-    workloads: Vec<(String, PerResource<Series>)>,
+    places: HashMap<PodName, usize>,
+    /// At the places that the names have.
+    pods: Vec<PerResource<Series>>,
+    usage_samples: usize,
+    /// What Prometheus said beside its data.
+    warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct PodName {
+    /// Its cluster, namespace and container, as far as the input has them.
+    scope: [String; 3],
+    /// Empty unless the input names both the pod and its workload.
+    workload: String,
+    pod: String,
+}
+
+impl fmt::Display for PodName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [cluster, namespace, container] = &self.scope;
+        let parts = [cluster, namespace, &self.workload, &self.pod, container];
+        let name = Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty()).map(String::as_str)).join("/");
+        f.write_str(&quoted(&name))
+    }
 }
 
 #[derive(Default)]
 struct Series {
-    /// The largest that was seen.
-    request: u32,
+    /// Of samples that follow each other with one value, only the first and the last.
+    requests: Vec<Sample>,
     usage: Vec<Sample>,
+    /// It is one container's, of which Prometheus can have several series: one for each scrape job and each restart.
+    may_have_copies: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -88,26 +121,56 @@ impl Samples {
         let (mut text, mut head) =
             (DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes), Vec::new());
         text.by_ref().take(1 << 16).read_to_end(&mut head)?;
-        let whole = BufReader::new(head.as_slice().chain(text));
+        let whole = head.as_slice().chain(text);
         match head.trim_ascii_start().first() {
-            Some(&opening @ (b'{' | b'[')) => prometheus::read(self, stem, opening == b'[', whole),
+            Some(b'{' | b'[') => prometheus::read(self, stem, whole),
             _ => table::read(self, &head, whole),
         }
     }
 
-    fn place(&mut self, workload: &str) -> usize {
-        self.places.get(workload).copied().unwrap_or_else(|| {
-            self.workloads.push((workload.into(), PerResource::default()));
-            *self.places.entry(workload.into()).or_insert(self.workloads.len() - 1)
-        })
+    fn place(&mut self, name: PodName) -> Result<usize, String> {
+        if let Some(&place) = self.places.get(&name) {
+            return Ok(place);
+        }
+        if name.scope.iter().chain([&name.workload, &name.pod]).map(String::len).sum::<usize>() > MAX_NAME_BYTES {
+            return Err(format!("the name {name} is longer than the limit of {MAX_NAME_BYTES} bytes"));
+        }
+        if self.pods.len() == MAX_PODS {
+            return Err(format!("there are more pods than the limit of {MAX_PODS}; export one pool at a time"));
+        }
+        self.places.insert(name, self.pods.len());
+        self.pods.push(PerResource::default());
+        Ok(self.pods.len() - 1)
     }
 
-    fn add(&mut self, place: usize, measure: Measure, sample: Sample) {
-        let series = &mut self.workloads[place].1[measure.resource()];
-        match measure {
-            Measure::Request(_) => series.request = series.request.max(sample.value),
-            Measure::Usage(_) => series.usage.push(sample),
+    fn add(&mut self, place: usize, measure: Measure, sample: Sample) -> Result<(), String> {
+        let series = &mut self.pods[place][measure.resource()];
+        let list = match measure {
+            Measure::Request(_) if sample.value == 0 => return Ok(()),
+            Measure::Request(_) => &mut series.requests,
+            Measure::Usage(_) => &mut series.usage,
+        };
+        if let (Measure::Request(_), [.., before, last]) = (measure, &mut list[..])
+            && [before.value, last.value] == [sample.value; 2]
+            && [before.millis, last.millis, sample.millis].is_sorted()
+        {
+            *last = sample;
+            return Ok(());
         }
+        self.usage_samples += usize::from(matches!(measure, Measure::Usage(_)));
+        if list.len() == MAX_SAMPLES_OF_A_POD {
+            return Err(format!(
+                "one pod has more samples than the limit of {MAX_SAMPLES_OF_A_POD}; use a longer step"
+            ));
+        }
+        if self.usage_samples > MAX_USAGE_SAMPLES {
+            return Err(format!(
+                "there are more samples than the limit of {MAX_USAGE_SAMPLES}; export one pool at a time"
+            ));
+        }
+        list.try_reserve(1).map_err(|_| "this process is at its limit of memory; export one pool at a time")?;
+        list.push(sample);
+        Ok(())
     }
 }
 

@@ -4,24 +4,28 @@ use std::io::Read;
 
 use csv::{ByteRecord, ReaderBuilder};
 use plimsoll_core::overcommit::Resource;
+use plimsoll_input::PartLimit;
 
 use super::amount::Amounts;
 use super::lines::Lines;
-use super::{InputError, Measure, Sample, Samples, plain, quoted, time};
+use super::{InputError, Measure, PodName, Sample, Samples, plain, quoted, time};
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
 /// A title or a comment may stand above the header.
 const MAX_ROWS_ABOVE: usize = 20;
+const MAX_ROW_MEBIBYTES: u64 = 1;
+const MAX_ROWS: u64 = 200_000_000;
 const TIME: [&str; 4] = ["time", "timestamp", "datetime", "date"];
 const WORKLOAD: [&str; 4] = ["workload", "pod", "podname", "name"];
 
 struct Header {
     names: Vec<String>,
     time: usize,
-    /// The parts of a workload's name.
-    workload: Vec<usize>,
-    /// Those of them of which a row needs one.
-    names_needed: Vec<usize>,
+    /// The cluster, the namespace and the container.
+    scope: [Option<usize>; 3],
+    /// Only if there is a column for the pod too.
+    workload: Option<usize>,
+    pod: usize,
     measures: Vec<(usize, Measure)>,
 }
 
@@ -29,11 +33,14 @@ struct Header {
 pub(super) fn read(samples: &mut Samples, head: &[u8], input: impl Read) -> Result<(), InputError> {
     let (delimiter, rows_above, names) = find_header(head)?;
     let (header, mut amounts) = (Header::read(names).map_err(InputError::Whole)?, Amounts::default());
-    let (mut rows, mut record) = (reader(delimiter, Lines::new(input)), ByteRecord::new());
+    let limit = PartLimit::new("row", MAX_ROW_MEBIBYTES, MAX_ROWS);
+    let mut rows = reader(delimiter, Lines::new(limit.watch(input)));
+    let mut record = ByteRecord::new();
     for index in 0.. {
         if !rows.read_byte_record(&mut record).map_err(std::io::Error::from)? {
             break;
         }
+        limit.end_part();
         // The reader stands past the row, while the row's own position includes the empty lines above it.
         let line = rows.position().line().saturating_sub(1) as u32;
         if index > rows_above {
@@ -57,12 +64,21 @@ fn find_header(head: &[u8]) -> Result<(u8, usize, Vec<String>), InputError> {
         let rows = reader(delimiter, head).into_byte_records().map_while(Result::ok).take(MAX_ROWS_ABOVE).enumerate();
         rows.map(move |(above, row)| (delimiter, above, Vec::from_iter(row.iter().map(|cell| text(cell).into_owned()))))
     });
+    let rows: Vec<_> = rows.collect();
     let known = |(.., cells): &(u8, usize, Vec<String>)| cells.iter().filter(is_known).count();
-    rows.filter(|row| known(row) > 1).min_by_key(|row| std::cmp::Reverse(known(row))).ok_or_else(|| {
-        InputError::Whole(
-            "it has no header; start it with time,workload,cpu_request,cpu_usage,memory_request,memory_usage".into(),
+    if let Some(header) = rows.iter().filter(|row| known(row) > 1).min_by_key(|row| std::cmp::Reverse(known(row))) {
+        return Ok(header.clone());
+    }
+    let columns = "time,workload,cpu_request,cpu_usage,memory_request,memory_usage";
+    let starts_with_time = |cells: &[String]| cells.len() > 1 && TIME.contains(&&*plain(&cells[0]));
+    Err(InputError::Whole(if rows.iter().any(|(.., cells)| starts_with_time(cells)) {
+        format!(
+            "it has a column for each series, as Grafana exports them; give it a row for each pod and time, with \
+             the columns {columns}, or export from Prometheus as docs/estimator.md shows"
         )
-    })
+    } else {
+        format!("it has no header; start it with {columns}")
+    }))
 }
 
 fn text(cell: &[u8]) -> std::borrow::Cow<'_, str> {
@@ -95,10 +111,15 @@ impl Header {
             return Err("the header has both date and time; join them in one column".into());
         }
         let name = find(&WORKLOAD).ok_or_else(|| missing("workload"))?;
-        let pod = find(&["pod", "podname"]).filter(|&pod| pod != name);
-        let workload = [find(&["namespace"]), Some(name), pod, find(&["container"])].into_iter().flatten().collect();
-        let names_needed = pod.into_iter().chain([name]).collect();
-        Ok(Self { time: find(&TIME).ok_or_else(|| missing("time"))?, workload, names_needed, measures, names })
+        let pod = find(&["pod", "podname"]).unwrap_or(name);
+        Ok(Self {
+            time: find(&TIME).ok_or_else(|| missing("time"))?,
+            scope: ["cluster", "namespace", "container"].map(|name| find(&[name])),
+            workload: (name != pod).then_some(name),
+            pod,
+            measures,
+            names,
+        })
     }
 
     /// A note may have line breaks, but not a row's worth of cells with them.
@@ -121,15 +142,17 @@ impl Header {
             return Err("it has more cells than the header; put a cell that holds the delimiter in quotes".into());
         }
         let millis = time::read(&cell(self.time))?;
-        let name = Vec::from_iter(self.workload.iter().map(|&index| cell(index))).join("/");
-        if self.names_needed.iter().all(|&index| cell(index).is_empty()) {
+        let optional = |index: Option<usize>| index.map(|index| cell(index).into_owned()).unwrap_or_default();
+        let name =
+            PodName { scope: self.scope.map(optional), workload: optional(self.workload), pod: cell(self.pod).into() };
+        if name.workload.is_empty() && name.pod.is_empty() {
             return Err("it names no workload; fill that cell in, or remove the row".into());
         }
-        let place = samples.place(&name);
+        let place = samples.place(name)?;
         for &(index, measure) in &self.measures {
             let value = amounts.read(&cell(index), measure, line);
             if let Some(value) = value.map_err(|fault| format!("in {}, {fault}", quoted(&self.names[index])))? {
-                samples.add(place, measure, Sample { millis, value, line });
+                samples.add(place, measure, Sample { millis, value, line })?;
             }
         }
         Ok(())

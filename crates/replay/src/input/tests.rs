@@ -99,8 +99,8 @@ fn close_samples_are_merged_and_time_with_no_sample_costs_nothing() {
     let rows = "0,a,1,0.1,1Gi,1Mi\n60,a,1,0.3,1Gi,3Mi\n120,a,4,,1Gi,2Mi\n9000000000,a,1,1,1Gi,5Mi\n0,b,,1,,\n";
     let trace = of(&format!("{HEADER}{rows}")).unwrap();
     assert_eq!([usage(&trace, Resource::Cpu, 0), usage(&trace, Resource::Memory, 0)], [[200.0, 1000.0], [3.0, 5.0]]);
-    assert_eq!((trace.step_seconds, trace.workloads.cpu[0].request), (300, 4000.0));
-    assert_eq!(trace.notes, ["1 of 2 workloads lack a cpu request or usage, and are left out"]);
+    assert_eq!((trace.step_seconds, trace.workloads.cpu[0].request), (300, 1000.0));
+    assert_eq!(trace.notes, ["1 of 2 pods lack a cpu request or usage, and are left out"]);
     assert_eq!(
         of(&format!("{HEADER}0,a,1,1,,\n3601,a,1,1,,\n7199,a,1,1,,\n")).map(|t| (t.step_seconds, t.steps)).unwrap(),
         (3600, 3)
@@ -131,6 +131,20 @@ fn what_is_wrong_or_ambiguous_is_refused_with_its_line_and_cause() {
             "no amount of memory comes to a mebibyte",
         ),
         (ROWS.into(), "it has no header"),
+        (
+            "\"Time\",\"web-1\",\"web-2\"\n2026-03-01 14:00:00,1,1\n".into(),
+            "it has a column for each series, as Grafana",
+        ),
+        (format!("{HEADER}0,a,1,5000,,\n300,a,1,5030,,\n600,a,1,5060,,\n"), "its CPU usage only rises"),
+        (
+            r#"[{"metric":{"pod":"a","series":"cpu_usage","__name__":"container_cpu_usage_seconds_total"}}]"#.into(),
+            "\"container_cpu_usage_seconds_total\" is a counter of seconds",
+        ),
+        (
+            r#"[{"metric":{"pod":"a","series":"cpu_request","resource":"memory"}}]"#.into(),
+            "a request is for \"memory\"",
+        ),
+        (row(&format!("600,{},2,1,,", "a".repeat(2000))), "line 4: the name \"aaa"),
         (HEADER.into(), "it has no usage"),
         (HEADER.replace("cpu_usage", "cpu_usage (%)"), "the header has no column cpu_usage"),
         (r#"{"status":"error","error":"too many points"}"#.into(), "Prometheus refused the query"),
@@ -143,6 +157,91 @@ fn what_is_wrong_or_ambiguous_is_refused_with_its_line_and_cause() {
         let got = of(&text).unwrap_err().to_string();
         assert!(got.starts_with(want), "{got}");
     }
+}
+
+/// A week of six services with two replicas each, which use 60% of their request for 28% of each day and else 10%.
+/// `name` gives a pod's name from its service, its replica and how often it has been replaced.
+fn daily_peaks(life: usize, overlap: usize, name: impl Fn(usize, usize, usize) -> String) -> String {
+    let mut text = "time,pod,cpu_request,cpu_usage\n".to_owned();
+    for step in 0..7 * 288 {
+        for (service, replica) in (0..12).map(|index| (index / 2, index % 2)) {
+            let usage = if (100..181).contains(&(step % 288)) { 0.6 } else { 0.1 } + 0.001 * service as f64;
+            let age = step + 17 * service;
+            let mut generations = vec![age / life, (age + overlap) / life];
+            generations.dedup();
+            for generation in generations {
+                text += &format!("{},{},1,{usage:.3}\n", step * 300, name(service, replica, generation));
+            }
+        }
+    }
+    text
+}
+
+fn hash(parts: [usize; 3]) -> String {
+    let hash = parts.iter().fold(7, |hash: u64, &part| (hash ^ part as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15));
+    format!("{:08x}", hash >> 32)
+}
+
+fn overload_at_ratio_two(text: &str) -> f64 {
+    let trace = &of(text).unwrap();
+    Case { trace, resource: Resource::Cpu, fleet: Fleet::Large, longevity: 1.0 }
+        .run(Spec::Static(2.0), 10.0, 0)
+        .overload
+}
+
+#[test]
+fn pods_that_replace_each_other_read_as_one_whatever_they_are_called() {
+    let stable = daily_peaks(usize::MAX, 0, |service, replica, _| format!("svc-{service}-{replica}"));
+    assert_eq!(overload_at_ratio_two(&stable), 81.0 / 288.0);
+    let deployment = |s, r, g| format!("svc-{s}-{}-{}", hash([s, 9, g]), hash([s, r, g]));
+    let daemon_set = |s, r, g| format!("svc{s}-{}", hash([s, r, g]));
+    let opaque = |s, r, g| hash([s, r, g]);
+    for (case, text) in [
+        ("a Deployment", daily_peaks(72, 0, deployment)),
+        ("a rolling update", daily_peaks(250, 2, deployment)),
+        ("a DaemonSet", daily_peaks(40, 0, daemon_set)),
+        ("names that say nothing", daily_peaks(150, 0, opaque)),
+    ] {
+        assert!(of(&text).unwrap() == of(&stable).unwrap(), "{case}");
+    }
+}
+
+#[test]
+fn a_workload_weighs_by_what_it_runs() {
+    let mut text = daily_peaks(72, 0, |s, r, g| format!("svc-{s}-{}", hash([s, r, g])));
+    // Five minutes in every hour, at its full request: 168 pods, and less than 1% of what runs.
+    for hour in 0..168 {
+        text += &format!("{},backup-{}-{},1,1\n", hour * 3600, 29_000_000 + hour * 60, hash([hour, 0, 0]));
+    }
+    let weights = Vec::from_iter(of(&text).unwrap().workloads.cpu.iter().map(|workload| workload.weight()));
+    assert_eq!(weights, [[2016; 12].as_slice(), &[168]].concat());
+    assert_eq!(overload_at_ratio_two(&text), 81.0 / 288.0);
+}
+
+#[test]
+fn a_changed_request_reads_the_same_under_one_name_and_under_two() {
+    let rows = |later| format!("{HEADER}0,a-1,4,1,,\n300,a-1,4,1,,\n600,{later},1,1,,\n900,{later},1,1,,\n");
+    let trace = of(&rows("a-1")).unwrap();
+    assert_eq!(Vec::from_iter(trace.workloads.cpu.iter().map(|workload| workload.request)), [4000.0, 1000.0]);
+    assert_eq!(of(&rows("a-2")).unwrap(), trace);
+}
+
+#[test]
+fn a_container_with_several_series_counts_once_and_warnings_are_passed_on() {
+    let series = |name, job, value: &str| {
+        let metric = json!({ "series": name, "pod": "a", "container": "main", "job": job });
+        json!({ "metric": metric, "values": [[0, value], [300, value]] })
+    };
+    let result = [
+        series("cpu_request", "one", "2"),
+        series("cpu_request", "other", "2"),
+        series("cpu_usage", "one", "0.49"),
+        series("cpu_usage", "other", "0.5"),
+    ];
+    let reply = json!({ "data": { "result": result }, "warnings": ["a store did not answer"] }).to_string();
+    let trace = trace(&[("usage", reply.as_bytes())]).unwrap();
+    assert_eq!((trace.workloads.cpu[0].request, usage(&trace, Resource::Cpu, 0)), (2000.0, vec![500.0; 2]));
+    assert_eq!(trace.notes, ["Prometheus warned for usage: a store did not answer"]);
 }
 
 proptest! {
