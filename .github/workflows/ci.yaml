@@ -15,5 +15,5 @@ jobs:
         with:
           init-shell: none
       - run: rustup toolchain install 1.95 --profile minimal --component clippy,rustfmt && rustup default 1.95
-      # As root, so that the chart is tested in real containers.
-      - run: sudo env "PATH=$PATH" "HOME=$HOME" .ci/run
+      # As root, so that the chart is tested in real containers. Ubuntu has no package of Debian's kernel.
+      - run: sudo env "PATH=$PATH" "HOME=$HOME" "PLIMSOLL_LAB_KERNEL=/boot/vmlinuz-$(uname -r)" .ci/run

@@ -3,6 +3,7 @@
 mod admission;
 mod agent;
 mod config;
+mod dump;
 mod fleet;
 mod scale;
 
@@ -25,7 +26,7 @@ pub(crate) struct Options {
     /// The sizes of cluster for `scale`
     #[arg(long, value_name = "N,...", value_delimiter = ',', default_value = "500,2000,5000")]
     nodes: Vec<usize>,
-    /// For `scale`
+    /// For `scale` and `dump`
     #[arg(long, value_name = "N", default_value_t = 30)]
     pods_per_node: usize,
     /// Measure this binary, and build none
@@ -43,6 +44,8 @@ enum Case {
     Admission,
     /// The controller's time and memory in large clusters
     Scale,
+    /// The time and memory of `plan` on a dump of the largest of those clusters
+    Dump,
 }
 
 pub(crate) async fn run(plimsoll: &Path, options: Options) -> Result<()> {
@@ -54,6 +57,7 @@ pub(crate) async fn run(plimsoll: &Path, options: Options) -> Result<()> {
                 Case::Agent => agent::run(plimsoll, &options.peer).await?,
                 Case::Admission => admission::run(plimsoll).await?,
                 Case::Scale => scale::run(plimsoll, &options.nodes, options.pods_per_node).await?,
+                Case::Dump => dump::run(plimsoll, options.nodes.last().copied().unwrap_or(0), options.pods_per_node)?,
             }
         }
         Ok(())
