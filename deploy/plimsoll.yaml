@@ -69,6 +69,9 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
+  # A kubelet before 1.33 wants nodes/proxy for this, which also allows running commands in pods. The agent reads the
+  # files of such a kubelet instead.
+  - {apiGroups: [""], resources: [nodes/configz], verbs: [get]}
   - {apiGroups: [topology.node.k8s.io], resources: [noderesourcetopologies], verbs: [get, list, watch, create, patch]}
   - {apiGroups: [node.katalyst.kubewharf.io], resources: [customnoderesources], verbs: [get, list, watch, create, patch]}
   - {apiGroups: [node.katalyst.kubewharf.io], resources: [customnoderesources/status], verbs: [patch]}
@@ -225,10 +228,34 @@ spec:
       enableServiceLinks: false
       nodeSelector:
         kubernetes.io/os: linux
+      initContainers:
+        # Each distribution keeps the kubelet's settings elsewhere, and a mount of a path that a node lacks can fail.
+        # So this sees the whole host for a moment, and the agent gets only what it copies.
+        - name: copy-kubelet-settings
+          image: "plimsoll:0.1.0"
+          imagePullPolicy: IfNotPresent
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            runAsUser: 0
+            runAsNonRoot: false
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
+          args: [copy-kubelet-settings, /copy/kubelet.json, --host-root=/host, --kubelet-root=/kubelet]
+          resources:
+            limits:
+              memory: 128Mi
+            requests:
+              cpu: 5m
+              memory: 24Mi
+          volumeMounts:
+            - {name: host, mountPath: /host, readOnly: true, recursiveReadOnly: IfPossible}
+            - {name: kubelet, mountPath: /kubelet, readOnly: true}
+            - {name: copy, mountPath: /copy}
       containers:
         # Only root may use the kubelet's socket.
-        -
-          name: plimsoll
+        - name: plimsoll
           image: "plimsoll:0.1.0"
           imagePullPolicy: IfNotPresent
           terminationMessagePolicy: FallbackToLogsOnError
@@ -248,8 +275,10 @@ spec:
             - --report=true
             - --dynamic-config=true
             - --estimator=peak
+            - --kubelet-settings-copy=/copy/kubelet.json
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            - {name: NODE_ADDRESS, valueFrom: {fieldRef: {fieldPath: status.hostIP}}}
           ports:
             - {name: http, containerPort: 9860}
           livenessProbe:
@@ -279,7 +308,10 @@ spec:
             - {name: nothing, mountPath: /host/var/lib/kubelet/plugins, readOnly: true}
             - {name: plugins, mountPath: /host/var/lib/katalyst/plugin-socks, readOnly: true}
             - {name: state, mountPath: /host/var/lib/plimsoll}
+            - {name: copy, mountPath: /copy, readOnly: true}
       volumes:
+        - {name: host, hostPath: {path: /, type: Directory}}
+        - {name: copy, emptyDir: {}}
         - {name: sys, hostPath: {path: /sys, type: Directory}}
         - {name: kubelet, hostPath: {path: "/var/lib/kubelet", type: Directory}}
         - {name: nothing, emptyDir: {}}
@@ -338,8 +370,7 @@ spec:
               app.kubernetes.io/name: plimsoll
               app.kubernetes.io/component: controller
       containers:
-        -
-          name: plimsoll
+        - name: plimsoll
           image: "plimsoll:0.1.0"
           imagePullPolicy: IfNotPresent
           terminationMessagePolicy: FallbackToLogsOnError
@@ -357,6 +388,7 @@ spec:
             - --enforce=auto
             - --overcommit=true
             - --manage-reports=true
+            - --expect-from-agents=estimate
             - --dynamic-config=true
             - --config-groups=config.katalyst.kubewharf.io,config.plimsoll.dev
             - "--config-namespaces=plimsoll"

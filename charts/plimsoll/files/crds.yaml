@@ -246,8 +246,8 @@ spec:
             properties:
               enableDynamicOvercommit:
                 description: |-
-                  Unset: a node that reports an estimate gets the lower of that and the ratio. True: a node also stays at 1
-                  until it reports one. False: estimates are ignored.
+                  Unset: a node gets the lower of its estimate and the ratio, and stays at 1 while an estimate is to be expected.
+                  True: one is always expected. False: estimates are ignored.
                 nullable: true
                 type: boolean
               nodeOvercommitSelectorVal:

@@ -77,7 +77,10 @@ impl From<serde_saphyr::Error> for Error {
     fn from(error: serde_saphyr::Error) -> Self {
         match limit_behind(&error) {
             Some(limit) => Self::Limit(limit),
-            None => Self::Content { line: error.location().map(|at| at.line()), message: error.to_string() },
+            None => Self::Content {
+                line: error.location().map(|at| at.line()),
+                message: error.render_with_formatter(&serde_saphyr::UserMessageFormatter),
+            },
         }
     }
 }

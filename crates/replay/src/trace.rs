@@ -7,6 +7,10 @@ use plimsoll_core::overcommit::PerResource;
 const DAY_SECONDS: u64 = 86_400;
 /// Up to this long after a sample, a missing one is a scrape that failed.
 const SHORT_GAP_SECONDS: u64 = 1800;
+/// A step with less than this share of the usual requests is the ragged edge of an export.
+const SPARSE_STEP: f64 = 0.05;
+/// Of more replicas with gaps than this, the corrections are worked out from a sample.
+const MAX_MEASURED_REPLICAS: usize = 20_000;
 
 #[derive(Debug, PartialEq)]
 pub struct Trace {
@@ -32,6 +36,10 @@ impl Clock {
         self.slots[step as usize] * self.step_seconds
     }
 
+    fn is_soon_after(&self, step: u32, earlier: u32) -> bool {
+        self.seconds(step) - self.seconds(earlier) <= SHORT_GAP_SECONDS
+    }
+
     fn time_of_day(&self, step: u32) -> u64 {
         self.seconds(step) % DAY_SECONDS / self.step_seconds
     }
@@ -52,14 +60,67 @@ pub(crate) struct Workload {
     points: Vec<Point>,
     /// The same by their time of day. Empty if no step lacks a sample.
     by_time_of_day: Vec<Point>,
+    cluster: Arc<ClusterUsage>,
+    /// For each step, the factor that brings the drawn replicas to the cluster's real share. Empty if all are 1.
+    corrections: Arc<[f64]>,
+}
+
+/// How busy the traced cluster was as a whole.
+#[derive(Debug, PartialEq)]
+struct ClusterUsage {
     clock: Arc<Clock>,
+    /// For each step, usage over requests of the pods that ran. `None` if too few did to say anything.
+    shares: Vec<Option<f64>>,
+}
+
+impl ClusterUsage {
+    fn measure(replicas: &[(u32, Vec<Point>)], clock: &Arc<Clock>) -> Self {
+        let mut used = vec![0.0; clock.slots.len()];
+        let mut requested = used.clone();
+        for (request, points) in replicas {
+            for (index, point) in points.iter().enumerate() {
+                let next = points.get(index + 1).filter(|next| clock.is_soon_after(next.step - 1, point.step));
+                for step in point.step..next.map_or(point.step + 1, |next| next.step) {
+                    used[step as usize] += f64::from(point.value);
+                    requested[step as usize] += f64::from(*request);
+                }
+            }
+        }
+        let least = SPARSE_STEP * requested.iter().sum::<f64>() / requested.len() as f64;
+        let share = |(used, requested): (f64, f64)| (requested > least).then(|| used / requested);
+        Self { clock: clock.clone(), shares: used.into_iter().zip(requested).map(share).collect() }
+    }
+
+    /// How many times as busy the cluster was in `step` as in `other`.
+    fn relative_to(&self, step: u32, other: u32) -> f64 {
+        match (self.shares[step as usize], self.shares[other as usize]) {
+            (Some(share), Some(other)) if other > 0.0 => share / other,
+            _ => 1.0,
+        }
+    }
 }
 
 impl Workload {
-    pub(crate) fn new(request: u32, points: Vec<Point>, clock: &Arc<Clock>) -> Self {
-        let mut by_time_of_day = if points.len() < clock.slots.len() { points.clone() } else { Vec::new() };
-        by_time_of_day.sort_by_key(|point| clock.time_of_day(point.step));
-        Self { request: request.into(), points, by_time_of_day, clock: clock.clone() }
+    /// From each replica's request and samples.
+    ///
+    /// A replayed pod outlives the samples of its replica, and a mix that is drawn from the whole trace is not that of
+    /// its busiest hour. Either would flatten the peaks, so each step is corrected to the cluster's real share.
+    pub(crate) fn all(replicas: Vec<(u32, Vec<Point>)>, clock: &Arc<Clock>) -> Vec<Self> {
+        let cluster = Arc::new(ClusterUsage::measure(&replicas, clock));
+        let new = |(request, points): (u32, Vec<Point>)| {
+            let mut by_time_of_day = if points.len() < clock.slots.len() { points.clone() } else { Vec::new() };
+            by_time_of_day.sort_by_key(|point| clock.time_of_day(point.step));
+            let corrections = Arc::default();
+            Self { request: request.into(), points, by_time_of_day, cluster: cluster.clone(), corrections }
+        };
+        let mut workloads: Vec<_> = replicas.into_iter().map(new).collect();
+        if !workloads.iter().all(Self::is_complete) {
+            let corrections = corrections(&workloads, &cluster.shares);
+            for workload in &mut workloads {
+                workload.corrections = corrections.clone();
+            }
+        }
+        workloads
     }
 
     /// The number of steps in which it ran.
@@ -68,26 +129,53 @@ impl Workload {
     }
 
     pub(crate) fn usage(&self, step: usize) -> f64 {
-        let point = if self.by_time_of_day.is_empty() { self.points[step] } else { self.stand_in(step as u32) };
-        point.value.into()
+        let usage = if self.is_complete() { self.points[step].value.into() } else { self.stand_in(step as u32) };
+        self.corrections.get(step).map_or(usage, |correction| usage * correction)
     }
 
-    /// The sample of that step or of shortly before, else one from that time of another day, else any in turn.
-    fn stand_in(&self, step: u32) -> Point {
-        let Self { points, by_time_of_day, clock, .. } = self;
-        let now = clock.seconds(step);
+    fn is_complete(&self) -> bool {
+        self.by_time_of_day.is_empty()
+    }
+
+    /// The sample of that step or of shortly before, else one from that time of another day, else any in turn, made
+    /// as much busier as the cluster is.
+    fn stand_in(&self, step: u32) -> f64 {
+        let Self { points, by_time_of_day, cluster, .. } = self;
+        let clock = &cluster.clock;
         let latest = points[..points.partition_point(|point| point.step <= step)].last();
-        if let Some(&latest) = latest.filter(|latest| now - clock.seconds(latest.step) <= SHORT_GAP_SECONDS) {
-            return latest;
+        if let Some(latest) = latest.filter(|latest| clock.is_soon_after(step, latest.step)) {
+            return latest.value.into();
         }
         let time_of_day = clock.time_of_day(step);
         let first = by_time_of_day.partition_point(|point| clock.time_of_day(point.step) < time_of_day);
         let count = by_time_of_day[first..].partition_point(|point| clock.time_of_day(point.step) == time_of_day);
-        match ((now / DAY_SECONDS) as usize).checked_rem(count) {
-            Some(day) => by_time_of_day[first + day],
-            None => points[step as usize % points.len()],
+        if let Some(day) = ((clock.seconds(step) / DAY_SECONDS) as usize).checked_rem(count) {
+            return by_time_of_day[first + day].value.into();
+        }
+        let other = points[step as usize % points.len()];
+        f64::from(other.value) * cluster.relative_to(step, other.step)
+    }
+}
+
+/// For each step, the cluster's real share over that of the workloads as they are drawn.
+fn corrections(workloads: &[Workload], real_shares: &[Option<f64>]) -> Arc<[f64]> {
+    let (complete, partial): (Vec<_>, Vec<_>) = workloads.iter().partition(|workload| workload.is_complete());
+    let stride = partial.len().div_ceil(MAX_MEASURED_REPLICAS);
+    let measured = partial.into_iter().step_by(stride).map(|workload| (workload, stride as f64));
+    let mut used = vec![0.0; real_shares.len()];
+    let mut requested = 0.0;
+    for (workload, copies) in measured.chain(complete.into_iter().map(|workload| (workload, 1.0))) {
+        let weight = workload.weight() as f64 * copies;
+        requested += weight * workload.request;
+        for (step, sum) in used.iter_mut().enumerate() {
+            *sum += weight * workload.usage(step);
         }
     }
+    let correction = |(real, used): (&Option<f64>, f64)| match real {
+        Some(real) if used > 0.0 => real * requested / used,
+        _ => 1.0,
+    };
+    real_shares.iter().zip(used).map(correction).collect()
 }
 
 #[cfg(test)]
@@ -96,8 +184,9 @@ mod tests {
 
     fn usage(step_seconds: u64, steps: u64, points: &[(u32, u32)]) -> Vec<f64> {
         let clock = Arc::new(Clock { step_seconds, slots: (0..steps).collect() });
-        let workload = Workload::new(9, points.iter().map(|&(step, value)| Point { step, value }).collect(), &clock);
-        (0..steps as usize).map(|step| workload.usage(step)).collect()
+        let points = points.iter().map(|&(step, value)| Point { step, value }).collect();
+        let workloads = Workload::all(vec![(9, points)], &clock);
+        (0..steps as usize).map(|step| workloads[0].usage(step).round()).collect()
     }
 
     #[test]

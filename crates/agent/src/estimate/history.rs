@@ -39,7 +39,7 @@ impl History {
     pub(super) fn oom_counters(&self) -> OomCounters {
         let [kills, kills_in_pods] = self.oom_kills;
         let [limit_hits, pod_pool_hits] = self.oom_limit_hits.unwrap_or_default();
-        OomCounters { kills, kills_in_pods, limit_hits, pod_pool_hits }
+        OomCounters { kills, kills_in_pods, group_kills: None, limit_hits, pod_pool_hits }
     }
 
     /// Takes one sample of each pod, and forgets those that have gone.

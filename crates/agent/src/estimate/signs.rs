@@ -37,7 +37,7 @@ impl SignWatch {
             stalls: usage.stalls,
             in_use,
             memory_in_use_before: std::mem::replace(&mut self.memory_in_use, in_use.memory),
-            oom_kill: self.oom.advance(usage.oom, usage.a_container_hit_its_limit),
+            oom_kill: self.oom.advance(usage.oom, usage.kills_at_own_limits),
             has_memory_pressure: false,
         }
     }

@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep};
 use super::store::{Store, Voice};
 use crate::Host;
 use crate::config::{Settings, rest};
-use crate::sensors::{Feed, Feeds, Managers, SensorError};
+use crate::sensors::{Feeds, SensorError};
 
 const REREAD_PROPERTIES: Duration = Duration::from_secs(60);
 /// In place of a manager's policy. The controller amplifies nothing under a policy that it does not know.
@@ -27,7 +27,7 @@ pub(super) async fn run(settings: &Receiver<Settings>, host: &Host, store: &Arc<
     tokio::join!(
         report_machine(host, reporter("system", BuiltInReporter::System), store.built_in_voice("flags")),
         report_zones(feeds.clone(), reporter("kubelet", BuiltInReporter::Kubelet)),
-        report_pinning(feeds.managers.clone(), reporter("overcommit", BuiltInReporter::Overcommit)),
+        report_pinning(feeds.clone(), reporter("overcommit", BuiltInReporter::Overcommit)),
         report_status(feeds, store.built_in_voice("agent"), settings.clone()),
     );
 }
@@ -91,7 +91,9 @@ async fn report_zones(mut feeds: Feeds, mut reporter: Reporter) {
 }
 
 /// What was known stays for the grace period, so that a kubelet's restart costs a node nothing.
-async fn report_pinning(mut managers: Feed<Managers>, mut reporter: Reporter) {
+async fn report_pinning(Feeds { mut managers, mut kubelet_settings, .. }: Feeds, mut reporter: Reporter) {
+    // This report lets memory grow, so it must not come before the status that says whether memory is protected.
+    let _ = kubelet_settings.wait_for(|settings| !settings.is_pending()).await;
     let mut is_known = false;
     let mut lost_at = None;
     loop {

@@ -12,7 +12,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use allocations::Managers;
+use allocations::Managers;
 pub(crate) use node::NodeFacts;
 use plimsoll_core::topology::{NodePods, Observation};
 use plimsoll_kube::{ApiError, Complaint, Connection};

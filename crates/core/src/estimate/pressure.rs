@@ -47,6 +47,8 @@ pub struct OomCounters {
     pub kills: Option<u64>,
     /// Those of them that were in pods.
     pub kills_in_pods: Option<u64>,
+    /// How often all processes of a container were killed together, as Kubernetes has it. Linux counts that from 5.17.
+    pub group_kills: Option<u64>,
     /// How often any cgroup ran out at its limit. Cgroup v1 does not count that.
     pub limit_hits: Option<u64>,
     /// How often the cgroup of all pods ran out at its own.
@@ -66,8 +68,8 @@ impl OomWatch {
         Self { last, expects_a_kill: false }
     }
 
-    /// `a_container_hit_its_limit` is from the containers' own counters, which go when the container does.
-    pub fn advance(&mut self, now: OomCounters, a_container_hit_its_limit: bool) -> Option<OomKill> {
+    /// `kills_at_own_limits` is from the counters of pods and containers, which go when those do.
+    pub fn advance(&mut self, now: OomCounters, kills_at_own_limits: u64) -> Option<OomKill> {
         let last = std::mem::replace(&mut self.last, now);
         let rise = |counter: fn(&OomCounters) -> Option<u64>| Some(counter(&now)?.saturating_sub(counter(&last)?));
         let kills = rise(|counters| counters.kills).max(rise(|counters| counters.kills_in_pods)).unwrap_or(0);
@@ -76,14 +78,18 @@ impl OomWatch {
         if rise(|counters| counters.pod_pool_hits) > Some(0) {
             return Some(OomKill::NodeFull);
         }
-        let explained = hits.map(|hits| hits.max(a_container_hit_its_limit.into()) + u64::from(was_expected));
-        match explained {
-            _ if kills == 0 => None,
-            Some(0) => Some(OomKill::NodeFull),
-            Some(explained) if explained >= kills => Some(OomKill::OwnLimit),
-            // One hit can kill a whole container's processes.
-            _ => Some(OomKill::Unclear),
+        if kills == 0 {
+            return None;
         }
+        let Some(hits) = hits.map(|hits| hits + u64::from(was_expected)) else { return Some(OomKill::Unclear) };
+        // One hit kills all of a container's processes.
+        let group_kills = rise(|counters| counters.group_kills).filter(|count| (1..=hits).contains(count));
+        let kills_in_groups = group_kills.and(rise(|counters| counters.kills_in_pods)).unwrap_or(0);
+        Some(match hits.max(kills_at_own_limits).max(kills_in_groups) {
+            0 => OomKill::NodeFull,
+            explained if explained >= kills => OomKill::OwnLimit,
+            _ => OomKill::Unclear,
+        })
     }
 }
 
@@ -150,27 +156,31 @@ mod tests {
 
     #[test]
     fn the_counters_tell_whose_memory_ran_out() {
-        let counters = |[kills, limit_hits, pod_pool_hits]: [u64; 3]| OomCounters {
+        let counters = |[kills, group_kills, limit_hits, pod_pool_hits]: [u64; 4]| OomCounters {
             kills: Some(kills),
-            kills_in_pods: None,
+            kills_in_pods: Some(kills),
+            group_kills: Some(group_kills),
             limit_hits: Some(limit_hits),
             pod_pool_hits: Some(pod_pool_hits),
         };
-        let mut watch = OomWatch::starting_from(counters([5, 5, 0]));
-        for (case, now, own_counter_rose, want) in [
-            ("nothing happens", [5, 5, 0], false, None),
-            ("a container is killed at its limit", [6, 6, 0], false, Some(OwnLimit)),
-            ("the machine runs out", [7, 6, 0], false, Some(NodeFull)),
-            ("a limit is hit", [7, 7, 0], false, None),
-            ("its kill follows", [8, 7, 0], false, Some(OwnLimit)),
-            ("the pods together run out", [9, 8, 1], false, Some(NodeFull)),
-            ("only the container's own counter shows the hit", [10, 8, 1], true, Some(OwnLimit)),
-            ("there are more kills than hits", [13, 9, 1], false, Some(Unclear)),
-            ("the machine has restarted", [0, 0, 0], false, None),
+        let mut watch = OomWatch::starting_from(counters([5, 0, 5, 0]));
+        for (case, now, kills_at_own_limits, want) in [
+            ("nothing happens", [5, 0, 5, 0], 0, None),
+            ("a container is killed at its limit", [6, 0, 6, 0], 0, Some(OwnLimit)),
+            ("the machine runs out", [7, 0, 6, 0], 0, Some(NodeFull)),
+            ("a limit is hit", [7, 0, 7, 0], 0, None),
+            ("its kill follows", [8, 0, 7, 0], 0, Some(OwnLimit)),
+            ("the pods together run out", [9, 0, 8, 1], 0, Some(NodeFull)),
+            ("only the container's own counter shows the hit", [10, 0, 8, 1], 1, Some(OwnLimit)),
+            ("there are more kills than hits", [13, 0, 9, 1], 0, Some(Unclear)),
+            ("the pod's own counter shows that they were all in it", [16, 0, 10, 1], 3, Some(OwnLimit)),
+            ("the pod is gone, but its processes were killed as a group", [19, 1, 11, 1], 0, Some(OwnLimit)),
+            ("the machine runs out and kills a group", [22, 2, 11, 1], 0, Some(NodeFull)),
+            ("the machine has restarted", [0, 0, 0, 0], 0, None),
         ] {
-            assert_eq!(watch.advance(counters(now), own_counter_rose), want, "{case}");
+            assert_eq!(watch.advance(counters(now), kills_at_own_limits), want, "{case}");
         }
         let on_cgroup_v1 = OomCounters { kills: Some(1), ..OomCounters::default() };
-        assert_eq!(watch.advance(on_cgroup_v1, false), Some(Unclear));
+        assert_eq!(watch.advance(on_cgroup_v1, 0), Some(Unclear));
     }
 }

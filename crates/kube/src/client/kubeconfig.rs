@@ -13,6 +13,8 @@ use serde_json::Value;
 use super::transport::split_user;
 use super::{ConnectError, explain};
 
+const LONGEST_LIKELY_PATH: usize = 160;
+
 /// One or more files. Of several entries with one name, the first counts.
 #[derive(Default)]
 pub(super) struct Kubeconfig {
@@ -45,11 +47,16 @@ struct Context {
 
 impl Kubeconfig {
     pub(super) fn read(path: &Path) -> Result<Self, ConnectError> {
-        if path.as_os_str().as_encoded_bytes().iter().any(|byte| b"\n{".contains(byte)) && !path.exists() {
-            return Err(ConnectError::NoCluster("--kubeconfig holds the content of a file, and not its name"));
+        let name = path.as_os_str().as_encoded_bytes();
+        // CI systems often hold a kubeconfig in a variable, as it is or in base64.
+        let looks_like_content = name.len() > LONGEST_LIKELY_PATH || name.iter().any(|byte| b"\n{".contains(byte));
+        if looks_like_content && !path.exists() {
+            return Err(ConnectError::NoCluster("--kubeconfig seems to hold the content of a file, and not its name"));
         }
         let failure = |cause: String| ConnectError::File { path: path.into(), cause };
         let text = read_text(path).map_err(|error| failure(error.to_string()))?;
+        // Go writes this for a mode that is not set, and the library's type has no place for it.
+        let text = text.replace(r#"interactiveMode: """#, "interactiveMode: null");
         let documents = yaml::settings(&text).map_err(|error| match error {
             yaml::Error::Limit(limit) => failure(limit),
             yaml::Error::Content { line: Some(line), .. } => {
@@ -168,6 +175,8 @@ fn server_url(cluster: &Cluster) -> Result<Uri, String> {
     if !server.contains("://") {
         return Err(format!("its cluster's server has no scheme; {REMEDY}"));
     }
+    // As in Go, a query is no part of the server's address. It may hold a token.
+    let server = server.split(['?', '#']).next().unwrap_or(server);
     let is_usable = |url: &Uri| matches!(url.scheme_str(), Some("http" | "https"));
     server.parse().ok().filter(is_usable).ok_or_else(|| format!("its cluster's server is no URL for HTTP; {REMEDY}"))
 }

@@ -139,7 +139,8 @@ impl Token {
         let file = user.token_file.take().map(PathBuf::from);
         let inline = user.token.take().map(|token| token.expose_secret().to_owned());
         let text = match (file.as_deref().map(plimsoll_input::read_text), inline) {
-            (Some(Ok(text)), _) | (_, Some(text)) => Some(text),
+            (Some(Ok(text)), _) if !text.trim().is_empty() => Some(text),
+            (_, Some(text)) | (Some(Ok(text)), None) => Some(text),
             (Some(Err(error)), None) => return Err(format!("cannot read its token file: {error}")),
             (None, None) => None,
         };

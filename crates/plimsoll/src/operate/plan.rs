@@ -12,7 +12,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::explain::{Bound, Steps};
-use super::manifests::{self, CONFIG_KIND as KIND, Manifests, Objects};
+use super::manifests::{self, CONFIG_KIND as KIND, Objects};
 use super::{Selection, Target};
 use crate::output::{self, Format, OutputOptions, amount, count, printable, some_of, table};
 
@@ -65,19 +65,24 @@ struct Change {
 
 pub(crate) async fn show(options: Options) -> Result<()> {
     let mut files = Vec::new();
+    let mut would_be_dumps = Vec::new();
     for path in &options.filename {
-        files.extend(manifests::read(path)?);
+        let read = manifests::read(path)?;
+        let has_any = |test: fn(&Objects) -> bool| read.iter().any(test);
+        if has_any(|objects| objects.dump.has_pods()) || !has_any(|objects| !objects.configs.is_empty()) {
+            would_be_dumps.push((path, if has_any(|objects| objects.count > 0) { "has no Node" } else { "is empty" }));
+        }
+        files.extend(read);
     }
-    let (dumps, others): (Vec<_>, Vec<_>) = files.into_iter().partition(|file| file.objects.dump.has_nodes());
-    for Manifests { path, objects } in &others {
-        if dumps.is_empty() && (objects.count == 0 || objects.dump.has_pods()) {
-            let lack = if objects.count == 0 { "is empty" } else { "has no Node" };
+    let (dumps, others): (Vec<_>, Vec<_>) = files.into_iter().partition(|file| file.dump.has_nodes());
+    if dumps.is_empty() {
+        for (path, lack) in would_be_dumps {
             output::note(&format!("Warning: {path:?} {lack}, so it is no dump and the plan is for the live cluster."));
         }
     }
     let is_dump_alone = others.is_empty();
-    let dumped: Objects = dumps.into_iter().map(|file| file.objects).collect();
-    let mut written: Objects = others.into_iter().map(|file| file.objects).collect();
+    let dumped: Objects = dumps.into_iter().collect();
+    let mut written: Objects = others.into_iter().collect();
     let is_stored = |config: &&Value| config["metadata"]["uid"].is_string();
     let proposals = Vec::from_iter(dumped.configs.iter().filter(|config| !is_stored(config)).chain(&written.configs));
     ensure!(

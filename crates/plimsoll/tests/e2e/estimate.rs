@@ -101,7 +101,11 @@ async fn idle_pods_let_a_node_grow_and_busy_ones_stop_it_with_nothing_lost() -> 
     lab.until_cpus(|cpus| cpus == 30.0).await?;
 
     lab.set_usage(15, 0.05).await?;
-    until_equal("the running pods", 15, async || Ok(lab.node.running_pods().len())).await?;
+    for index in 0..15 {
+        let status = async || Ok(lab.api.pod(&format!("worker-{index}")).await?["status"].take());
+        let running = until_equal("the phase", "Running", async || Ok(status().await?["phase"].take())).await;
+        running.context(status().await?)?;
+    }
     lab.until_cpus(|cpus| cpus > 46.0).await?;
     lab.set_usage(15, 2.5).await?;
     lab.until_cpus(|cpus| cpus == 45.0).await?;

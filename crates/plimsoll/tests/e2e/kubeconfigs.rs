@@ -82,6 +82,7 @@ async fn what_kubectl_takes_works() -> Result<()> {
         ("a token file that ends in a newline", cluster.clone(), json!({ "tokenFile": "token" })),
         ("a token file beside a stale token", cluster.clone(), json!({ "tokenFile": "token", "token": "stale" })),
         ("empty fields beside a plugin", cluster.clone(), json!({ "token": "", "client-key": "", "exec": plugin })),
+        ("an empty token file beside a token", cluster.clone(), json!({ "tokenFile": "/dev/null", "token": token })),
         ("a SOCKS5 proxy", behind_proxy, user.clone()),
         ("base64 in lines", json!({ "server": server, "certificate-authority-data": wrapped }), user.clone()),
     ];
@@ -126,6 +127,11 @@ async fn a_broken_one_gets_its_cause_named_and_never_shows_a_credential() -> Res
             "proxy's scheme",
         ),
         (with_user(json!({ "token": format!("{SECRET}\nmore") })), "has a line break"),
+        (
+            kubeconfig(json!({ "server": format!("https://{address}/?t={SECRET}") }), json!({ "token": "a\nb" }))
+                .to_string(),
+            "a line break",
+        ),
         (with_user(json!({ "tokenFile": SECRET })), "cannot read its token file"),
         (
             with_user(json!({ "client-certificate-data": "", "client-key": SECRET })),
@@ -144,11 +150,14 @@ async fn a_broken_one_gets_its_cause_named_and_never_shows_a_credential() -> Res
         assert!(code == 1 && said.contains(cause) && !said.contains(SECRET), "{content}\nended with {code}: {said}");
     }
     let content = with_user(json!({ "token": SECRET }));
+    let encoded = BASE64_STANDARD.encode(&content);
     for variable in ["KUBECONFIG", "PLIMSOLL_KUBECONFIG"] {
-        let mut command = plimsoll().command(&["agent", "--node-name=a"]);
-        command.env(variable, &content);
-        let (code, said) = outcome(command).await?;
-        assert!(code == 1 && !said.contains(SECRET), "{said}");
+        for (value, secret) in [(&content, SECRET), (&encoded, &encoded[..40])] {
+            let mut command = plimsoll().command(&["agent", "--node-name=a"]);
+            command.env(variable, value);
+            let (code, said) = outcome(command).await?;
+            assert!(code == 1 && !said.contains(secret), "{said}");
+        }
     }
     Ok(())
 }

@@ -140,7 +140,7 @@ async fn the_doctor_names_each_fault() -> Result<()> {
     }
     let webhook = json!({ "metadata": { "name": "katalyst-node-mutating-webhook-configuration" } });
     cluster.api.create("/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations", webhook).await?;
-    let want = "MissingCRD NoController NotEnforced EstimateExpired LargerThanNode HeldUp NoAgent \
+    let want = "MissingCRD NoController NotEnforced EstimateExpired LargerThanNode EstimateAwaited HeldUp NoAgent \
                 KubeletSettings KubeletSettings KatalystWebhook KatalystController TopologyUpdater";
     until_equal("the findings", want, async || Ok(diagnosis(&cluster).await?.join(" "))).await?;
     assert_eq!(outcome(as_admin(&cluster, "doctor")).await?.0, 1);

@@ -207,6 +207,35 @@ fn pods_that_replace_each_other_read_as_one_whatever_they_are_called() {
 }
 
 #[test]
+fn pods_that_continue_no_other_keep_the_daily_peak() {
+    let in_own_namespace = daily_peaks(48, 0, |s, r, g| format!("ci-{},test", hash([s, r, g])));
+    let with_own_request = daily_peaks(48, 0, |s, r, g| format!("svc-{s}-{r},1.{:03}", (g * 12 + s * 2 + r) % 97));
+    for (case, text) in [
+        ("a namespace for each pod", in_own_namespace.replace("time,", "time,namespace,")),
+        ("a request that keeps changing", with_own_request.replace("cpu_request", "cpu_request,unused")),
+        ("a slow rolling update", daily_peaks(48, 6, |s, r, g| format!("svc-{s}-{}", hash([s, r, g])))),
+    ] {
+        let overload = overload_at_ratio_two(&text);
+        assert!((overload - 81.0 / 288.0).abs() < 0.005, "{case}: {overload}");
+    }
+}
+
+#[test]
+fn replicas_that_are_added_for_the_peak_count_in_full_then() {
+    let mut text = "time,pod,cpu_request,cpu_usage\n".to_owned();
+    for step in 0..4 * 288 {
+        let is_peak = step % 288 < 72;
+        for replica in 0..12 {
+            text += &format!("{},steady-{replica},1,{}\n", step * 300, if is_peak { 0.35 } else { 0.1 });
+        }
+        for replica in (0..24).filter(|_| is_peak) {
+            text += &format!("{},scaled-{},1,0.7\n", step * 300, hash([replica, step / 288, 0]));
+        }
+    }
+    assert_eq!(overload_at_ratio_two(&text), 0.25);
+}
+
+#[test]
 fn a_workload_weighs_by_what_it_runs() {
     let mut text = daily_peaks(72, 0, |s, r, g| format!("svc-{s}-{}", hash([s, r, g])));
     // Five minutes in every hour, at its full request: 168 pods, and less than 1% of what runs.

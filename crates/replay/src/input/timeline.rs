@@ -66,7 +66,7 @@ impl Samples {
                 ));
             }
             let replicas = succession::join(replicas).into_iter();
-            replicas.map(|replica| Workload::new(replica.request, replica.points, &clock)).collect()
+            Workload::all(replicas.map(|replica| (replica.request, replica.points)).collect(), &clock)
         });
         Ok(Trace { step_seconds, steps: clock.slots.len(), workloads, notes })
     }

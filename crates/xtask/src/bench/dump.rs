@@ -66,8 +66,11 @@ fn write_dump(input: impl Write, nodes: usize, pods_per_node: usize) -> Result<u
 /// A Deployment's pod with a proxy beside its app, probes, volumes, a status and the record of its writers.
 fn running_pod() -> Value {
     let at = "2026-01-01T00:00:00Z";
-    let variables = Vec::from_iter((0..15).map(|n| json!({ "name": format!("SETTING_{n}"), "value": "a-value-of-some-length" })));
-    let mounts = Vec::from_iter((0..3).map(|n| json!({ "name": format!("volume-{n}"), "mountPath": format!("/etc/service/{n}") })));
+    let variables =
+        Vec::from_iter((0..15).map(|n| json!({ "name": format!("SETTING_{n}"), "value": "a-value-of-some-length" })));
+    let mounts = Vec::from_iter(
+        (0..3).map(|n| json!({ "name": format!("volume-{n}"), "mountPath": format!("/etc/service/{n}") })),
+    );
     let resources = json!({ "requests": { "cpu": "250m", "memory": "512Mi" }, "limits": { "memory": "1Gi" } });
     let probe = json!({ "httpGet": { "path": "/healthz", "port": 8080, "scheme": "HTTP" }, "periodSeconds": 10 });
     let image = format!("registry.example.com/team/checkout@sha256:{:064}", 1);
@@ -87,8 +90,9 @@ fn running_pod() -> Value {
     let conditions = ["PodReadyToStartContainers", "Initialized", "Ready", "ContainersReady", "PodScheduled"]
         .map(|kind| json!({ "type": kind, "status": "True", "lastTransitionTime": at }));
     let fields: Value = (0..80).map(|n| (format!("f:field{n}"), json!({ ".": {}, "f:value": {} }))).collect();
-    let tolerations = ["not-ready", "unreachable"]
-        .map(|name| json!({ "key": format!("node.kubernetes.io/{name}"), "operator": "Exists", "effect": "NoExecute" }));
+    let tolerations = ["not-ready", "unreachable"].map(
+        |name| json!({ "key": format!("node.kubernetes.io/{name}"), "operator": "Exists", "effect": "NoExecute" }),
+    );
     let uid = "6f1c2d3e-4a5b-4c6d-8e7f-901234567890";
     json!({
         "apiVersion": "v1", "kind": "Pod",

@@ -47,6 +47,7 @@ pub(crate) fn read(mount: &Path, proc: &Path) -> Reading {
     let (cpu_times, memory, roots) = if is_v2(mount) {
         let roots = find_roots(mount);
         oom.kills_in_pods = Some(count_events(&roots, "memory.events", "oom_kill"));
+        oom.group_kills = Some(count_events(&roots, "memory.events", "oom_group_kill"));
         oom.limit_hits = Some(count_events(&paths(children(mount)), "memory.events", "oom"));
         oom.pod_pool_hits = Some(count_events(&shared_cgroups(&roots), "memory.events.local", "oom"));
         let cpu_time = |cgroup: &Path| field(&read_file(&cgroup.join("cpu.stat")), "usage_usec")?.checked_mul(1000);
@@ -79,17 +80,27 @@ pub(crate) fn read(mount: &Path, proc: &Path) -> Reading {
     }
 }
 
-/// How often each pod and container has run out at its own limit, for those that have.
-///
-/// Their parents count that too, unless the cgroups are mounted with `memory_localevents`.
-pub(crate) fn own_limit_hits(mount: &Path) -> BTreeMap<PathBuf, u64> {
+/// What has happened inside one pod.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct PodOomEvents {
+    /// How often the pod or one of its containers ran out at its own limit.
+    pub(crate) limit_hits: u64,
+    pub(crate) kills: u64,
+}
+
+/// By UID, for the pods that have had any.
+pub(crate) fn pod_oom_events(mount: &Path) -> BTreeMap<String, PodOomEvents> {
     let roots = if is_v2(mount) { find_roots(mount) } else { Vec::new() };
-    let cgroups = pod_cgroups(&roots).flat_map(|(_, pod)| paths(children(&pod)).into_iter().chain([pod]));
-    let hits = |cgroup: PathBuf| {
-        let count = field(&read_file(&cgroup.join("memory.events.local")), "oom")?;
-        (count > 0).then_some((cgroup, count))
+    let events = |(uid, pod): (String, PathBuf)| {
+        // A pod counts for its containers too, unless the cgroups are mounted with `memory_localevents`.
+        let count = |event| {
+            let in_containers = count_events(&paths(children(&pod)), "memory.events.local", event);
+            in_containers.max(count_events(std::slice::from_ref(&pod), "memory.events", event))
+        };
+        let events = PodOomEvents { limit_hits: count("oom"), kills: count("oom_kill") };
+        (events != PodOomEvents::default()).then_some((uid, events))
     };
-    cgroups.filter_map(hits).collect()
+    pod_cgroups(&roots).filter_map(events).collect()
 }
 
 /// Whether the kernel must leave the pods some memory, as the kubelet's MemoryQoS has it do for all that they request.

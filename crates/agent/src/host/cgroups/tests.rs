@@ -81,7 +81,13 @@ fn reads_stalls_and_kills_of_the_machine_and_of_the_pods() {
     ];
     let reading = read_tree(&files.map(|(path, text)| (path.to_owned(), text)));
     assert_eq!(reading.stalls, PerResource { cpu: Some(0.5), memory: Some(0.25) });
-    let oom = OomCounters { kills: Some(3), kills_in_pods: Some(2), limit_hits: Some(10), pod_pool_hits: Some(4) };
+    let oom = OomCounters {
+        kills: Some(3),
+        kills_in_pods: Some(2),
+        group_kills: Some(1),
+        limit_hits: Some(10),
+        pod_pool_hits: Some(4),
+    };
     assert_eq!(reading.oom, oom);
     assert_eq!(reading.machine, MachineReading { cpu_time: Some(Duration::from_secs(6)), memory_share: Some(0.75) });
 }

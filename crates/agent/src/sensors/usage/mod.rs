@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep};
 use super::{Sensor, SensorError};
 use crate::Host;
 use crate::config::{Settings, rest};
-use crate::host::cgroups::{self, Reading};
+use crate::host::cgroups::{self, PodOomEvents, Reading};
 
 /// The first rate after a start is taken over this time.
 const FIRST_SAMPLE: Duration = Duration::from_secs(1);
@@ -34,8 +34,8 @@ pub(crate) struct Usage {
     pub(crate) machine_memory_share: Option<f64>,
     pub(crate) stalls: PerResource<Option<f64>>,
     pub(crate) oom: OomCounters,
-    /// A pod's or a container's own counter shows that it has run out at its limit since the sample before.
-    pub(crate) a_container_hit_its_limit: bool,
+    /// The processes killed since the sample before in pods that also ran out at a limit of their own.
+    pub(crate) kills_at_own_limits: u64,
 }
 
 /// Samples while the estimator is on.
@@ -68,14 +68,14 @@ struct Meter {
     proc: PathBuf,
     last: Reading,
     read_at: Instant,
-    /// By cgroup. They are many, so they are read only after a kill.
-    own_limit_hits: BTreeMap<PathBuf, u64>,
+    /// By UID. They are many, so they are read only after a kill.
+    pod_oom_events: BTreeMap<String, PodOomEvents>,
 }
 
 impl Meter {
     async fn start(mount: PathBuf, proc: PathBuf) -> Self {
         let mut meter =
-            Self { mount, proc, last: Reading::default(), read_at: Instant::now(), own_limit_hits: BTreeMap::new() };
+            Self { mount, proc, last: Reading::default(), read_at: Instant::now(), pod_oom_events: BTreeMap::new() };
         meter.sample().await;
         meter
     }
@@ -86,17 +86,21 @@ impl Meter {
         let earlier = self.last.oom;
         let read = move || {
             let reading = cgroups::read(&mount, &proc);
-            let own_limit_hits = (reading.oom != earlier).then(|| cgroups::own_limit_hits(&mount));
-            (reading, own_limit_hits)
+            let pod_oom_events = (reading.oom != earlier).then(|| cgroups::pod_oom_events(&mount));
+            (reading, pod_oom_events)
         };
         let now = Instant::now();
         // On a thread of its own, since a kernel can take long over `memory.stat`.
-        let (reading, own_limit_hits) = tokio::task::spawn_blocking(read).await.unwrap_or_default();
+        let (reading, pod_oom_events) = tokio::task::spawn_blocking(read).await.unwrap_or_default();
         let mut usage = between(&self.last, &reading, now - self.read_at);
-        if let Some(hits) = own_limit_hits {
-            usage.a_container_hit_its_limit =
-                hits.iter().any(|(path, count)| Some(count) > self.own_limit_hits.get(path));
-            self.own_limit_hits = hits;
+        if let Some(events) = pod_oom_events {
+            for (uid, now) in &events {
+                let before = self.pod_oom_events.get(uid).copied().unwrap_or_default();
+                if now.limit_hits > before.limit_hits {
+                    usage.kills_at_own_limits += now.kills.saturating_sub(before.kills);
+                }
+            }
+            self.pod_oom_events = events;
         }
         self.last = reading;
         self.read_at = now;
@@ -120,7 +124,7 @@ fn between(before: &Reading, after: &Reading, elapsed: Duration) -> Usage {
         machine_memory_share: after.machine.memory_share,
         stalls: after.stalls,
         oom: after.oom,
-        a_container_hit_its_limit: false,
+        kills_at_own_limits: 0,
     }
 }
 

@@ -110,13 +110,17 @@ async fn a_throttled_container_is_no_pressure(observer: &mut Observer) -> Result
 async fn a_kill_at_a_containers_limit_is_no_pressure(observer: &mut Observer) -> Result<()> {
     // In the second the container's cgroup is gone before the agent looks, as after a quick restart.
     for is_removed in [false, true] {
-        let mut pod = Pod::new("limited", &[("memory.max", "16M"), ("memory.oom.group", "1")])?.run(GREEDY)?;
+        let several_processes = format!("sleep 600 & sleep 600 & {GREEDY}");
+        let mut pod =
+            Pod::new("limited", &[("memory.max", "16M"), ("memory.oom.group", "1")])?.run(&several_processes)?;
         pod.processes[0].wait()?;
         if is_removed {
+            let procs = pod.container.join("cgroup.procs");
+            plimsoll_lab::until_equal("the processes", "", async || Ok(fs::read_to_string(&procs)?)).await?;
             pod.end()?;
         }
         let (_, signs) = observer.sample().await;
-        assert!(matches!(signs.oom_kill, Some(OomKill::OwnLimit | OomKill::Unclear)), "{signs:?}");
+        assert_eq!(signs.oom_kill, Some(OomKill::OwnLimit), "{signs:?}");
         assert_eq!(signs.pressure(LIMITS).memory, None, "{signs:?}");
     }
     Ok(())

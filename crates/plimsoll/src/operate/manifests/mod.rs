@@ -18,14 +18,8 @@ thread_local! {
     static OBJECT_LIMIT: PartLimit = PartLimit::new("object", 16, 2_000_000);
 }
 
-/// The objects of one file.
-pub(super) struct Manifests {
-    pub(super) path: PathBuf,
-    pub(super) objects: Objects,
-}
-
-/// `-` is the standard input, and a directory stands for its YAML and JSON files.
-pub(super) fn read(path: &Path) -> Result<Vec<Manifests>> {
+/// The objects of each file. `-` is the standard input, and a directory stands for its YAML and JSON files.
+pub(super) fn read(path: &Path) -> Result<Vec<Objects>> {
     let files = if path.is_dir() {
         files_in(path).with_context(|| format!("cannot read {path:?}"))?
     } else {
@@ -36,7 +30,7 @@ pub(super) fn read(path: &Path) -> Result<Vec<Manifests>> {
             true => parse(&mut std::io::stdin().lock()),
             false => File::open(&path).map_err(Into::into).and_then(|mut file| parse(&mut file)),
         };
-        Ok(Manifests { objects: objects.with_context(|| format!("cannot read {path:?}"))?, path })
+        objects.with_context(|| format!("cannot read {path:?}"))
     };
     files.into_iter().map(read_file).collect()
 }
@@ -96,6 +90,7 @@ mod tests {
             "# two\r\n---\r\nkind: NOC\r\nA\r\n---\r\n\r\n---\r\n\u{feff}kind: NOC\r\nB\r\n...\r\n",
             "kind: List\nitems:\n- {A, kind: NOC}\n- {kind: List, items: [{kind: NOC, B}]}\n- {kind: List, items: null}",
             "items: [{kind: NOC, A}, {kind: Other, spec: 1, items: 2}, {kind: NOC, B}]\nkind: List",
+            "items: [x, 1]\nkind: Other\n---\n{kind: SkipList, items: [x]}\n---\n{kind: NOCList, items: [{A}, {B}]}",
             "items: [{A}, {B}]\nkind: NOCList",
             "{\"kind\": \"NOC\", A}\n{\n\t\"kind\": \"NOC\", B\n}",
             "{\"kind\": \"NOC\", A}\n---\n{kind: NOCList, items: [{B}]}",
@@ -128,7 +123,7 @@ mod tests {
             ("spec: {}", "no kind"),
             ("hello", "no kind"),
             ("kind: List\nitems: [{spec: {}}]", "no kind"),
-            ("kind: A\nkind: B", "line 2"),
+            ("kind: A\nkind: B", "`kind` is not allowed here at line 2"),
             ("a: [\n", "line"),
         ] {
             let error = config_names(text).unwrap_err().to_string();

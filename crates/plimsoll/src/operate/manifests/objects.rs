@@ -92,6 +92,16 @@ struct Unpack<'a> {
     kindless: &'a mut Vec<Value>,
 }
 
+impl Unpack<'_> {
+    /// A scalar is an error only where an object belongs: other kinds have a field called `items` too.
+    fn pass_scalar<E>(self) -> Result<(), E> {
+        if self.list_kind.is_none() {
+            self.kindless.push(Value::Null);
+        }
+        Ok(())
+    }
+}
+
 impl<'de> DeserializeSeed<'de> for Unpack<'_> {
     type Value = ();
 
@@ -115,9 +125,24 @@ impl<'de> Visitor<'de> for Unpack<'_> {
         Ok(())
     }
 
-    /// The usual error would quote the text, which may be a token.
-    fn visit_str<E: de::Error>(self, _: &str) -> Result<(), E> {
-        Err(E::custom(NO_KIND))
+    fn visit_str<E>(self, _: &str) -> Result<(), E> {
+        self.pass_scalar()
+    }
+
+    fn visit_bool<E>(self, _: bool) -> Result<(), E> {
+        self.pass_scalar()
+    }
+
+    fn visit_u64<E>(self, _: u64) -> Result<(), E> {
+        self.pass_scalar()
+    }
+
+    fn visit_i64<E>(self, _: i64) -> Result<(), E> {
+        self.pass_scalar()
+    }
+
+    fn visit_f64<E>(self, _: f64) -> Result<(), E> {
+        self.pass_scalar()
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {

@@ -115,12 +115,13 @@ async fn held(api: &Api, node: &Node) -> Result<Held> {
     for pod in api.pods().await?.iter().filter(|pod| pod["status"]["phase"] == "Running") {
         let uid = pod["metadata"]["uid"].as_str().context("no UID")?;
         let containers = |entries: &Value| entries[uid].as_object().cloned().unwrap_or_default().into_values();
+        // An app container reuses the CPUs of an init container.
+        let mut pinned = CpuSet::default();
         for list in containers(&cpus["entries"]) {
-            list.as_str()
-                .context("no CPU list")?
-                .parse::<CpuSet>()?
-                .iter()
-                .for_each(|cpu| add("cpu", vec![node.machine.zone_of(cpu)], 1));
+            pinned.extend(list.as_str().context("no CPU list")?.parse::<CpuSet>()?.iter());
+        }
+        for cpu in pinned.iter() {
+            add("cpu", vec![node.machine.zone_of(cpu)], 1);
         }
         for block in containers(&memory["entries"]).flat_map(|blocks| blocks.as_array().cloned().unwrap_or_default()) {
             let zones = serde_json::from_value(block["numaAffinity"].clone())?;

@@ -19,6 +19,9 @@ use crate::Host;
 
 /// Bounds the search of a directory of drop-in files.
 const MAX_DEPTH: usize = 8;
+/// As in Linux.
+const MAX_LINKS: usize = 40;
+const REMEDY: &str = "point --kubelet-config-uri at the kubelet's --config file or at its /configz";
 
 /// What the host's files say. It holds no credential, so it can be handed to an agent that may not see those files.
 #[derive(Debug, Serialize, Deserialize)]
@@ -57,10 +60,7 @@ pub fn copy_settings(host: &Host, destination: &Path) -> io::Result<Option<Strin
 
 /// A file that the user named, with the drop-ins beside it in a directory of its name and `.d`.
 pub(super) fn read_named(path: &Path) -> Result<Value, String> {
-    let read = |path: &Path| {
-        let remedy = "point --kubelet-config-uri at the kubelet's --config file or at its /configz";
-        parse::document(&read_text(path).map_err(|error| format!("{error}; {remedy}"))?)
-    };
+    let read = |path: &Path| parse::document(&read_text(path).map_err(|error| format!("{error}; {REMEDY}"))?);
     let mut document = read(path)?;
     for drop_in in files_below(&path.with_added_extension("d"), &["conf"], MAX_DEPTH) {
         json_patch::merge(&mut document, &read(&drop_in).map_err(|cause| format!("{drop_in:?}: {cause}"))?);
@@ -101,9 +101,7 @@ impl HostFiles {
         if has_file || stands_alone {
             return Ok(document);
         }
-        Err("there is no KubeletConfiguration in any known place; point --kubelet-config-uri at the kubelet's \
-             --config file or at its /configz"
-            .into())
+        Err(format!("there is no KubeletConfiguration in any known place; {REMEDY}"))
     }
 }
 
@@ -137,12 +135,18 @@ fn find_layers(host: &Host) -> Result<Vec<Layer>, String> {
         }
     }
     let given = merge(&flag_layers);
-    let named = given[flags::CONFIG].as_str().map(|file| (Some(file), None));
+    let named = given[flags::CONFIG].as_str().filter(|file| file.starts_with('/'));
     let mut layers = Vec::new();
-    for (file, drop_ins) in named.into_iter().chain(places::CONFIGURATIONS) {
+    for (file, drop_ins) in named.map(|file| (Some(file), None)).into_iter().chain(places::CONFIGURATIONS) {
         let base = file.map(|file| Layer::read(host, Path::new(file), Format::Configuration)).transpose()?.flatten();
-        if file.is_some() && base.is_none() {
-            continue;
+        // A file in one of the usual places may be a leftover, or something else altogether.
+        let base = base.filter(|base| named.is_some() || base.patch["kind"] == parse::KIND);
+        match (file, &base) {
+            (Some(file), None) if named.is_some() => {
+                return Err(format!("the kubelet's --config is {file:?}, which cannot be found; {REMEDY}"));
+            }
+            (Some(_), None) => continue,
+            _ => {}
         }
         let usual = drop_ins.map(PathBuf::from).or_else(|| file.map(places::drop_ins_of)).unwrap_or_default();
         let directory = given[flags::CONFIG_DIR].as_str().filter(|_| file.is_some()).map_or(usual, PathBuf::from);
@@ -178,21 +182,36 @@ fn k3s_flags(text: &str) -> Value {
 fn find_certificates(host: &Host, layers: &[Layer]) -> Vec<Vec<u8>> {
     let document = merge(layers);
     let directory = Path::new(document[flags::CERT_DIR].as_str().unwrap_or(places::CERT_DIR));
-    // The link's target is absolute, and so points outside the host's root as it is mounted here.
-    let current = directory.join(places::ROTATED_CERTIFICATE);
-    let rotated =
-        fs::read_link(locate(host, &current)).ok().and_then(|target| Some(directory.join(target.file_name()?)));
     let named = document["tlsCertFile"].as_str().into_iter().chain(places::CERTIFICATES).map(PathBuf::from);
-    let paths = named.chain([directory.join(places::SELF_SIGNED_CERTIFICATE), rotated.unwrap_or(current)]);
+    let paths =
+        named.chain([places::SELF_SIGNED_CERTIFICATE, places::ROTATED_CERTIFICATE].map(|name| directory.join(name)));
     paths.filter_map(|path| Some(CertificateDer::from_pem_file(locate(host, &path)).ok()?.to_vec())).collect()
 }
 
-/// Where a path of the host is found here.
+/// Where a path of the host is found here. Links are followed by hand, since an absolute one would leave the mount.
 fn locate(host: &Host, path: &Path) -> PathBuf {
-    match path.strip_prefix(places::KUBELET_ROOT) {
-        Ok(rest) => host.kubelet_root.join(rest),
-        Err(_) => host.root.join(path.strip_prefix("/").unwrap_or(path)),
+    let mut path = path.to_owned();
+    for _ in 0..MAX_LINKS {
+        // The mount itself may be a link of this machine, so only what lies inside it counts.
+        let mut inside = path.ancestors().filter(|part| part.parent().is_some() && *part != places::KUBELET_ROOT);
+        let resolved = inside.find_map(|part| {
+            let target = part.parent()?.join(fs::read_link(mounted(host, part)).ok()?);
+            Some(target.components().chain(path.strip_prefix(part).ok()?.components()).collect())
+        });
+        match resolved {
+            Some(resolved) => path = resolved,
+            None => break,
+        }
     }
+    mounted(host, &path)
+}
+
+/// kubeadm keeps some files in the usual directory even if the kubelet has been given another.
+fn mounted(host: &Host, path: &Path) -> PathBuf {
+    let under_root = host.root.join(path.strip_prefix("/").unwrap_or(path));
+    let under_kubelet_root = path.strip_prefix(places::KUBELET_ROOT).map(|rest| host.kubelet_root.join(rest));
+    let exists = |path: &PathBuf| path.symlink_metadata().is_ok();
+    under_kubelet_root.ok().filter(|path| exists(path) || !exists(&under_root)).unwrap_or(under_root)
 }
 
 /// As paths of the host.

@@ -54,7 +54,7 @@ fn finds_the_settings_on_every_distribution() {
             &[
                 (
                     "/etc/kubernetes/kubelet/config.json",
-                    r#"{"topologyManagerPolicy": "none", "staticPodURLHeader": "secret"}"#,
+                    r#"{"kind": "KubeletConfiguration", "topologyManagerPolicy": "none", "staticPodURLHeader": "secret"}"#,
                 ),
                 ("/etc/kubernetes/kubelet/config.json.d/40-nodeadm.conf", RESTRICTED),
                 (
@@ -129,6 +129,15 @@ fn finds_the_settings_on_every_distribution() {
 }
 
 #[test]
+fn finds_a_file_behind_a_link_beside_a_kubeconfig_and_outside_a_moved_kubelet_root() {
+    let (_root, host) = host_with(&[("/etc/kubernetes/kubelet.conf", "clusters: []"), ("/opt/k.yaml", RESTRICTED)]);
+    let usual = host.root.join("var/lib/kubelet");
+    fs::create_dir_all(&usual).unwrap();
+    std::os::unix::fs::symlink("/opt/k.yaml", usual.join("config.yaml")).unwrap();
+    assert_eq!(policy(&through_a_copy(&host), None).as_deref(), Ok("restricted container"));
+}
+
+#[test]
 fn an_older_k3s_has_only_the_flags_that_its_node_records() {
     let (_root, host) = host_with(&[]);
     let arguments = ["agent", "--kubelet-arg", "topology-manager-policy=restricted", "--token", "********"];
@@ -141,7 +150,7 @@ fn settings_that_cannot_be_found_or_read_are_not_the_defaults() {
     let cases: [(&[(&str, &str)], &str); 4] = [
         (&[("/etc/kubernetes/kubelet.conf", KUBECONFIG)], "in any known place"),
         (&[("/etc/default/kubelet", "KUBELET_EXTRA_ARGS=--topology-manager-scope=pod")], "in any known place"),
-        (&[("/etc/default/kubelet", "KUBELET_FLAGS=--config=/gone")], "in any known place"),
+        (&[("/etc/default/kubelet", "KUBELET_FLAGS=--config=/gone"), ("/var/lib/kubelet/config.yaml", PLAIN)], "/gone"),
         (&[("/etc/kubernetes/kubelet/config.json", "{"), ("/var/lib/kubelet/config.yaml", PLAIN)], "config.json"),
     ];
     for (files, cause) in cases {
