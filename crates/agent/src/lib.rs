@@ -40,7 +40,7 @@ use report::Reporter;
 use sensors::Rescan;
 pub use sensors::{Role, SensorError, SensorSetup, read_pods};
 use tokio_util::sync::CancellationToken;
-use topology::{Destination, Owner, Publisher, Writer};
+use topology::{Destination, Owner, Publisher, TopologyWriter};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -86,7 +86,7 @@ pub async fn run(options: Options, stop: CancellationToken) -> Result<(), Error>
         true => Destination::Cluster { owner: Owner::Node, startup_taint: options.remove_taint.clone() },
         false => Destination::Nowhere,
     };
-    let writer = Writer::new(&setup, destination);
+    let writer = TopologyWriter::new(&setup, destination);
     let rescan = Rescan::following(settings.clone());
     // The estimate is a part of the report, so with no report nothing needs the usage.
     let (feeds, sensing) = sensors::start(setup, rescan.clone(), options.report.report.then(|| settings.clone()));

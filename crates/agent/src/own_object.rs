@@ -54,7 +54,8 @@ impl OwnObject {
             self.report_edit_at = Some(Instant::now() + self.contention.next_delay());
         }
         tokio::time::sleep_until(self.report_edit_at.unwrap_or_else(Instant::now)).await;
-        (self.report_edit_at, self.stored) = (None, None);
+        self.report_edit_at = None;
+        self.stored = None;
     }
 
     async fn next_edit(&mut self) {
@@ -72,7 +73,7 @@ impl OwnObject {
         }
     }
 
-    pub(crate) fn doubt_unless_watching(&mut self) {
+    pub(crate) fn invalidate_unless_watching(&mut self) {
         self.stored.take_if(|_| !self.watching);
     }
 

@@ -2,7 +2,8 @@
 
 use k8s_openapi::api::core::v1::{self, Toleration};
 use kube::api::ObjectMeta;
-use plimsoll_core::overcommit::{Amounts, ContainerRequests, ContainerRole, PerResource, PodRequests, Requests};
+use plimsoll_core::overcommit::{ContainerRequests, ContainerRole, PodRequests, Requests};
+use plimsoll_core::{Amounts, PerResource};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 

@@ -115,7 +115,8 @@ pub(crate) fn crd() -> Result<CustomResourceDefinition, serde_json::Error> {
     legacy["properties"].as_object_mut().and_then(|properties| properties.remove("attributes"));
     legacy["required"] = json!(["topologyPolicies", "zones"]);
 
-    let (group, plural) = (NodeResourceTopology::group(&()), NodeResourceTopology::plural(&()));
+    let group = NodeResourceTopology::group(&());
+    let plural = NodeResourceTopology::plural(&());
     serde_json::from_value(json!({
         "metadata": {
             "name": format!("{plural}.{group}"),

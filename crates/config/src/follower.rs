@@ -4,16 +4,16 @@ use std::time::Duration;
 
 use kube::api::{Patch, PatchParams};
 use kube::{Client, ResourceExt};
-use plimsoll_api::config::Untyped;
-use plimsoll_core::config::{Content, Entry, Feedback, Kind, Listed};
-use plimsoll_kube::{Backoff, Complaint, Doing, now};
+use plimsoll_api::config::RawObject;
+use plimsoll_core::config::{Content, Entry, Feedback, GroupVersionResource, Listed};
+use plimsoll_kube::{ApiCall, Backoff, ThrottledWarning, now};
 use serde_json::json;
 use tokio::sync::{oneshot, watch};
 use tokio::time::{Instant, timeout, timeout_at};
 
+use crate::active::ActiveConfig;
 use crate::fetch::fetch;
 use crate::gauges::{Gauges, State};
-use crate::holding::Holding;
 use crate::node_config::{self, View};
 
 /// How long a program's start waits for the API server.
@@ -25,13 +25,13 @@ const RETRY: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(
 pub(crate) struct Follower {
     client: Client,
     node: String,
-    kind: Kind,
-    holding: Holding,
+    kind: GroupVersionResource,
+    active: ActiveConfig,
     gauges: Gauges,
     /// The API server has confirmed what is held, and has not said otherwise since.
     is_confirmed: bool,
     failure: Option<Failure>,
-    reporter: Reporter,
+    reporter: StatusReporter,
 }
 
 struct Failure {
@@ -43,25 +43,32 @@ struct Failure {
     retry_at: Instant,
 }
 
-struct Reporter {
+struct StatusReporter {
     annotation: String,
     /// The last value written, and the version of the object that lacked it.
     sent: Option<(Option<String>, Option<String>)>,
     backoff: Backoff,
     retry_at: Option<Instant>,
-    complaint: Complaint,
+    warning: ThrottledWarning,
 }
 
 impl Follower {
-    pub(crate) fn new(client: Client, node: &str, program: &str, kind: Kind, holding: Holding, gauges: Gauges) -> Self {
-        let reporter = Reporter {
+    pub(crate) fn new(
+        client: Client,
+        node: &str,
+        program: &str,
+        kind: GroupVersionResource,
+        active: ActiveConfig,
+        gauges: Gauges,
+    ) -> Self {
+        let reporter = StatusReporter {
             annotation: Feedback::key(&kind, program),
             sent: None,
             backoff: RETRY,
             retry_at: None,
-            complaint: Complaint::default(),
+            warning: ThrottledWarning::default(),
         };
-        Self { client, node: node.into(), kind, holding, gauges, is_confirmed: false, failure: None, reporter }
+        Self { client, node: node.into(), kind, active, gauges, is_confirmed: false, failure: None, reporter }
     }
 
     pub(crate) async fn run(mut self, mut views: watch::Receiver<View>, called: oneshot::Sender<()>) {
@@ -89,7 +96,7 @@ impl Follower {
     /// Returns when to look again, if the view does not change.
     async fn step(&mut self, view: &View) -> Option<Instant> {
         if std::mem::take(&mut self.is_confirmed) {
-            self.holding.confirm(now());
+            self.active.confirm(now());
         }
         let entry = match view {
             View::Decided(object) => {
@@ -103,24 +110,24 @@ impl Follower {
                 retry_at => (State::Failed, retry_at),
             },
             (View::Awaited | View::Unreachable, _) => {
-                if self.holding.age(now()) {
+                if self.active.age(now()) {
                     tracing::warn!("{}: the last good configuration is too old, so the defaults apply", self.kind);
                 }
                 (State::Unconfirmed, None)
             }
-            (View::Undecided { since }, _) if self.holding.keeps_any() && since.elapsed() < UNDECIDED_GRACE => {
+            (View::Undecided { since }, _) if self.active.keeps_any() && since.elapsed() < UNDECIDED_GRACE => {
                 (State::Unconfirmed, Some(*since + UNDECIDED_GRACE))
             }
             (View::Undecided { .. } | View::Decided(_), _) => {
-                if self.holding.hash().is_some() {
+                if self.active.hash().is_some() {
                     tracing::info!("{}: no target covers this node, so the defaults apply", self.kind);
                 }
                 self.failure = None;
-                self.holding.return_to_defaults();
+                self.active.return_to_defaults();
                 (State::Defaults, None)
             }
         };
-        let again = self.holding.settle();
+        let again = self.active.settle();
         self.gauges.show(&self.kind, state);
         wake_at.into_iter().chain(again.map(|pause| Instant::now() + pause)).min()
     }
@@ -128,15 +135,16 @@ impl Follower {
     /// Returns when to try again, if it failed.
     async fn load(&mut self, listed: &Listed) -> Option<Instant> {
         // What is held stays in force while newer content fails, so it does not age meanwhile.
-        self.holding.confirm(now());
+        self.active.confirm(now());
         self.is_confirmed = true;
         let entry = listed.entry();
         self.failure.take_if(|failure| failure.entry != entry);
         if let Some(failure) = self.failure.as_ref().filter(|failure| Instant::now() < failure.retry_at) {
             return Some(failure.retry_at);
         }
-        let (earlier, held) = (self.failure.take(), self.holding.content_with(&entry.hash).cloned());
-        if held.is_none() || !self.holding.is_applied() {
+        let earlier = self.failure.take();
+        let held = self.active.content_with(&entry.hash).cloned();
+        if held.is_none() || !self.active.is_applied() {
             let content = match held.or_else(|| earlier.as_ref()?.content.clone()) {
                 Some(content) => Ok(content),
                 None if listed.config_type != self.kind => {
@@ -145,7 +153,7 @@ impl Follower {
                 None => fetch(&self.client, &self.kind, &entry).await,
             };
             let adopted =
-                content.as_ref().map_err(String::clone).and_then(|it| self.holding.adopt(&entry.hash, it, now()));
+                content.as_ref().map_err(String::clone).and_then(|it| self.active.adopt(&entry.hash, it, now()));
             if let Err(error) = adopted {
                 if earlier.as_ref().is_none_or(|earlier| earlier.error != error) {
                     tracing::warn!("{}: not applying {} of {}: {error:?}", self.kind, entry.hash, entry.target);
@@ -161,11 +169,12 @@ impl Follower {
     }
 
     /// Returns when to try again, if it failed.
-    async fn report(&mut self, object: &Untyped) -> Option<Instant> {
+    async fn report(&mut self, object: &RawObject) -> Option<Instant> {
         let failure = self.failure.as_ref().map(|failure| (failure.entry.hash.as_str(), failure.error.as_str()));
-        let value = (self.holding.hash().is_some() || failure.is_some())
-            .then(|| json!(Feedback::new(self.holding.hash(), failure)).to_string());
-        let (reporter, attempt) = (&mut self.reporter, (value, object.resource_version()));
+        let value = (self.active.hash().is_some() || failure.is_some())
+            .then(|| json!(Feedback::new(self.active.hash(), failure)).to_string());
+        let reporter = &mut self.reporter;
+        let attempt = (value, object.resource_version());
         let stored = match &reporter.sent {
             Some((sent, version)) if *version == attempt.1 => sent.as_ref(),
             _ => object.annotations().get(&reporter.annotation),
@@ -177,14 +186,17 @@ impl Follower {
             return reporter.retry_at;
         }
         let patch = Patch::Merge(json!({ "metadata": { "annotations": { &reporter.annotation: attempt.0 } } }));
-        let (api, params) = (node_config::api(self.client.clone()), PatchParams::default());
-        match api.patch(&self.node, &params, &patch).doing("report on the CustomNodeConfig what is applied").await {
+        let api = node_config::api(self.client.clone());
+        let params = PatchParams::default();
+        match api.patch(&self.node, &params, &patch).in_order_to("report on the CustomNodeConfig what is applied").await
+        {
             Ok(_) => {
                 reporter.backoff.reset();
-                (reporter.sent, reporter.retry_at) = (Some(attempt), None);
+                reporter.sent = Some(attempt);
+                reporter.retry_at = None;
             }
             Err(error) => {
-                reporter.complaint.raise(error);
+                reporter.warning.warn(error);
                 reporter.retry_at = Some(Instant::now() + reporter.backoff.next_delay());
             }
         }

@@ -1,4 +1,4 @@
-use plimsoll_core::config::Kind;
+use plimsoll_core::config::GroupVersionResource;
 use plimsoll_kube::Health;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -26,7 +26,7 @@ impl Gauges {
         )
     }
 
-    pub(crate) fn show(&self, kind: &Kind, shown: State) {
+    pub(crate) fn show(&self, kind: &GroupVersionResource, shown: State) {
         for (state, name) in [
             (State::Defaults, "defaults"),
             (State::Current, "current"),

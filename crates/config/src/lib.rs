@@ -22,10 +22,10 @@
 //! ```
 #![warn(missing_docs)]
 
+mod active;
 mod fetch;
 mod follower;
 mod gauges;
-mod holding;
 mod node_config;
 
 use std::collections::BTreeMap;
@@ -33,13 +33,13 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use active::{ActiveConfig, Apply};
 #[doc(hidden)]
 pub use fetch::fetch;
 use follower::Follower;
 use gauges::Gauges;
-use holding::{Apply, Holding};
 use node_config::View;
-use plimsoll_core::config::Kind;
+use plimsoll_core::config::GroupVersionResource;
 use plimsoll_kube::{ClusterOptions, Health, causes, parse_name};
 use serde::de::DeserializeOwned;
 use tokio::sync::{oneshot, watch};
@@ -58,7 +58,7 @@ pub struct Loader {
     node: String,
     state_dir: PathBuf,
     max_age: Option<Duration>,
-    kinds: BTreeMap<String, (Kind, Apply)>,
+    kinds: BTreeMap<String, (GroupVersionResource, Apply)>,
 }
 
 /// A loader at work. Dropping it stops the work.
@@ -93,7 +93,9 @@ impl Loader {
     /// For Plimsoll's agent. It is not part of the stable API.
     #[doc(hidden)]
     pub fn inside(client: kube::Client, health: &Health, program: &str, node: &str, state_dir: &Path) -> Self {
-        let (program, node, state_dir) = (program.into(), node.into(), state_dir.into());
+        let program = program.into();
+        let node = node.into();
+        let state_dir = state_dir.into();
         Self { client, health: health.clone(), program, node, state_dir, max_age: None, kinds: BTreeMap::new() }
     }
 
@@ -116,7 +118,8 @@ impl Loader {
         T: DeserializeOwned,
         E: fmt::Display,
     {
-        let kind: Kind = kind.parse().map_err(|hint| Error(format!("cannot follow {kind:?}; {hint}")))?;
+        let kind: GroupVersionResource =
+            kind.parse().map_err(|hint| Error(format!("cannot follow {kind:?}; {hint}")))?;
         if self.kinds.contains_key(&kind.crd_name()) {
             return Err(Error(format!("{} is followed already; name each kind once", kind.crd_name())));
         }
@@ -131,8 +134,9 @@ impl Loader {
     /// Starts the work on the current Tokio runtime, and returns when each function has had its first call. With no
     /// answer from the API server within some seconds, that call is made from the checkpoint.
     pub async fn start(self) -> Running {
-        let (gauges, (publish, view), mut tasks) =
-            (Gauges::new(&self.health), watch::channel(View::Awaited), JoinSet::new());
+        let gauges = Gauges::new(&self.health);
+        let (publish, view) = watch::channel(View::Awaited);
+        let mut tasks = JoinSet::new();
         tasks.spawn(node_config::follow(
             self.client.clone(),
             self.node.clone(),
@@ -141,9 +145,9 @@ impl Loader {
         ));
         let mut first_calls = Vec::new();
         for (crd, (kind, apply)) in self.kinds {
-            let holding =
-                Holding::restore(self.state_dir.join(format!("{}.{crd}.json", self.program)), apply, self.max_age);
-            let follower = Follower::new(self.client.clone(), &self.node, &self.program, kind, holding, gauges.clone());
+            let active =
+                ActiveConfig::restore(self.state_dir.join(format!("{}.{crd}.json", self.program)), apply, self.max_age);
+            let follower = Follower::new(self.client.clone(), &self.node, &self.program, kind, active, gauges.clone());
             let (called, first_call) = oneshot::channel();
             tasks.spawn(follower.run(view.clone(), called));
             first_calls.push(first_call);

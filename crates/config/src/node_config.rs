@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use kube::{Api, Client};
-use plimsoll_api::config::{CustomNodeConfig, Untyped, kind_of};
-use plimsoll_kube::{ApiError, Change, Check, Complaint, Doing, named, watch};
+use plimsoll_api::config::{CustomNodeConfig, RawObject, kind_of};
+use plimsoll_kube::{ApiCall, ApiError, Change, Check, ThrottledWarning, named, watch};
 use tokio::sync::watch::Sender;
 use tokio::time::{Instant, sleep_until};
 
@@ -22,16 +22,18 @@ pub(crate) enum View {
     Undecided {
         since: Instant,
     },
-    Decided(Arc<Untyped>),
+    Decided(Arc<RawObject>),
 }
 
-pub(crate) fn api(client: Client) -> Api<Untyped> {
-    Untyped::api(client, &kind_of::<CustomNodeConfig>(), "")
+pub(crate) fn api(client: Client) -> Api<RawObject> {
+    RawObject::api(client, &kind_of::<CustomNodeConfig>(), "")
 }
 
 pub(crate) async fn follow(client: Client, node: String, views: Sender<View>, ready: Check) {
     let mut changes = watch(api(client.clone()), named(&node), "customnodeconfigs", |object| object);
-    let (mut poll_at, mut complaint, mut has_warned) = (None, Complaint::default(), false);
+    let mut poll_at = None;
+    let mut warning = ThrottledWarning::default();
+    let mut has_warned = false;
     loop {
         let sighting = tokio::select! {
             Some(change) = changes.next() => {
@@ -52,7 +54,7 @@ pub(crate) async fn follow(client: Client, node: String, views: Sender<View>, re
                 }
             }
             Some(()) = async { sleep_until(poll_at?).await; Some(()) } => {
-                let read = api(client.clone()).get_opt(&node).doing("read the CustomNodeConfig").await;
+                let read = api(client.clone()).get_opt(&node).in_order_to("read the CustomNodeConfig").await;
                 let is_forbidden = read.as_ref().is_err_and(ApiError::is_forbidden);
                 poll_at = Some(Instant::now() + if is_forbidden { POLL_FORBIDDEN } else { POLL });
                 read
@@ -63,7 +65,7 @@ pub(crate) async fn follow(client: Client, node: String, views: Sender<View>, re
         match &sighting {
             Ok(_) => {
                 ready.pass();
-                complaint.settle("the configuration is current again");
+                warning.resolve("the configuration is current again");
             }
             Err(error) => {
                 let problem = format!("keeping the last good configuration: {error}");
@@ -72,7 +74,7 @@ pub(crate) async fn follow(client: Client, node: String, views: Sender<View>, re
                 } else {
                     ready.fail(&problem)
                 }
-                complaint.raise(problem);
+                warning.warn(problem);
             }
         }
         views.send_modify(|view| match (sighting, &view) {

@@ -2,7 +2,7 @@ use std::sync::{Mutex, MutexGuard};
 
 use kube::Client;
 use kube::api::{PatchParams, PostParams};
-use plimsoll_kube::{Connection, Events, Health, Pacer, WorkQueue, lock, publish};
+use plimsoll_kube::{Connection, Events, Health, RateLimiter, WorkQueue, lock, publish};
 use tokio::sync::watch;
 
 use crate::Options;
@@ -28,7 +28,7 @@ pub(crate) struct Context {
     pub(crate) namespace: String,
     pub(crate) health: Health,
     pub(crate) metrics: Metrics,
-    pub(crate) pacer: Pacer,
+    pub(crate) pacer: RateLimiter,
     pub(crate) events: Events,
     pub(crate) admission: Admission,
     pub(crate) node_queue: WorkQueue,
@@ -45,7 +45,7 @@ impl Context {
         Self {
             namespace: options.namespace.clone().unwrap_or(config.default_namespace),
             metrics: Metrics::new(&health),
-            pacer: Pacer::new(options.kube_api_qps),
+            pacer: RateLimiter::new(options.kube_api_qps),
             events: Events::new(client.clone(), FIELD_MANAGER),
             admission: Admission::default(),
             node_queue: WorkQueue::default(),

@@ -26,7 +26,7 @@ use std::time::Duration;
 use admission::Enforcement;
 pub use admission::working_admission_step;
 pub use cache::dump::Dump;
-pub use cache::survey::{NodeView, Scope, Survey, SurveyError};
+pub use cache::survey::{ClusterSnapshot, NodeView, Scope, SnapshotError};
 use context::Context;
 pub use options::{AdmissionOptions, ConfigOptions, Enforce, Limits, Options};
 use plimsoll_kube::{ConnectError, Election, Health, ListenError, Listener};
@@ -47,7 +47,8 @@ pub enum Error {
 /// Runs until `stop`. It fails only on its arguments; whatever goes wrong in the cluster is retried.
 pub async fn run(options: Options, stop: CancellationToken) -> Result<(), Error> {
     let connection = options.cluster.connect().await?;
-    let (health, stop_serving) = (Health::default(), CancellationToken::new());
+    let health = Health::default();
+    let stop_serving = CancellationToken::new();
     let running = health.readiness("process");
     running.pass();
     let context = Context::new(options, connection, health);

@@ -4,7 +4,7 @@ use std::num::NonZeroU32;
 use std::time::Duration;
 
 use http::Uri;
-use plimsoll_core::config::{Key, Kind, Selector};
+use plimsoll_core::config::{GroupVersionResource, ObjectKey, Selector};
 use plimsoll_core::overcommit::{Expected, Ratio};
 use plimsoll_kube::{ClusterOptions, Listener, parse_name};
 
@@ -102,7 +102,7 @@ pub struct ConfigOptions {
     /// Kinds that need no registration, and whose objects are for the node of the same name
     #[arg(long, env = "PLIMSOLL_CONFIG_KINDS_BY_NAME", value_name = "RESOURCE.VERSION.GROUP,...")]
     #[arg(value_delimiter = ',')]
-    pub config_kinds_by_name: Vec<Kind>,
+    pub config_kinds_by_name: Vec<GroupVersionResource>,
     /// Give each Node a CustomNodeConfig with its labels, and remove those whose Node is gone
     #[arg(long, env = "PLIMSOLL_MANAGE_NODE_CONFIGS", value_name = "BOOL")]
     #[arg(default_value_t = true, action = clap::ArgAction::Set)]
@@ -111,7 +111,7 @@ pub struct ConfigOptions {
 
 impl ConfigOptions {
     /// A cluster-scoped object is in no namespace, and always counts.
-    pub(crate) fn allows(&self, key: &Key) -> bool {
+    pub(crate) fn allows(&self, key: &ObjectKey) -> bool {
         self.config_namespaces.is_empty() || key.namespace.is_empty() || self.config_namespaces.contains(&key.namespace)
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use kube::Api;
 use kube::api::{ApiResource, DeleteParams, DynamicObject, Preconditions};
 use plimsoll_api::node::Node;
-use plimsoll_kube::{ApiError, Doing};
+use plimsoll_kube::{ApiCall, ApiError};
 
 use crate::context::Context;
 
@@ -25,7 +25,7 @@ async fn remove_if_orphaned(context: &Context, name: String) -> Result<(), ApiEr
 /// Removes the objects of these kinds and UIDs, once the API server confirms that there is no Node called `name`.
 pub(crate) async fn remove(context: &Context, name: &str, orphans: Vec<(ApiResource, String)>) -> Result<(), ApiError> {
     if orphans.is_empty()
-        || Api::<Node>::all(context.client.clone()).get_metadata_opt(name).doing("read a Node").await?.is_some()
+        || Api::<Node>::all(context.client.clone()).get_metadata_opt(name).in_order_to("read a Node").await?.is_some()
     {
         return Ok(());
     }
@@ -37,7 +37,7 @@ pub(crate) async fn remove(context: &Context, name: &str, orphans: Vec<(ApiResou
         let params = DeleteParams::default().preconditions(Preconditions { uid: Some(uid), resource_version: None });
         let api = Api::<DynamicObject>::all_with(context.client.clone(), &resource);
         context.pacer.wait().await;
-        match api.delete(name, &params).doing(format!("delete a {}", resource.kind)).await {
+        match api.delete(name, &params).in_order_to(format!("delete a {}", resource.kind)).await {
             Err(error) if !error.is_not_found() => return Err(error),
             _ => tracing::info!(node = %name, "removed the {} of a Node that is gone", resource.kind),
         }

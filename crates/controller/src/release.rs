@@ -7,10 +7,10 @@ use std::time::Duration;
 use clap::{Args, FromArgMatches};
 use kube::api::{ListParams, Patch};
 use kube::{Client, ResourceExt};
-use plimsoll_api::config::{KatalystCustomConfig, REGISTRATION_FINALIZER, TARGET_FINALIZERS, Untyped, kind_of};
+use plimsoll_api::config::{KatalystCustomConfig, REGISTRATION_FINALIZER, RawObject, TARGET_FINALIZERS, kind_of};
 use plimsoll_api::overcommit::{NodeOvercommitConfig, keys};
-use plimsoll_core::config::{Kind, Registration};
-use plimsoll_kube::{ApiError, Connection, Doing, Health, for_each};
+use plimsoll_core::config::{GroupVersionResource, Registration};
+use plimsoll_kube::{ApiCall, ApiError, Connection, Health, for_each};
 use serde_json::{Value, json};
 
 use crate::admission::{self, Enforcement};
@@ -72,8 +72,9 @@ pub async fn step_down(
 
 /// `None` while a node is still on its way.
 fn holdouts(context: &Context) -> Option<Vec<Holdout>> {
-    let (cache, mut holdouts) = (context.cache(), Vec::new());
-    for node in cache.nodes.values().filter(|node| node.is_marked()) {
+    let cache = context.cache();
+    let mut holdouts = Vec::new();
+    for node in cache.nodes.values().filter(|node| node.is_managed()) {
         let outcome = cache.outcomes.get(&node.name)?;
         let is_foreign = overcommit::annotations::newer_version(&node.annotations).is_some();
         let failure =
@@ -98,7 +99,7 @@ pub async fn clear_up(client: &Client) -> Result<Vec<String>, ApiError> {
         .await?
         .into_iter()
         .map(|object| Registration::read(object.key(), &object.spec).kind);
-    for kind in kinds.filter(Kind::is_well_formed).chain([registrations.clone()]) {
+    for kind in kinds.filter(GroupVersionResource::is_well_formed).chain([registrations.clone()]) {
         // A running controller is removing the same finalizers.
         let mut conflicts = 0;
         while let Err(error) = remove_finalizers(client, &kind, &mut removed).await {
@@ -112,7 +113,11 @@ pub async fn clear_up(client: &Client) -> Result<Vec<String>, ApiError> {
     Ok(removed)
 }
 
-async fn remove_finalizers(client: &Client, kind: &Kind, removed: &mut Vec<String>) -> Result<(), ApiError> {
+async fn remove_finalizers(
+    client: &Client,
+    kind: &GroupVersionResource,
+    removed: &mut Vec<String>,
+) -> Result<(), ApiError> {
     let is_ours = |name: &&String| *name == REGISTRATION_FINALIZER || TARGET_FINALIZERS.contains(&name.as_str());
     for object in list_if_allowed(client, kind).await? {
         let (ours, others): (Vec<_>, Vec<_>) = object.finalizers().iter().partition(is_ours);
@@ -127,8 +132,8 @@ async fn remove_finalizers(client: &Client, kind: &Kind, removed: &mut Vec<Strin
 
 async fn annotate_all(
     client: &Client,
-    kind: &Kind,
-    objects: Vec<Untyped>,
+    kind: &GroupVersionResource,
+    objects: Vec<RawObject>,
     is_released: bool,
 ) -> Result<Vec<String>, ApiError> {
     let mut changed = Vec::new();
@@ -145,7 +150,7 @@ async fn annotate_all(
 }
 
 /// A kind that the controller may not see has none of its finalizers.
-async fn list_if_allowed(client: &Client, kind: &Kind) -> Result<Vec<Untyped>, ApiError> {
+async fn list_if_allowed(client: &Client, kind: &GroupVersionResource) -> Result<Vec<RawObject>, ApiError> {
     list(client, kind).await.or_else(|error| {
         if !error.is_forbidden() {
             return Err(error);
@@ -155,18 +160,25 @@ async fn list_if_allowed(client: &Client, kind: &Kind) -> Result<Vec<Untyped>, A
     })
 }
 
-async fn list(client: &Client, kind: &Kind) -> Result<Vec<Untyped>, ApiError> {
-    let (api, mut objects) = (Untyped::api(client.clone(), kind, ""), Vec::new());
+async fn list(client: &Client, kind: &GroupVersionResource) -> Result<Vec<RawObject>, ApiError> {
+    let api = RawObject::api(client.clone(), kind, "");
+    let mut objects = Vec::new();
     match for_each(&api, ListParams::default(), &kind.resource, |object| objects.push(object)).await {
         Err(error) if !error.is_kind_missing() => Err(error),
         _ => Ok(objects),
     }
 }
 
-async fn patch(client: &Client, kind: &Kind, object: &Untyped, metadata: Value) -> Result<(), ApiError> {
-    let (key, patch) = (object.key(), Patch::Merge(json!({ "metadata": metadata })));
-    let api = Untyped::api(client.clone(), kind, &key.namespace);
-    match api.patch(&key.name, &patch_params(), &patch).doing(format!("update {} {key}", kind.resource)).await {
+async fn patch(
+    client: &Client,
+    kind: &GroupVersionResource,
+    object: &RawObject,
+    metadata: Value,
+) -> Result<(), ApiError> {
+    let key = object.key();
+    let patch = Patch::Merge(json!({ "metadata": metadata }));
+    let api = RawObject::api(client.clone(), kind, &key.namespace);
+    match api.patch(&key.name, &patch_params(), &patch).in_order_to(format!("update {} {key}", kind.resource)).await {
         Err(error) if !error.is_not_found() => Err(error),
         _ => Ok(()),
     }

@@ -4,7 +4,7 @@ use kube::Api;
 use kube::api::{ApiResource, DynamicObject, Patch};
 use plimsoll_api::report::CustomNodeResource;
 use plimsoll_core::report::{NODE_LABELS, copy_node_labels};
-use plimsoll_kube::{ApiError, Doing};
+use plimsoll_kube::{ApiCall, ApiError};
 use serde_json::{Value, json};
 
 use crate::cache::{NodeEntry, ReportMetadata};
@@ -35,13 +35,13 @@ async fn reconcile(context: &Context, name: String) -> Result<(), ApiError> {
     context.pacer.wait().await;
     if exists {
         api.patch_metadata(&name, &patch_params(), &Patch::Merge(json!({ "metadata": metadata })))
-            .doing("update a CustomNodeResource")
+            .in_order_to("update a CustomNodeResource")
             .await?;
     } else {
         let mut object = DynamicObject::new(&name, &resource).data(json!({}));
         object.metadata = serde_json::from_value(metadata).unwrap_or_default();
         object.metadata.name = Some(name);
-        api.create(&post_params(), &object).doing("create a CustomNodeResource").await?;
+        api.create(&post_params(), &object).in_order_to("create a CustomNodeResource").await?;
     }
     Ok(())
 }

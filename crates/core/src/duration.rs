@@ -3,7 +3,8 @@ use std::time::Duration;
 /// Reads a duration as Go does, such as `1h30m` or `1.5s`. A negative one counts as zero.
 pub fn go_duration(text: &str) -> Option<Duration> {
     let is_numeric = |c: char| c.is_ascii_digit() || c == '.';
-    let (negative, mut rest) = (text.starts_with('-'), text.strip_prefix(['+', '-']).unwrap_or(text));
+    let negative = text.starts_with('-');
+    let mut rest = text.strip_prefix(['+', '-']).unwrap_or(text);
     if rest == "0" {
         return Some(Duration::ZERO);
     }

@@ -7,11 +7,11 @@ mod cpuset;
 mod decimal;
 mod duration;
 pub mod estimate;
-pub mod go_flags;
 mod names;
 pub mod overcommit;
 mod quantity;
 pub mod report;
+mod resource;
 mod timestamp;
 pub mod topology;
 
@@ -19,6 +19,7 @@ pub use cpuset::{CpuSet, CpuSetError};
 pub use duration::go_duration;
 pub use names::{is_key, is_label_value};
 pub use quantity::{Quantity, QuantityError};
+pub use resource::{Amounts, PerResource, Resource};
 pub use timestamp::Timestamp;
 
 /// Stores a type as the text of its `Display` and `FromStr`.

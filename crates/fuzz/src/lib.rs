@@ -5,11 +5,11 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use plimsoll_core::config::{Content, Selector};
-use plimsoll_core::estimate::{DEFAULT_WARM_UP, Estimator, Method, Pod, Pool, Tick};
-use plimsoll_core::go_flags::{Flags, Kind};
-use plimsoll_core::overcommit::{Ratio, Record, Resource};
-use plimsoll_core::report::{Plan, RawField, Sources, plan};
-use plimsoll_core::{CpuSet, Quantity, Timestamp, go_duration};
+use plimsoll_core::estimate::{DEFAULT_WARM_UP, Estimator, Method, PodHistory, SharedPool, Tick};
+use plimsoll_core::overcommit::{PersistedState, Ratio};
+use plimsoll_core::report::{RawField, ReportPatch, Sources, plan};
+use plimsoll_core::{CpuSet, Quantity, Resource, Timestamp, go_duration};
+use plimsoll_input::go_flags::{FlagType, Flags};
 use plimsoll_replay::{Case, Fleet, Samples, Spec};
 use serde_json::json;
 
@@ -86,7 +86,7 @@ fn duration(bytes: &[u8]) -> Option<()> {
 }
 
 fn flags(bytes: &[u8]) -> Option<()> {
-    let kinds = [("s", Kind::Switch), ("t", Kind::Text), ("i", Kind::Integer), ("d", Kind::Duration)];
+    let kinds = [("s", FlagType::Switch), ("t", FlagType::Text), ("i", FlagType::Integer), ("d", FlagType::Duration)];
     let parse = |words: &[String]| {
         Flags::parse(words, |name| kinds.iter().find(|(known, _)| *known == name).map(|&(_, kind)| kind))
     };
@@ -108,28 +108,29 @@ fn plugin_report(bytes: &[u8]) -> Option<()> {
     let refusals = sources.report("one", &fields);
     sources.report("another", &fields);
     assert_eq!(serde_json::from_value(json!(sources)).ok().as_ref(), Some(&sources));
-    let _: Plan = plan(&json!({}), &sources.merged());
+    let _: ReportPatch = plan(&json!({}), &sources.merged());
     refusals.is_empty().then_some(())
 }
 
 /// The parts of the three checkpoints, and the record on a Node.
 fn checkpoint(bytes: &[u8]) -> Option<()> {
-    let usage = serde_json::from_slice(bytes).ok().map(|(mut node, mut pods): (Estimator, Vec<Pod>)| {
-        if node.is_sound() && pods.iter().all(Pod::is_sound) {
+    let usage = serde_json::from_slice(bytes).ok().map(|(mut node, mut pods): (Estimator, Vec<PodHistory>)| {
+        if node.is_sound() && pods.iter().all(PodHistory::is_sound) {
             let tick = Tick::new(Duration::from_secs(10), DEFAULT_WARM_UP);
             pods.iter_mut().for_each(|pod| pod.record(Some(1.0), tick));
-            let pool = Pool { resource: Resource::Cpu, allocatable: 8.0, is_blind: false, is_under_pressure: false };
+            let pool =
+                SharedPool { resource: Resource::Cpu, allocatable: 8.0, is_blind: false, is_under_pressure: false };
             let ratio = node.step(Method::Peak, pool, pods.iter(), tick).ratio.value();
             assert!((1.0..=10.0).contains(&ratio) && node.is_sound(), "{ratio} {node:?}");
         }
     });
     let report = serde_json::from_slice(bytes).ok().map(|sources: Sources| {
-        let mut sources = sources.restored(Timestamp(9));
-        sources.expire(Duration::from_secs(300), Timestamp(10));
+        let mut sources = sources.restored(Timestamp::from_millis(9));
+        sources.expire(Duration::from_secs(300), Timestamp::from_millis(10));
         plan(&json!({}), &sources.merged());
     });
     let config = serde_json::from_slice(bytes).ok().map(|content: Content| assert!(content.has_hash(&content.hash())));
-    let record = serde_json::from_slice(bytes).ok().map(|record: Record| {
+    let record = serde_json::from_slice(bytes).ok().map(|record: PersistedState| {
         assert_eq!(serde_json::from_value(json!(record)).ok(), Some(record));
     });
     usage.or(report).or(config).or(record)
@@ -151,7 +152,8 @@ mod tests {
     fn mutated(seeds: &[&str], random: &mut fastrand::Rng) -> Vec<u8> {
         let mut bytes = seeds[random.usize(..seeds.len())].as_bytes().to_vec();
         for _ in 0..random.usize(1..4) {
-            let (at, donor) = (random.usize(..=bytes.len()), seeds[random.usize(..seeds.len())].as_bytes());
+            let at = random.usize(..=bytes.len());
+            let donor = seeds[random.usize(..seeds.len())].as_bytes();
             let graft = match random.u8(..4) {
                 0 => vec![random.u8(..)],
                 1 => vec![b'9'; random.usize(..25)],

@@ -2,6 +2,7 @@
 //!
 //! This crate is a part of the `plimsoll` binary and has no stable API of its own.
 
+pub mod go_flags;
 mod limit;
 pub mod yaml;
 

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::task::block_in_place;
 
-use crate::Complaint;
+use crate::ThrottledWarning;
 
 /// Far above any checkpoint that is written, so that a stray file cannot use up the memory.
 const MAX_BYTES: u64 = 256 << 20;
@@ -19,7 +19,7 @@ const MAX_BYTES: u64 = 256 << 20;
 pub struct Checkpoint {
     path: PathBuf,
     version: u32,
-    complaint: Complaint,
+    warning: ThrottledWarning,
 }
 
 #[derive(Serialize)]
@@ -36,7 +36,7 @@ struct Header {
 
 impl Checkpoint {
     pub fn new(path: PathBuf, version: u32) -> Self {
-        Self { path, version, complaint: Complaint::default() }
+        Self { path, version, warning: ThrottledWarning::default() }
     }
 
     /// A file that cannot be read, or that `is_sound` doubts, is set aside.
@@ -88,9 +88,9 @@ impl Checkpoint {
 
     fn judge(&mut self, result: io::Result<()>) -> bool {
         match &result {
-            Ok(()) => self.complaint.settle(format_args!("the checkpoint {:?} can be written again", self.path)),
-            Err(error) => self.complaint.raise(format_args!(
-                "cannot write the checkpoint {:?}: {error}; make that folder writable, or use another state folder",
+            Ok(()) => self.warning.resolve(format_args!("the checkpoint {:?} can be written again", self.path)),
+            Err(error) => self.warning.warn(format_args!(
+                "cannot write the checkpoint {:?}: {error}; make that directory writable, or use another state directory",
                 self.path
             )),
         }
@@ -108,21 +108,21 @@ pub fn replace_file(path: &Path, content: Option<&[u8]>, mode: u32) -> io::Resul
 }
 
 fn replace_and_sync(path: &Path, content: Option<&[u8]>, mode: u32) -> io::Result<()> {
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let directory = path.parent().filter(|directory| !directory.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let Some(content) = content else {
         return match fs::remove_file(path) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-            result => result.and_then(|()| File::open(folder)?.sync_all()),
+            result => result.and_then(|()| File::open(directory)?.sync_all()),
         };
     };
-    // Hidden, so that a program that reads the whole folder skips it.
-    let draft = folder.join(format!(".{}.draft", path.file_name().unwrap_or_default().display()));
-    fs::create_dir_all(folder)?;
+    // Hidden, so that a program that reads the whole directory skips it.
+    let draft = directory.join(format!(".{}.draft", path.file_name().unwrap_or_default().display()));
+    fs::create_dir_all(directory)?;
     // Made afresh, so that a link left in its place is not followed.
     let _ = fs::remove_file(&draft);
     let mut file = File::options().write(true).create_new(true).mode(mode).open(&draft)?;
     file.write_all(content)?;
     file.sync_all()?;
     fs::rename(draft, path)?;
-    File::open(folder)?.sync_all()
+    File::open(directory)?.sync_all()
 }

@@ -95,8 +95,8 @@ impl ApiError {
 }
 
 /// Gives a request a deadline, and says in its error what it was for.
-pub trait Doing<T>: Future<Output = kube::Result<T>> + Send + Sized {
-    fn doing(self, action: impl fmt::Display + Send) -> impl Future<Output = Result<T, ApiError>> + Send {
+pub trait ApiCall<T>: Future<Output = kube::Result<T>> + Send + Sized {
+    fn in_order_to(self, action: impl fmt::Display + Send) -> impl Future<Output = Result<T, ApiError>> + Send {
         async move {
             match tokio::time::timeout(REQUEST_TIMEOUT, self).await {
                 Ok(result) => result.map_err(|error| ApiError::new(action, &error)),
@@ -106,7 +106,7 @@ pub trait Doing<T>: Future<Output = kube::Result<T>> + Send + Sized {
     }
 }
 
-impl<T, F: Future<Output = kube::Result<T>> + Send> Doing<T> for F {}
+impl<T, F: Future<Output = kube::Result<T>> + Send> ApiCall<T> for F {}
 
 /// An error and its sources on one line, less those that an outer message already quotes.
 pub fn causes(error: &(dyn Error + 'static)) -> String {
@@ -126,12 +126,12 @@ pub fn causes(error: &(dyn Error + 'static)) -> String {
 
 /// Logs a lasting fault when it starts and now and then, rather than at every retry.
 #[derive(Debug, Default)]
-pub struct Complaint {
+pub struct ThrottledWarning {
     last: Option<(String, Instant)>,
 }
 
-impl Complaint {
-    pub fn raise(&mut self, problem: impl fmt::Display) {
+impl ThrottledWarning {
+    pub fn warn(&mut self, problem: impl fmt::Display) {
         let problem = problem.to_string();
         let pause = |last: &String| if *last == problem { REPEAT_COMPLAINT_AFTER } else { BETWEEN_COMPLAINTS };
         if self.last.as_ref().is_none_or(|(last, at)| at.elapsed() >= pause(last)) {
@@ -140,7 +140,7 @@ impl Complaint {
         }
     }
 
-    pub fn settle(&mut self, recovery: impl fmt::Display) {
+    pub fn resolve(&mut self, recovery: impl fmt::Display) {
         if self.last.take().is_some() {
             tracing::info!("{recovery}");
         }

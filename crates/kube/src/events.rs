@@ -2,7 +2,7 @@ use k8s_openapi::api::core::v1::ObjectReference;
 use kube::Client;
 use kube::runtime::events::{Event, EventType, Recorder};
 
-use crate::Doing;
+use crate::ApiCall;
 
 /// The API server refuses an Event with a longer note.
 const MAX_NOTE_BYTES: usize = 1024;
@@ -31,7 +31,7 @@ impl Events {
         let event = Event { type_, reason: reason.into(), note, action: "Reconcile".into(), secondary: None };
         // A recorder that is kept would fold this into an earlier event with the same reason, and keep the old note.
         let recorder = Recorder::new(self.client.clone(), self.reporter.into());
-        if let Err(error) = recorder.publish(&event, about).doing("create an Event").await {
+        if let Err(error) = recorder.publish(&event, about).in_order_to("create an Event").await {
             tracing::warn!("{error}");
         }
     }

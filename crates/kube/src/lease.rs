@@ -16,7 +16,7 @@ use kube::{Api, Client};
 use serde_json::json;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use crate::{ApiError, Complaint, Doing};
+use crate::{ApiCall, ApiError, ThrottledWarning};
 
 pub struct Election {
     api: Api<Lease>,
@@ -24,7 +24,7 @@ pub struct Election {
     candidate: Candidate,
     /// The Lease as this replica last wrote it.
     held: Option<Lease>,
-    complaint: Complaint,
+    warning: ThrottledWarning,
 }
 
 struct Candidate {
@@ -71,7 +71,7 @@ impl Election {
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| name.into());
         let candidate = Candidate { identity: format!("{host}_{:016x}", fastrand::u64(..)), duration, seen: None };
         let api = Api::namespaced(client, namespace);
-        Self { api, name: name.into(), candidate, held: None, complaint: Complaint::default() }
+        Self { api, name: name.into(), candidate, held: None, warning: ThrottledWarning::default() }
     }
 
     /// Waits for leadership, then runs `work` until the leadership or the work ends.
@@ -123,7 +123,7 @@ impl Election {
             }
             Ok(())
         };
-        if let Ok(Err(error)) = timeout(Duration::from_secs(2), release.doing("give up the Lease")).await {
+        if let Ok(Err(error)) = timeout(Duration::from_secs(2), release.in_order_to("give up the Lease")).await {
             tracing::debug!("{error}");
         }
     }
@@ -131,9 +131,9 @@ impl Election {
     /// Until when this replica may act as the leader, if it got or kept the Lease.
     async fn claim(&mut self) -> Option<Instant> {
         match self.try_claim().await {
-            Err(error) if !error.is_conflict() => self.complaint.raise(error),
+            Err(error) if !error.is_conflict() => self.warning.warn(error),
             result => {
-                self.complaint.settle("the Lease can be reached again");
+                self.warning.resolve("the Lease can be reached again");
                 return result.ok().flatten();
             }
         }
@@ -143,22 +143,23 @@ impl Election {
     async fn try_claim(&mut self) -> Result<Option<Instant>, ApiError> {
         let stored = match self.held.take() {
             Some(lease) => Some(lease),
-            None => self.api.get_opt(&self.name).doing("read the leader's Lease").await?,
+            None => self.api.get_opt(&self.name).in_order_to("read the leader's Lease").await?,
         };
         let earlier = stored.as_ref().and_then(|lease| lease.spec.clone()).unwrap_or_default();
         let sent = Instant::now();
         if !self.candidate.may_take(&earlier, sent) {
             return Ok(None);
         }
-        let (spec, params) = (Some(self.candidate.claim(&earlier)), PostParams::default());
+        let spec = Some(self.candidate.claim(&earlier));
+        let params = PostParams::default();
         self.held = Some(match stored {
             // The copy carries its resourceVersion, so of two candidates only one succeeds.
             Some(lease) => {
-                self.api.replace(&self.name, &params, &Lease { spec, ..lease }).doing("take the Lease").await?
+                self.api.replace(&self.name, &params, &Lease { spec, ..lease }).in_order_to("take the Lease").await?
             }
             None => {
                 let metadata = ObjectMeta { name: Some(self.name.clone()), ..ObjectMeta::default() };
-                self.api.create(&params, &Lease { metadata, spec }).doing("create the leader's Lease").await?
+                self.api.create(&params, &Lease { metadata, spec }).in_order_to("create the leader's Lease").await?
             }
         });
         Ok(Some(self.candidate.deadline(sent)))
@@ -177,7 +178,8 @@ mod tests {
     fn a_rival_waits_out_the_leaders_own_duration_from_the_last_change() {
         let start = Instant::now();
         let at = |seconds| start + Duration::from_secs(seconds);
-        let (leader, mut rival) = (candidate("a", 15), candidate("b", 3));
+        let leader = candidate("a", 15);
+        let mut rival = candidate("b", 3);
         let first = leader.claim(&LeaseSpec::default());
         // However wrong the leader's clock is, only the fact of a change counts.
         let renewed = LeaseSpec { renew_time: Some(MicroTime(jiff::Timestamp::UNIX_EPOCH)), ..first.clone() };

@@ -10,30 +10,31 @@ mod events;
 mod health;
 mod lease;
 mod list;
-mod pacer;
 mod queue;
+mod rate_limiter;
 mod server;
 mod watch;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 pub use backoff::Backoff;
 pub use client::{ClusterOptions, ConnectError, Connection, client_verifying_with, split_user};
 pub use disk::{Checkpoint, replace_file};
-pub use error::{ApiError, Complaint, Doing, causes};
+pub use error::{ApiCall, ApiError, ThrottledWarning, causes};
 pub use events::Events;
 pub use health::{Check, Health};
 pub use lease::Election;
 pub use list::for_each;
-pub use pacer::Pacer;
 use plimsoll_core::Timestamp;
 pub use queue::WorkQueue;
+pub use rate_limiter::RateLimiter;
 pub use server::{ListenError, Listener};
 pub use watch::{Change, named, watch};
 
+/// The wall clock.
 pub fn now() -> Timestamp {
-    Timestamp(0) + SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()
+    k8s_openapi::jiff::Timestamp::now().into()
 }
 
 /// Locks `mutex`. Poisoning is ignored: a task that panicked must not take the others down with it.
@@ -44,9 +45,9 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 /// Stores `value`, and wakes the receivers only if it is news.
 pub fn publish<T: PartialEq>(channel: &tokio::sync::watch::Sender<T>, value: T) -> bool {
     channel.send_if_modified(|held| {
-        let is_news = *held != value;
+        let changed = *held != value;
         *held = value;
-        is_news
+        changed
     })
 }
 

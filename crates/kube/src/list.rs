@@ -4,7 +4,7 @@ use kube::Api;
 use kube::api::ListParams;
 use serde::de::DeserializeOwned;
 
-use crate::{ApiError, Doing};
+use crate::{ApiCall, ApiError};
 
 const PAGE: u32 = 500;
 
@@ -15,7 +15,7 @@ where
 {
     let mut params = params.limit(PAGE);
     loop {
-        let page = api.list(&params).doing(format!("list {what}")).await?;
+        let page = api.list(&params).in_order_to(format!("list {what}")).await?;
         page.items.into_iter().for_each(&mut take);
         params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
         if params.continue_token.is_none() {

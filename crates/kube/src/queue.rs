@@ -9,7 +9,7 @@ use futures::stream::FuturesUnordered;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use crate::{ApiError, Backoff, Complaint, lock};
+use crate::{ApiError, Backoff, ThrottledWarning, lock};
 
 #[derive(Debug, Default)]
 pub struct WorkQueue {
@@ -64,7 +64,7 @@ impl WorkQueue {
     {
         let mut tasks = FuturesUnordered::new();
         let mut running = HashSet::new();
-        let mut failing = HashMap::<String, (Backoff, Complaint)>::new();
+        let mut failing = HashMap::<String, (Backoff, ThrottledWarning)>::new();
         loop {
             let mut wake_at = None;
             while running.len() < concurrency {
@@ -81,10 +81,10 @@ impl WorkQueue {
                         failing.remove(&name);
                         continue;
                     };
-                    let (backoff, complaint) = failing.entry(name.clone()).or_default();
+                    let (backoff, warning) = failing.entry(name.clone()).or_default();
                     self.add_after(&name, backoff.next_delay());
                     if !error.is_conflict() {
-                        complaint.raise(error);
+                        warning.warn(error);
                     }
                 }
                 () = self.added.notified() => {}
@@ -106,7 +106,8 @@ mod tests {
         for (name, seconds) in [("a", 5), ("a", 1), ("a", 9), ("b", 2)] {
             schedule.add(name, at(seconds));
         }
-        let (idle, busy) = (HashSet::new(), HashSet::from(["a".to_owned()]));
+        let idle = HashSet::new();
+        let busy = HashSet::from(["a".to_owned()]);
         assert_eq!(schedule.take(&idle, at(0)), Err(Some(at(1))));
         assert_eq!(schedule.take(&busy, at(9)), Ok("b".into()));
         assert_eq!(schedule.take(&busy, at(9)), Err(None));

@@ -71,7 +71,8 @@ impl Listener {
     }
 
     async fn serve_up_to(self, connections: usize, router: Router, tls: Option<TlsAcceptor>, stop: CancellationToken) {
-        let (graceful, slots) = (GracefulShutdown::new(), Arc::new(Semaphore::new(connections)));
+        let graceful = GracefulShutdown::new();
+        let slots = Arc::new(Semaphore::new(connections));
         let budget = Arc::new(Semaphore::new(MAX_BUFFERED_BYTES));
         let router = router.layer(DefaultBodyLimit::disable()).layer(from_fn_with_state(budget, read_body));
         while let Some(accepted) = stop.run_until_cancelled(self.0.accept()).await {
@@ -98,9 +99,11 @@ impl Listener {
 
 /// Bytes count against the budget as they come, so that a mere promise of a large body blocks nobody.
 async fn read_body(State(budget): State<Arc<Semaphore>>, request: Request, next: Next) -> Result<Response, StatusCode> {
-    let ((head, body), mut bytes) = (request.into_parts(), Vec::new());
+    let (head, body) = request.into_parts();
+    let mut bytes = Vec::new();
     let take = |count: usize| budget.try_acquire_many(count as u32).map_err(|_| StatusCode::SERVICE_UNAVAILABLE);
-    let (mut held, mut chunks) = (take(0)?, body.into_data_stream());
+    let mut held = take(0)?;
+    let mut chunks = body.into_data_stream();
     let read = async {
         while let Some(chunk) = chunks.next().await.transpose().map_err(|_| StatusCode::BAD_REQUEST)? {
             if bytes.len() + chunk.len() > MAX_BODY_BYTES {
@@ -149,7 +152,8 @@ mod tests {
 
     async fn start(connections: usize) -> SocketAddr {
         let listener = Listener::bind(([127, 0, 0, 1], 0).into(), "").await.unwrap();
-        let (address, router) = (listener.0.local_addr().unwrap(), Router::new().fallback(async || "fine"));
+        let address = listener.0.local_addr().unwrap();
+        let router = Router::new().fallback(async || "fine");
         tokio::spawn(listener.serve_up_to(connections, router, None, CancellationToken::new()));
         address
     }
@@ -169,7 +173,8 @@ mod tests {
 
     #[tokio::test]
     async fn a_request_past_a_limit_on_size_is_refused() {
-        let (address, most) = (start(9).await, MAX_BODY_BYTES);
+        let address = start(9).await;
+        let most = MAX_BODY_BYTES;
         for (header, body, want) in [(1, most, "200"), (1, most + 1, "413"), (2 * MAX_HEAD_BYTES as usize, 0, "431")] {
             assert_eq!(status(&mut send(address, header, body, body).await).await, want);
         }

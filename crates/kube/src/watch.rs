@@ -95,7 +95,8 @@ impl<T> Follower<T> {
             tokio::time::sleep(self.pause).await;
         }
         let (events, started) = self.running.get_or_insert_with(|| ((self.start)(), Instant::now()));
-        let (mut listed, mut patience) = (Vec::new(), Duration::MAX);
+        let mut listed = Vec::new();
+        let mut patience = Duration::MAX;
         let error = loop {
             // The library times out a watch, but not the list before it.
             let Ok(event) = tokio::time::timeout(patience, events.next()).await else {

@@ -16,7 +16,8 @@ impl Api {
     pub async fn new(kubeconfig: &Path) -> Result<Self> {
         let mut config =
             Config::from_custom_kubeconfig(Kubeconfig::read_from(kubeconfig)?, &KubeConfigOptions::default()).await?;
-        (config.default_retry, config.proxy_url) = (false, None);
+        config.default_retry = false;
+        config.proxy_url = None;
         Ok(Self(Client::try_from(config)?))
     }
 
@@ -64,7 +65,8 @@ impl Api {
     /// etcd's revision, which the cache of a quiet kind does not.
     pub fn watch(&self, path: &str, since: &Value) -> impl Stream<Item = Result<Value>> + Unpin + use<> {
         let version = since["metadata"]["resourceVersion"].as_str().unwrap_or_default();
-        let (client, uri) = (self.client(), format!("{path}?watch=true&resourceVersion={version}"));
+        let client = self.client();
+        let uri = format!("{path}?watch=true&resourceVersion={version}");
         let lines = async move {
             let reply = client.request_stream(Request::get(uri).body(Vec::new())?).await?;
             anyhow::Ok(reply.lines().err_into())
@@ -91,7 +93,8 @@ impl Api {
 
 /// The status and the body, from a port on loopback.
 pub async fn http_get(port: u16, path: &str) -> Result<(u16, String)> {
-    let (mut stream, mut reply) = (tokio::net::TcpStream::connect(("127.0.0.1", port)).await?, String::new());
+    let mut stream = tokio::net::TcpStream::connect(("127.0.0.1", port)).await?;
+    let mut reply = String::new();
     stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await?;
     stream.read_to_string(&mut reply).await?;
     let (head, body) = reply.split_once("\r\n\r\n").context("no reply")?;

@@ -40,7 +40,8 @@ impl Cluster {
     pub async fn start(setup: ClusterSetup) -> Result<Self> {
         let binaries = tokio::task::spawn_blocking(move || Binaries::find_or_install(setup.release)).await??;
         let sandbox = Sandbox::new()?;
-        let (dir, port) = (sandbox.dir().display(), sandbox.port()?);
+        let dir = sandbox.dir().display();
+        let port = sandbox.port()?;
         credentials::write(sandbox.dir(), &format!("https://127.0.0.1:{port}"), &NODES)?;
         fs::write(sandbox.dir().join("audit.json"), audit::policy().to_string())?;
 
@@ -144,7 +145,8 @@ impl Cluster {
         let mark = format!("/granted/{}", fastrand::u64(..));
         let rule = json!({ "nonResourceURLs": [mark], "verbs": ["get"] });
         rules.as_array_mut().context("the rules are no list")?.push(rule);
-        let (version, name) = ("rbac.authorization.k8s.io/v1", json!({ "name": "limited" }));
+        let version = "rbac.authorization.k8s.io/v1";
+        let name = json!({ "name": "limited" });
         let role = json!({ "apiVersion": version, "kind": "ClusterRole", "metadata": name, "rules": rules });
         let binding = json!({
             "apiVersion": version, "kind": "ClusterRoleBinding", "metadata": name,

@@ -24,7 +24,7 @@ pub struct DevicePlugin {
 
 impl DevicePlugin {
     /// Offers one device for each entry of `zones`, which lists the NUMA zones that it is near.
-    pub(crate) async fn register(folder: &Path, resource: &str, zones: &[&[i64]]) -> Result<Self> {
+    pub(crate) async fn register(directory: &Path, resource: &str, zones: &[&[i64]]) -> Result<Self> {
         let device = |(index, zones): (usize, &&[i64])| Device {
             id: format!("dev{index}"),
             health: "Healthy".into(),
@@ -33,10 +33,12 @@ impl DevicePlugin {
         };
         let (devices, updates) = watch::channel(DeviceList { devices: zones.iter().enumerate().map(device).collect() });
         let endpoint = format!("{}.sock", resource.replace('/', "-"));
-        let server = serve_on_socket(&folder.join(&endpoint), Routes::new(DevicePluginServer::new(Service(updates))))?;
+        let server =
+            serve_on_socket(&directory.join(&endpoint), Routes::new(DevicePluginServer::new(Service(updates))))?;
         let request = RegisterRequest { version: "v1beta1".into(), endpoint, resource_name: resource.into() };
         eventually("the kubelet takes the device plugin", async || {
-            let mut kubelet = RegistrationClient::connect(format!("unix://{}/kubelet.sock", folder.display())).await?;
+            let mut kubelet =
+                RegistrationClient::connect(format!("unix://{}/kubelet.sock", directory.display())).await?;
             Ok(kubelet.register(request.clone()).await?)
         })
         .await?;

@@ -11,10 +11,10 @@ use crate::binaries::run;
 
 /// Lays out the context of the project's Dockerfile.
 pub fn lay_out(static_binary: &Path, context: &Path) -> Result<()> {
-    let folder = context.join("usr/bin");
-    fs::create_dir_all(&folder)?;
-    fs::copy(static_binary, folder.join("plimsoll"))?;
-    Ok(symlink("plimsoll", folder.join("nfd-topology-updater"))?)
+    let directory = context.join("usr/bin");
+    fs::create_dir_all(&directory)?;
+    fs::copy(static_binary, directory.join("plimsoll"))?;
+    Ok(symlink("plimsoll", directory.join("nfd-topology-updater"))?)
 }
 
 /// Writes the image called `name` as an archive that Docker, containerd and skopeo read.

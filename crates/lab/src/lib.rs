@@ -5,7 +5,7 @@
 //! device and topology managers, its admission and its pod resources service are therefore real for any NUMA shape.
 //!
 //! The stubs are tasks of the caller's runtime, which must have a single thread so that they stop before the lab's
-//! folder is removed.
+//! directory is removed.
 
 mod api;
 mod audit;

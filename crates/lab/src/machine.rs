@@ -58,8 +58,8 @@ impl Machine {
         }
         self.write_zones(root)?;
         self.write_cpus(root)?;
-        let (kib, pages) =
-            (self.kib_per_zone * u64::from(self.zones()), self.huge_pages_per_zone * u64::from(self.zones()));
+        let kib = self.kib_per_zone * u64::from(self.zones());
+        let pages = self.huge_pages_per_zone * u64::from(self.zones());
         put(&root.join("sys/kernel/mm/hugepages/hugepages-2048kB/nr_hugepages"), pages)?;
         let memory = [("MemTotal", kib), ("MemFree", kib), ("MemAvailable", kib), ("SwapTotal", 0), ("SwapFree", 0)];
         let sizes = memory.into_iter().chain([("Hugepagesize", 2048), ("Hugetlb", pages * 2048)]);
@@ -72,35 +72,41 @@ impl Machine {
     }
 
     fn write_zones(&self, root: &Path) -> Result<()> {
-        let (base, aliases) = (root.join("sys/devices/system/node"), root.join("sys/bus/node/devices"));
+        let base = root.join("sys/devices/system/node");
+        let aliases = root.join("sys/bus/node/devices");
         fs::create_dir_all(&aliases)?;
         put(&base.join("online"), format!("0-{}", self.zones() - 1))?;
         for zone in 0..self.zones() {
-            let (name, kib) = (format!("node{zone}"), self.kib_per_zone);
-            let folder = base.join(&name);
+            let name = format!("node{zone}");
+            let kib = self.kib_per_zone;
+            let directory = base.join(&name);
             let cpus = (0..self.cores() * 2).filter(|&cpu| self.zone_of(cpu) == zone);
-            put(&folder.join("cpulist"), joined(cpus, ","))?;
-            put(&folder.join("distance"), joined((0..self.zones()).map(|other| self.distance(zone, other)), " "))?;
-            put(&folder.join("meminfo"), format!("Node {zone} MemTotal: {kib} kB\nNode {zone} MemFree: {kib} kB"))?;
-            put(&folder.join("hugepages/hugepages-2048kB/nr_hugepages"), self.huge_pages_per_zone)?;
+            put(&directory.join("cpulist"), joined(cpus, ","))?;
+            put(&directory.join("distance"), joined((0..self.zones()).map(|other| self.distance(zone, other)), " "))?;
+            put(&directory.join("meminfo"), format!("Node {zone} MemTotal: {kib} kB\nNode {zone} MemFree: {kib} kB"))?;
+            put(&directory.join("hugepages/hugepages-2048kB/nr_hugepages"), self.huge_pages_per_zone)?;
             symlink(format!("../../../devices/system/node/{name}"), aliases.join(name))?;
         }
         Ok(())
     }
 
     fn write_cpus(&self, root: &Path) -> Result<()> {
-        let (base, mut cpuinfo) = (root.join("sys/devices/system"), String::new());
+        let base = root.join("sys/devices/system");
+        let mut cpuinfo = String::new();
         for name in ["online", "possible", "present"] {
             put(&base.join("cpu").join(name), format!("0-{}", self.cores() * 2 - 1))?;
         }
         let cores_per_socket = self.cores() / self.sockets;
         for cpu in 0..self.cores() * 2 {
-            let (folder, zone, core) = (base.join(format!("cpu/cpu{cpu}")), self.zone_of(cpu), cpu % self.cores());
-            let (socket, core_id) = (core / cores_per_socket, core % cores_per_socket);
-            put(&folder.join("online"), 1)?;
-            put(&folder.join("topology/core_id"), core_id)?;
-            put(&folder.join("topology/physical_package_id"), socket)?;
-            fs::create_dir(folder.join("cache"))?;
+            let directory = base.join(format!("cpu/cpu{cpu}"));
+            let zone = self.zone_of(cpu);
+            let core = cpu % self.cores();
+            let socket = core / cores_per_socket;
+            let core_id = core % cores_per_socket;
+            put(&directory.join("online"), 1)?;
+            put(&directory.join("topology/core_id"), core_id)?;
+            put(&directory.join("topology/physical_package_id"), socket)?;
+            fs::create_dir(directory.join("cache"))?;
             symlink(format!("../../cpu/cpu{cpu}"), base.join(format!("node/node{zone}/cpu{cpu}")))?;
             writeln!(
                 cpuinfo,
@@ -123,9 +129,9 @@ fn joined(numbers: impl Iterator<Item = u32>, separator: &str) -> String {
     numbers.map(|number| number.to_string()).collect::<Vec<_>>().join(separator)
 }
 
-/// Writes a line to a file in one step, so that no reader sees half of it, and makes its folder if need be.
+/// Writes a line to a file in one step, so that no reader sees half of it, and makes its directory if need be.
 pub fn put(path: &Path, content: impl Display) -> Result<()> {
-    fs::create_dir_all(path.parent().context("a file needs a folder")?)?;
+    fs::create_dir_all(path.parent().context("a file needs a directory")?)?;
     let draft = path.with_added_extension("draft");
     fs::write(&draft, format!("{content}\n"))?;
     Ok(fs::rename(draft, path)?)

@@ -44,7 +44,8 @@ pub struct Node {
 impl Node {
     /// Describes a node with static CPU and memory managers and one reserved core, and does not start it yet.
     pub fn new(cluster: &Cluster, name: &str, machine: Machine) -> Result<Self> {
-        let (dir, runtime) = (cluster.sandbox.dir(), Runtime::default());
+        let dir = cluster.sandbox.dir();
+        let runtime = Runtime::default();
         let root = dir.join(name);
         fs::create_dir_all(root.join("var/lib/kubelet"))?;
         fs::create_dir_all(root.join("var/log"))?;
@@ -140,7 +141,7 @@ impl Node {
         command
     }
 
-    /// The folder with the node's `sys`, `proc` and `var`.
+    /// The directory with the node's `sys`, `proc` and `var`.
     pub fn root(&self) -> &Path {
         &self.root
     }
@@ -177,7 +178,7 @@ impl Node {
         self.api.until_phase(pod, "Succeeded").await
     }
 
-    /// Makes a pod's cgroup show this usage from now on, and returns the cgroup's folder.
+    /// Makes a pod's cgroup show this usage from now on, and returns the cgroup's directory.
     pub async fn set_usage(&self, pod: &str, cores: f64, bytes: u64) -> Result<PathBuf> {
         let pod = self.api.pod(pod).await?;
         let uid = pod["metadata"]["uid"].as_str().context("the pod has no UID")?;

@@ -105,7 +105,8 @@ impl Api {
         let mark = json!({ "metadata": { "labels": { "history": fastrand::u64(..).to_string() } } });
         let last = self.patch(&format!("/api/v1/nodes/{name}"), mark).await?;
         let cpus = |node: &Value| node["status"]["allocatable"]["cpu"].as_str().unwrap_or_default().to_owned();
-        let (mut amounts, mut changes) = (vec![cpus(earlier)], self.watch("/api/v1/nodes", earlier));
+        let mut amounts = vec![cpus(earlier)];
+        let mut changes = self.watch("/api/v1/nodes", earlier);
         loop {
             let node = changes.try_next().await?.context("the watch ended")?;
             amounts.extend((node["metadata"]["name"] == name).then(|| cpus(&node)));
@@ -128,7 +129,8 @@ impl Api {
 
     /// Creates a NodeOvercommitConfig, or merges `spec` into it.
     pub async fn put_config(&self, name: &str, spec: Value) -> Result<Value> {
-        let (path, kind) = (format!("{CONFIGS}/{name}"), "NodeOvercommitConfig");
+        let path = format!("{CONFIGS}/{name}");
+        let kind = "NodeOvercommitConfig";
         if self.exists(&path).await? {
             return self.patch(&path, json!({ "spec": spec })).await;
         }

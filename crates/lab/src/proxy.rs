@@ -42,10 +42,11 @@ struct Shared {
 
 impl Proxy {
     pub async fn start(cluster: &Cluster, user: &str) -> Result<Self> {
-        let (port, original) = (cluster.sandbox.port()?, std::fs::read(cluster.kubeconfig(user))?);
+        let port = cluster.sandbox.port()?;
+        let original = std::fs::read(cluster.kubeconfig(user))?;
         let edited = |name: &str, edit: &dyn Fn(&mut Value)| {
-            let (mut config, path) =
-                (serde_json::from_slice(&original)?, cluster.kubeconfig(&format!("{name}-{port}")));
+            let mut config = serde_json::from_slice(&original)?;
+            let path = cluster.kubeconfig(&format!("{name}-{port}"));
             edit(&mut config);
             std::fs::write(&path, config.to_string())?;
             anyhow::Ok(path)
@@ -55,8 +56,8 @@ impl Proxy {
         })?;
         let upstream = Api::new(&edited("nobody", &|config| config["users"][0]["user"] = json!({}))?).await?.client();
         let shared = Arc::new(Shared { upstream, weather: watch::Sender::default(), breaks: watch::Sender::default() });
-        let (listener, router) =
-            (tokio::net::TcpListener::bind(("127.0.0.1", port)).await?, Router::new().fallback(forward));
+        let listener = tokio::net::TcpListener::bind(("127.0.0.1", port)).await?;
+        let router = Router::new().fallback(forward);
         let server = tokio::spawn(axum::serve(listener, router.with_state(shared.clone())).into_future());
         Ok(Self { kubeconfig, shared, _server: AbortOnDropHandle::new(server) })
     }

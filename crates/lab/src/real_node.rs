@@ -10,7 +10,7 @@ use serde_json::json;
 use crate::binaries::{on_path, run};
 use crate::{Cluster, Machine, Process, find, image, put};
 
-/// The first process of the node's namespaces, with which every container and mount goes. `$0` is the node's folder.
+/// The first process of the node's namespaces, with which every container and mount goes. `$0` is the node's directory.
 const BOOT: &str = r#"
 mount -n -t tmpfs none /run
 for path in proc/sys var/lib var/log; do mount -n --bind "$0/$path" "/$path"; done
@@ -40,10 +40,11 @@ impl RealNode {
 
     /// There is no pod network, so every pod needs `hostNetwork`. `images` are archives.
     pub async fn start(cluster: &Cluster, name: &str, images: &[PathBuf]) -> Result<Self> {
-        let (dir, root) = (cluster.sandbox.dir(), cluster.sandbox.dir().join(name));
+        let dir = cluster.sandbox.dir();
+        let root = cluster.sandbox.dir().join(name);
         // Only for its kernel settings, which the kubelet would otherwise change on the host.
         Machine::default().write(&root)?;
-        ["var/lib", "var/log", "images"].iter().try_for_each(|folder| fs::create_dir_all(root.join(folder)))?;
+        ["var/lib", "var/log", "images"].iter().try_for_each(|directory| fs::create_dir_all(root.join(directory)))?;
         for (index, archive) in images.iter().enumerate() {
             fs::copy(archive, root.join(format!("images/{index}.tar")))?;
         }
@@ -83,7 +84,8 @@ impl RealNode {
 }
 
 fn build_busybox(root: &Path) -> Result<()> {
-    let (context, dockerfile) = (root.join("busybox"), root.join("Dockerfile"));
+    let context = root.join("busybox");
+    let dockerfile = root.join("Dockerfile");
     put(&dockerfile, "FROM scratch\nCOPY . /\nENTRYPOINT [\"/busybox\", \"sleep\", \"86400\"]")?;
     fs::create_dir(&context)?;
     fs::copy(on_path("busybox").context("there is no busybox")?, context.join("busybox"))?;
@@ -92,7 +94,8 @@ fn build_busybox(root: &Path) -> Result<()> {
 }
 
 fn containerd_config(root: &Path) -> String {
-    let (root, pause) = (root.display(), RealNode::BUSYBOX);
+    let root = root.display();
+    let pause = RealNode::BUSYBOX;
     format!(
         r#"version = 2
 disabled_plugins = ["io.containerd.internal.v1.opt"]
@@ -107,9 +110,10 @@ cni.conf_dir = "{root}/cni""#
     )
 }
 
-/// A cgroup in each hierarchy, named after the lab's folder, by which its janitor finds them.
+/// A cgroup in each hierarchy, named after the lab's directory, by which its janitor finds them.
 fn make_cgroups(lab: &Path) -> Result<String> {
-    let (mount, name) = (Path::new("/sys/fs/cgroup"), lab.file_name().context("the lab has no name")?);
+    let mount = Path::new("/sys/fs/cgroup");
+    let name = lab.file_name().context("the lab has no name")?;
     let hierarchies = match mount.join("cgroup.controllers").exists() {
         true => vec![mount.to_owned()],
         false => fs::read_dir(mount)?.map(|entry| Ok(entry?.path())).collect::<Result<_>>()?,

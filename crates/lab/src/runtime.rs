@@ -65,7 +65,8 @@ fn new_id() -> String {
 fn exit(container: &mut ContainerStatus, code: i32) {
     if container.state() != ContainerState::Exited {
         container.set_state(ContainerState::Exited);
-        (container.finished_at, container.exit_code) = (now(), code);
+        container.finished_at = now();
+        container.exit_code = code;
     }
 }
 
@@ -107,7 +108,8 @@ impl RuntimeService for Runtime {
     }
 
     async fn run_pod_sandbox(&self, request: Request<RunPodSandboxRequest>) -> Reply<Id> {
-        let (id, config) = (new_id(), request.into_inner().config.unwrap_or_default());
+        let id = new_id();
+        let config = request.into_inner().config.unwrap_or_default();
         let options = config.linux.and_then(|linux| linux.security_context).map(|context| context.namespace_options);
         let sandbox = PodSandboxStatus {
             id: id.clone(),
@@ -142,7 +144,8 @@ impl RuntimeService for Runtime {
     }
 
     async fn list_pod_sandbox(&self, request: Request<ListPodSandboxRequest>) -> Reply<ListPodSandboxResponse> {
-        let (filter, state) = (request.into_inner().filter.unwrap_or_default(), self.state());
+        let filter = request.into_inner().filter.unwrap_or_default();
+        let state = self.state();
         let matching = state.sandboxes.values().filter(|sandbox| {
             id_matches(&filter.id, &sandbox.id)
                 && state_matches(filter.state, sandbox.state)
@@ -162,7 +165,8 @@ impl RuntimeService for Runtime {
     }
 
     async fn create_container(&self, request: Request<CreateContainerRequest>) -> Reply<Id> {
-        let (id, request) = (new_id(), request.into_inner());
+        let id = new_id();
+        let request = request.into_inner();
         let config = request.config.unwrap_or_default();
         let container = ContainerStatus {
             id: id.clone(),
@@ -207,7 +211,8 @@ impl RuntimeService for Runtime {
     }
 
     async fn list_containers(&self, request: Request<ListContainersRequest>) -> Reply<ListContainersResponse> {
-        let (filter, state) = (request.into_inner().filter.unwrap_or_default(), self.state());
+        let filter = request.into_inner().filter.unwrap_or_default();
+        let state = self.state();
         let matching = state.containers.values().filter(|(sandbox, container)| {
             id_matches(&filter.id, &container.id)
                 && id_matches(&filter.pod_sandbox_id, sandbox)
@@ -250,7 +255,8 @@ impl ImageService for Runtime {
     }
 
     async fn image_fs_info(&self, _: Request<Empty>) -> Reply<ImageFsInfoResponse> {
-        let (mountpoint, one) = (Some(Id { id: "/".into() }), Some(Number { value: 1 }));
+        let mountpoint = Some(Id { id: "/".into() });
+        let one = Some(Number { value: 1 });
         let usage = FilesystemUsage { timestamp: now(), mountpoint, used_bytes: one, inodes_used: one };
         reply(ImageFsInfoResponse { image_filesystems: vec![usage] })
     }

@@ -1,4 +1,4 @@
-//! The folder, processes and ports of one lab. All go when it is dropped or its owner dies, however that happens.
+//! The directory, processes and ports of one lab. All go when it is dropped or its owner dies, however that happens.
 
 use std::fs::{self, File, Permissions};
 use std::net::{Ipv4Addr, TcpListener};
@@ -16,7 +16,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use crate::eventually;
 
 /// Waits for its input to close, which the kernel does for an owner that was killed. A dying process can still add
-/// a file, hence the retries. A node with real containers has cgroups that are named after the folder.
+/// a file, hence the retries. A node with real containers has cgroups that are named after the directory.
 const JANITOR: &str = r#"read -r _; kill -s KILL -- "-$1"
 for _ in 1 2 3 4 5 6 7 8 9 10; do
   left=
@@ -69,9 +69,10 @@ impl Sandbox {
 
     /// Starts `command` with a log of its own.
     pub fn spawn(&self, name: &str, command: &mut Command) -> Result<Process> {
-        let folder = tempfile::Builder::new().prefix(&format!("{name}-")).tempdir_in(&self.dir)?.keep();
+        let directory = tempfile::Builder::new().prefix(&format!("{name}-")).tempdir_in(&self.dir)?.keep();
         // A kubelet deletes files in its working directory if its runtime gives it no log path, so that stays empty.
-        let (workdir, log) = (folder.join("cwd"), folder.join("log"));
+        let workdir = directory.join("cwd");
+        let log = directory.join("log");
         fs::create_dir(&workdir)?;
         let output = File::create(&log)?;
         command.current_dir(workdir).stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
@@ -207,7 +208,7 @@ mod tests {
             let log = owner.log();
             let line = log.split_inclusive('\n').find_map(|line| line.strip_prefix("owns ")?.strip_suffix('\n'));
             let (dir, id) = line.and_then(|line| line.split_once(' ')).context("not yet")?;
-            // Unlike its folder in /proc, this link goes as soon as the process is dead.
+            // Unlike its directory in /proc, this link goes as soon as the process is dead.
             Ok([PathBuf::from(dir), PathBuf::from(format!("/proc/{id}/exe"))])
         })
         .await?;

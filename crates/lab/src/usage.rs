@@ -13,7 +13,7 @@ use crate::runtime::Runtime;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Usage {
-    /// The folder of the pod's QoS class; empty for Guaranteed.
+    /// The directory of the pod's QoS class; empty for Guaranteed.
     pub(crate) class: String,
     pub(crate) cores: f64,
     pub(crate) bytes: u64,
@@ -32,19 +32,24 @@ pub(crate) async fn meter(
     root: PathBuf,
 ) -> Result<()> {
     put(&root.join("cgroup.controllers"), "cpuset cpu memory hugetlb pids")?;
-    let (pods_root, mut last, mut all_cpu) = (root.join("kubepods"), Instant::now(), Duration::ZERO);
+    let pods_root = root.join("kubepods");
+    let mut last = Instant::now();
+    let mut all_cpu = Duration::ZERO;
     let mut cpu_by_cgroup = BTreeMap::<PathBuf, Duration>::new();
     loop {
         tokio::time::sleep(Duration::from_millis(250)).await;
         let elapsed = std::mem::replace(&mut last, Instant::now()).elapsed();
-        let (mut earlier, mut all_bytes) = (std::mem::take(&mut cpu_by_cgroup), 0);
+        let mut earlier = std::mem::take(&mut cpu_by_cgroup);
+        let mut all_bytes = 0;
         for pod in runtime.running_pods() {
             let Some(usage) = usages.borrow().get(&pod.uid).cloned() else { continue };
-            let (cgroup, used) = (usage.cgroup(&pods_root, &pod.uid), elapsed.mul_f64(usage.cores));
+            let cgroup = usage.cgroup(&pods_root, &pod.uid);
+            let used = elapsed.mul_f64(usage.cores);
             let cpu = earlier.remove(&cgroup).unwrap_or_default() + used;
             write_cgroup(&cgroup, cpu, usage.bytes)?;
             cpu_by_cgroup.insert(cgroup, cpu);
-            (all_cpu, all_bytes) = (all_cpu + used, all_bytes + usage.bytes);
+            all_cpu += used;
+            all_bytes += usage.bytes;
         }
         write_cgroup(&pods_root, all_cpu, all_bytes)?;
         earlier.keys().try_for_each(fs::remove_dir_all)?;

@@ -2,8 +2,7 @@ use std::io::{ErrorKind, IsTerminal, Write};
 
 use anyhow::{Context, Result};
 use comfy_table::{CellAlignment, Table, presets};
-use plimsoll_core::Quantity;
-use plimsoll_core::overcommit::Resource;
+use plimsoll_core::{Quantity, Resource};
 use serde::Serialize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, bail};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use indicatif::{ProgressBar, ProgressFinish};
-use plimsoll_core::overcommit::Resource;
-use plimsoll_replay::{Case, Comparison, Fleet, MAX_PODS, Outcome, Plan, Samples, Spec, Table, Trace};
+use plimsoll_core::Resource;
+use plimsoll_replay::{Case, Comparison, Experiment, Fleet, MAX_PODS, Outcome, Samples, Spec, Table, Trace};
 
 use crate::output::{self, OutputOptions, count, table};
 
@@ -85,14 +85,15 @@ fn note_crowding(resource: &str, fleet: &str) {
 }
 
 impl Options {
-    fn plan<'a>(&self, trace: &'a Trace) -> Result<Plan<'a>> {
+    fn plan<'a>(&self, trace: &'a Trace) -> Result<Experiment<'a>> {
         let resources = Resource::ALL.into_iter().filter(|&resource| self.resource.is_none_or(|only| only == resource));
         let cases = resources
             .flat_map(|resource| Fleet::ALL.map(|fleet| Case { trace, resource, fleet, longevity: self.longevity }));
         let mut cases: Vec<_> = cases.filter(|case| self.fleet.is_none_or(|only| only == case.fleet)).collect();
         for case in cases.iter().filter(|case| case.too_large() > 0) {
-            let (left_out, resource, fleet) =
-                (count(case.too_large(), "workload"), case.resource.name(), case.fleet.name());
+            let left_out = count(case.too_large(), "workload");
+            let resource = case.resource.name();
+            let fleet = case.fleet.name();
             output::note(&format!("Note: left out {left_out} with more {resource} than a {fleet} node has."));
         }
         let has_too_large = cases.iter().any(|case| case.too_large() > 0);
@@ -105,7 +106,7 @@ impl Options {
         }
         let seeds =
             if self.seed.is_empty() { (0..4).collect() } else { self.seed.iter().map(|&seed| seed.into()).collect() };
-        Ok(Plan { cases, seeds, estimators: self.estimator.clone() })
+        Ok(Experiment { cases, seeds, estimators: self.estimator.clone() })
     }
 }
 
@@ -136,7 +137,8 @@ fn render(trace: &Trace, comparison: &Comparison) -> String {
     )];
     for Table { resource, fleet, workloads, budget, results, .. } in &comparison.cases {
         let rows = results.iter().map(|row| {
-            let ([gain, overload], verdict) = (cells(row.outcome), if row.within_budget { "within" } else { "OVER" });
+            let [gain, overload] = cells(row.outcome);
+            let verdict = if row.within_budget { "within" } else { "OVER" };
             vec![row.estimator.clone(), gain, overload, format!("{:.3}", row.score), verdict.into()]
         });
         let rows = table(&["ESTIMATOR", "GAIN", "OVERLOAD", "SCORE", "BUDGET"], &[1, 2, 3], rows);

@@ -20,8 +20,8 @@ fn report() -> io::Result<Report> {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> io::Result<()> {
-    let folder = env::args_os().nth(1).unwrap_or(DEFAULT_FOLDER.into());
-    let plugin = Plugin::listen(folder, "kernel", report()?)?;
+    let directory = env::args_os().nth(1).unwrap_or(DEFAULT_FOLDER.into());
+    let plugin = Plugin::listen(directory, "kernel", report()?)?;
     loop {
         tokio::time::sleep(Duration::from_secs(30)).await;
         plugin.report(report()?);

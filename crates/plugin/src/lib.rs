@@ -9,12 +9,12 @@
 //!
 //! # #[tokio::main] async fn main() -> std::io::Result<()> {
 //! # let scratch = tempfile::tempdir()?;
-//! # let folder = scratch.path();
+//! # let directory = scratch.path();
 //! let report = |n: u32| Report::new().with(Field::Resources, json!({ "capacity": { "example.com/fpga": n } }));
-//! let plugin = Plugin::listen(folder, "fpga", report(2))?;
+//! let plugin = Plugin::listen(directory, "fpga", report(2))?;
 //! plugin.report(report(1));
-//! # assert!(folder.join("fpga.sock").exists());
-//! # assert!(Plugin::listen(folder, "../fpga", report(2)).is_err());
+//! # assert!(directory.join("fpga.sock").exists());
+//! # assert!(Plugin::listen(directory, "../fpga", report(2)).is_err());
 //! # Ok(()) }
 //! ```
 #![warn(missing_docs)]
@@ -94,7 +94,7 @@ pub struct Plugin {
 }
 
 impl Plugin {
-    /// Listens at `<folder>/<name>.sock`, in place of any earlier socket there, and reports `first`.
+    /// Listens at `<directory>/<name>.sock`, in place of any earlier socket there, and reports `first`.
     ///
     /// # Errors
     ///
@@ -103,7 +103,7 @@ impl Plugin {
     /// # Panics
     ///
     /// Outside a Tokio runtime.
-    pub fn listen(folder: impl AsRef<Path>, name: &str, first: Report) -> io::Result<Self> {
+    pub fn listen(directory: impl AsRef<Path>, name: &str, first: Report) -> io::Result<Self> {
         if !name.starts_with(|c: char| c.is_ascii_alphanumeric())
             || !name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
         {
@@ -111,9 +111,9 @@ impl Plugin {
                 format!("{name:?} cannot name a plugin; use letters and digits, with '-', '_' or '.' between them");
             return Err(io::Error::new(io::ErrorKind::InvalidInput, problem));
         }
-        let socket = folder.as_ref().join(format!("{name}.sock"));
+        let socket = directory.as_ref().join(format!("{name}.sock"));
         let _ = fs::remove_file(&socket);
-        let listener = fs::create_dir_all(folder).and_then(|()| UnixListener::bind(&socket));
+        let listener = fs::create_dir_all(directory).and_then(|()| UnixListener::bind(&socket));
         let listener =
             listener.map_err(|error| io::Error::new(error.kind(), format!("cannot listen at {socket:?}: {error}")))?;
         let (reports, latest) = watch::channel(first);

@@ -38,7 +38,8 @@ fn on_the_wire(report: Report) -> GetReportContentResponse {
 #[tonic::async_trait]
 impl Registration for Service {
     async fn get_info(&self, _: Request<InfoRequest>) -> Result<Response<PluginInfo>, Status> {
-        let (r#type, supported_versions) = (REPORTER_TYPE.into(), vec![REPORTER_VERSION.into()]);
+        let r#type = REPORTER_TYPE.into();
+        let supported_versions = vec![REPORTER_VERSION.into()];
         Ok(Response::new(PluginInfo { r#type, name: self.name.clone(), endpoint: String::new(), supported_versions }))
     }
 

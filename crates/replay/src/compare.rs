@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
-use plimsoll_core::overcommit::Resource;
+use plimsoll_core::Resource;
 use serde::Serialize;
 
 use crate::simulation::MAX_RATIO;
@@ -21,7 +21,7 @@ pub fn budget(resource: Resource) -> f64 {
     }
 }
 
-pub struct Plan<'a> {
+pub struct Experiment<'a> {
     pub cases: Vec<Case<'a>>,
     pub seeds: Vec<u64>,
     /// None means all.
@@ -57,8 +57,8 @@ pub struct Row {
     pub within_budget: bool,
 }
 
-impl Plan<'_> {
-    /// How often [`Plan::run`] will call `advance`.
+impl Experiment<'_> {
+    /// How often [`Experiment::run`] will call `advance`.
     pub fn length(&self) -> usize {
         self.cases.iter().map(|&case| self.runs(case).len() * self.seeds.len()).sum()
     }
@@ -87,7 +87,9 @@ impl Plan<'_> {
     }
 
     fn table(&self, case: Case<'_>, advance: &(dyn Fn() + Sync)) -> Table {
-        let (runs, seeds, budget) = (self.runs(case), self.seeds.len(), budget(case.resource));
+        let runs = self.runs(case);
+        let seeds = self.seeds.len();
+        let budget = budget(case.resource);
         let outcomes = in_parallel(runs.len() * seeds, |index| {
             let (spec, ceiling) = runs[index / seeds];
             let outcome = case.run(spec, ceiling, self.seeds[index % seeds]);

@@ -9,7 +9,7 @@ mod plot;
 mod simulation;
 mod trace;
 
-pub use compare::{Comparison, Plan, Row, Table, budget};
+pub use compare::{Comparison, Experiment, Row, Table, budget};
 pub use estimators::Spec;
 pub use input::{InputError, Samples};
 pub use plot::plot;

@@ -6,7 +6,7 @@ use plotters::coord::Shift;
 use plotters::prelude::*;
 
 use crate::simulation::{MAX_RATIO, Moment};
-use crate::{Case, Comparison, Plan, Spec, Table};
+use crate::{Case, Comparison, Experiment, Spec, Table};
 
 const ROW: (u32, u32) = (1280, 360);
 const MAX_POINTS: usize = 700;
@@ -21,7 +21,7 @@ type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
 type Drawn = Result<(), Box<dyn Error>>;
 
 /// One row for each case: a node under the first estimator, and all estimators.
-pub fn plot(plan: &Plan<'_>, comparison: &Comparison) -> Result<String, String> {
+pub fn plot(plan: &Experiment<'_>, comparison: &Comparison) -> Result<String, String> {
     let mut svg = String::new();
     let mut draw = || -> Drawn {
         let root = SVGBackend::with_string(&mut svg, (ROW.0, ROW.1 * plan.cases.len() as u32)).into_drawing_area();
@@ -30,7 +30,8 @@ pub fn plot(plan: &Plan<'_>, comparison: &Comparison) -> Result<String, String> 
             root.split_evenly((plan.cases.len(), 1)).iter().zip(&plan.cases).zip(&comparison.cases)
         {
             let (left, right) = row.split_horizontally(ROW.0 * 11 / 20);
-            let (spec, seed) = (plan.shown(case).first().copied().unwrap_or(Spec::Peak), plan.seeds.first().copied());
+            let spec = plan.shown(case).first().copied().unwrap_or(Spec::Peak);
+            let seed = plan.seeds.first().copied();
             timeline(&left, case, spec, seed.unwrap_or_default())?;
             trade_off(&right, table)?;
         }
@@ -44,8 +45,8 @@ fn timeline(area: &Area<'_>, case: Case<'_>, spec: Spec, seed: u64) -> Drawn {
     let mut moments = Vec::new();
     case.run_node(spec, MAX_RATIO, seed, 0, |moment| moments.push(moment));
     let top = moments.iter().map(|moment| moment.ratio.max(moment.requested).max(moment.used)).fold(1.0, f64::max);
-    let (days, stride) =
-        (|step| step as f64 * case.trace.step_seconds as f64 / 86_400.0, moments.len().div_ceil(MAX_POINTS));
+    let days = |step| step as f64 * case.trace.step_seconds as f64 / 86_400.0;
+    let stride = moments.len().div_ceil(MAX_POINTS);
     let title = format!("{}, one {} node under {spec}", case.resource.name(), case.fleet.name());
     let mut chart = frame(area, &title).build_cartesian_2d(0.0..days(moments.len()), 0.0..top * 1.45)?;
     chart
@@ -92,10 +93,8 @@ fn trade_off(area: &Area<'_>, table: &Table) -> Drawn {
     chart.draw_series(LineSeries::new([0.0, top].map(|y| (table.budget * 100.0, y)), BLACK))?;
     // Points can coincide, so each has a number, and the key has the names.
     for (number, row) in (1..).zip(&table.results) {
-        let (at, colour) = (
-            ((row.outcome.overload * 100.0).max(NO_OVERLOAD), row.outcome.gain),
-            if row.within_budget { BLUE } else { ORANGE },
-        );
+        let at = ((row.outcome.overload * 100.0).max(NO_OVERLOAD), row.outcome.gain);
+        let colour = if row.within_budget { BLUE } else { ORANGE };
         let dot = move |at| Circle::new(at, 4, colour.filled());
         let label = Text::new(number.to_string(), (6 + 8 * (number % 3), -6), ("sans-serif", 13));
         chart

@@ -1,7 +1,7 @@
 //! Nodes with an endless backlog of pods, each of which behaves like one of the trace's workloads.
 
+use plimsoll_core::Resource;
 pub(crate) use plimsoll_core::estimate::MAX_RATIO;
-use plimsoll_core::overcommit::Resource;
 use serde::Serialize;
 
 use crate::estimators::Spec;
@@ -120,7 +120,9 @@ impl<'a> Case<'a> {
 
     /// The mean over the fleet.
     pub fn run(self, spec: Spec, ceiling: f64, seed: u64) -> Outcome {
-        let (mut requested, mut overloaded, mut is_crowded) = (0.0, 0.0, false);
+        let mut requested = 0.0;
+        let mut overloaded = 0.0;
+        let mut is_crowded = false;
         for node in 0..self.fleet.nodes() {
             self.run_node(spec, ceiling, seed, node, |moment| {
                 requested += moment.requested;
@@ -133,14 +135,15 @@ impl<'a> Case<'a> {
     }
 
     pub(crate) fn run_node(self, spec: Spec, ceiling: f64, seed: u64, number: u64, mut observe: impl FnMut(Moment)) {
-        let (workloads, allocatable) = (self.workloads(), self.fleet.allocatable(self.resource));
+        let workloads = self.workloads();
+        let allocatable = self.fleet.allocatable(self.resource);
         let lifetimes = LIFETIME_SECONDS
             .map(|seconds| (seconds as f64 * self.longevity / self.trace.step_seconds as f64).ceil() as usize);
         let draws = (0..).map(|pod| split_mix((seed << 48).wrapping_add(number << 32).wrapping_add(pod)));
         let lottery = Lottery::new(workloads);
         let mut backlog = draws.map_while(|z| Some((lottery.draw(z)?, lifetimes[(z as u32 % 5) as usize]))).peekable();
-        let (mut policy, mut node) =
-            (spec.start(self), Node { step: 0, allocatable, requested: 0.0, tenants: Vec::new() });
+        let mut policy = spec.start(self);
+        let mut node = Node { step: 0, allocatable, requested: 0.0, tenants: Vec::new() };
         for step in 0..self.trace.steps {
             node.step = step;
             for index in (0..node.tenants.len()).rev() {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use plimsoll_core::overcommit::PerResource;
+use plimsoll_core::PerResource;
 
 const DAY_SECONDS: u64 = 86_400;
 /// Up to this long after a sample, a missing one is a scrape that failed.

@@ -27,10 +27,10 @@ pub(crate) fn build_plimsoll(root: &Path, profile: &str) -> Result<PathBuf> {
     let mut messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<serde_json::Value>();
     let built = messages.find_map(|message| Some(PathBuf::from(message.ok()?["executable"].as_str()?)));
     let built = built.context("cargo named no binary")?;
-    let folder = built.with_file_name("static");
-    std::fs::create_dir_all(&folder)?;
+    let directory = built.with_file_name("static");
+    std::fs::create_dir_all(&directory)?;
     // By a rename, since the earlier copy may be running.
-    std::fs::copy(built, folder.join("draft"))?;
-    std::fs::rename(folder.join("draft"), folder.join("plimsoll"))?;
-    Ok(folder.join("plimsoll"))
+    std::fs::copy(built, directory.join("draft"))?;
+    std::fs::rename(directory.join("draft"), directory.join("plimsoll"))?;
+    Ok(directory.join("plimsoll"))
 }

@@ -61,8 +61,8 @@ fn manifests(root: &Path) -> Result<String> {
     Ok(MANIFESTS_HEAD.lines().chain(lines).flat_map(|line| [line, "\n"]).collect())
 }
 
-fn generate(folder: &Path, name: &str) -> Result<String> {
-    let descriptors = protox::compile([format!("{name}.proto")], [folder])?;
+fn generate(directory: &Path, name: &str) -> Result<String> {
+    let descriptors = protox::compile([format!("{name}.proto")], [directory])?;
     let package = descriptors.file.first().context("the file is empty")?.package().to_owned();
     let scratch = tempfile::tempdir()?;
     tonic_prost_build::configure().out_dir(scratch.path()).emit_rerun_if_changed(false).compile_fds(descriptors)?;

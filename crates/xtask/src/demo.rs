@@ -95,8 +95,8 @@ impl<'a> Demo<'a> {
 
     async fn show_estimate(&mut self) -> Result<()> {
         heading("5. On node-c the ratio of 2 is only a ceiling. Fifteen idle pods of 3 CPUs let it grow past its 30.");
-        let (api, mut node) =
-            (self.cluster.api.clone(), Node::new(&self.cluster, "node-c", Machine::default())?.without_pinning());
+        let api = self.cluster.api.clone();
+        let mut node = Node::new(&self.cluster, "node-c", Machine::default())?.without_pinning();
         node.start(&self.cluster).await?;
         let mut agent = self.plimsoll.agent(&self.cluster, &node);
         self.daemons.push(self.cluster.sandbox.spawn("agent", agent.args(["--estimator=peak", "--warm-up=2s"]))?);
@@ -132,8 +132,9 @@ impl<'a> Demo<'a> {
     }
 
     fn invite(&self) -> Result<()> {
-        let folder = |program: &Path| program.parent().unwrap_or(program).display().to_string();
-        let (kubectl, plimsoll) = (folder(self.cluster.binaries.path("kubectl")?), folder(self.plimsoll.0));
+        let directory = |program: &Path| program.parent().unwrap_or(program).display().to_string();
+        let kubectl = directory(self.cluster.binaries.path("kubectl")?);
+        let plimsoll = directory(self.plimsoll.0);
         heading("The cluster stays up until Ctrl-C. In another terminal, try lowering the ratio under the pods:");
         println!(
             "export KUBECONFIG={} PATH=\"{plimsoll}:{kubectl}:$PATH\"\n\
@@ -170,7 +171,8 @@ impl<'a> Demo<'a> {
 }
 
 async fn step<T>(what: &str, work: impl Future<Output = Result<T>>) -> Result<T> {
-    let (spinner, start) = (ProgressBar::new_spinner().with_message(what.to_owned()), Instant::now());
+    let spinner = ProgressBar::new_spinner().with_message(what.to_owned());
+    let start = Instant::now();
     spinner.enable_steady_tick(Duration::from_millis(100));
     let done = work.await?;
     spinner.finish_and_clear();

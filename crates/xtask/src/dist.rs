@@ -13,20 +13,22 @@ use crate::cargo::build_plimsoll;
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 pub(crate) fn run(root: &Path) -> Result<()> {
-    let (binary, dist, scratch) = (build_plimsoll(root, "release")?, root.join("target/dist"), tempfile::tempdir()?);
+    let binary = build_plimsoll(root, "release")?;
+    let dist = root.join("target/dist");
+    let scratch = tempfile::tempdir()?;
     if dist.exists() {
         fs::remove_dir_all(&dist)?;
     }
     image::lay_out(&binary, &dist.join("context"))?;
 
     let name = format!("plimsoll-{VERSION}-linux-{}", std::env::consts::ARCH);
-    let folder = scratch.path().join(&name);
-    fs::create_dir(&folder)?;
-    fs::copy(&binary, folder.join("plimsoll"))?;
+    let directory = scratch.path().join(&name);
+    fs::create_dir(&directory)?;
+    fs::copy(&binary, directory.join("plimsoll"))?;
     ["kubectl-plimsoll", "nfd-topology-updater"]
         .iter()
-        .try_for_each(|alias| symlink("plimsoll", folder.join(alias)))?;
-    ["LICENSE", "README.md"].iter().try_for_each(|file| fs::copy(root.join(file), folder.join(file)).map(drop))?;
+        .try_for_each(|alias| symlink("plimsoll", directory.join(alias)))?;
+    ["LICENSE", "README.md"].iter().try_for_each(|file| fs::copy(root.join(file), directory.join(file)).map(drop))?;
     let archive = dist.join(format!("{name}.tar.gz"));
     plimsoll_lab::run(
         Command::new("tar")

@@ -25,7 +25,8 @@ pub(crate) struct Options {
 
 pub(crate) fn run(root: &Path, options: &Options) -> Result<()> {
     // With a target named, build scripts are spared the flags.
-    let (folder, triple) = (root.join("target/fuzz"), format!("{}-unknown-linux-gnu", std::env::consts::ARCH));
+    let directory = root.join("target/fuzz");
+    let triple = format!("{}-unknown-linux-gnu", std::env::consts::ARCH);
     let mut build = cargo(root);
     build.args([
         "build",
@@ -36,18 +37,18 @@ pub(crate) fn run(root: &Path, options: &Options) -> Result<()> {
         &triple,
         "--target-dir",
     ]);
-    ensure!(build.arg(&folder).env("RUSTFLAGS", FLAGS).status()?.success(), "the build failed");
+    ensure!(build.arg(&directory).env("RUSTFLAGS", FLAGS).status()?.success(), "the build failed");
     for target in TARGETS
         .iter()
         .filter(|target| options.targets.is_empty() || options.targets.iter().any(|name| name == target.name))
     {
-        let corpus = folder.join("corpus").join(target.name);
+        let corpus = directory.join("corpus").join(target.name);
         fs::create_dir_all(&corpus)?;
         (0..)
             .zip(target.seeds)
             .try_for_each(|(number, seed)| fs::write(corpus.join(format!("seed-{number}")), seed))?;
-        let mut fuzzer = Command::new(folder.join(triple.as_str()).join("debug/plimsoll-fuzz"));
-        fuzzer.current_dir(&folder).env("PLIMSOLL_FUZZ_TARGET", target.name).arg(corpus);
+        let mut fuzzer = Command::new(directory.join(triple.as_str()).join("debug/plimsoll-fuzz"));
+        fuzzer.current_dir(&directory).env("PLIMSOLL_FUZZ_TARGET", target.name).arg(corpus);
         fuzzer.args([
             &format!("-max_total_time={}", options.seconds),
             "-timeout=10",
@@ -55,7 +56,7 @@ pub(crate) fn run(root: &Path, options: &Options) -> Result<()> {
             "-print_final_stats=1",
         ]);
         eprintln!("Fuzzing {}", target.name);
-        ensure!(fuzzer.status()?.success(), "{} has a fault; its input is in {}", target.name, folder.display());
+        ensure!(fuzzer.status()?.success(), "{} has a fault; its input is in {}", target.name, directory.display());
     }
     Ok(())
 }

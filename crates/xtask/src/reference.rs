@@ -59,8 +59,8 @@ fn fields(page: &mut String, prefix: &str, schema: &Value) -> Result<()> {
 }
 
 /// From each call of `Health::metric`, whose two arguments are plain strings.
-fn metrics(folder: &Path, all: &mut BTreeMap<String, String>) -> Result<()> {
-    for entry in fs::read_dir(folder)? {
+fn metrics(directory: &Path, all: &mut BTreeMap<String, String>) -> Result<()> {
+    for entry in fs::read_dir(directory)? {
         let path = entry?.path();
         if path.is_dir() && !path.ends_with("tests") {
             metrics(&path, all)?;

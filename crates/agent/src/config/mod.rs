@@ -9,7 +9,7 @@ use std::time::Duration;
 use kube::Client;
 use plimsoll_api::config::{AgentConfig, AgentSettings, kind_of};
 use plimsoll_config::{Loader, Running};
-use plimsoll_core::config::Kind;
+use plimsoll_core::config::GroupVersionResource;
 use plimsoll_kube::{Health, parse_duration, publish, replace_file};
 use serde::Deserialize;
 use serde_json::Value;
@@ -30,8 +30,8 @@ pub struct ConfigOptions {
     dynamic_config: bool,
     /// Kinds of target whose content is written to files, each as RESOURCE.VERSION.GROUP
     #[arg(long, env = "PLIMSOLL_CONFIG_FILES", value_name = "KIND,...", value_delimiter = ',')]
-    config_files: Vec<Kind>,
-    /// Where those files go [default: config in the state folder]
+    config_files: Vec<GroupVersionResource>,
+    /// Where those files go [default: config in the state directory]
     #[arg(long, env = "PLIMSOLL_CONFIG_DIR", value_name = "DIR")]
     config_dir: Option<PathBuf>,
     /// Return to the defaults when the API server has not confirmed a configuration for this long [default: never]
@@ -47,11 +47,16 @@ pub(crate) fn follow(
     client: Client,
     health: &Health,
 ) -> Result<(watch::Receiver<Settings>, impl Future<Output = Option<Running>> + use<>), plimsoll_config::Error> {
-    let (config, state_dir, flags) = (&options.config, options.state_dir(), Settings::from_flags(options));
+    let config = &options.config;
+    let state_dir = options.state_dir();
+    let flags = Settings::from_flags(options);
     let (live, settings) = watch::channel(flags.clone());
-    let folder = config.config_dir.clone().unwrap_or_else(|| state_dir.join("config"));
-    let mut kinds: BTreeMap<_, _> =
-        config.config_files.iter().map(|kind| (kind.clone(), Some(folder.join(kind.crd_name() + ".json")))).collect();
+    let directory = config.config_dir.clone().unwrap_or_else(|| state_dir.join("config"));
+    let mut kinds: BTreeMap<_, _> = config
+        .config_files
+        .iter()
+        .map(|kind| (kind.clone(), Some(directory.join(kind.crd_name() + ".json"))))
+        .collect();
     let own_kind = config.dynamic_config.then(kind_of::<AgentConfig>);
     if let Some(kind) = &own_kind {
         kinds.entry(kind.clone()).or_default();
@@ -60,7 +65,9 @@ pub(crate) fn follow(
     config.config_max_age.into_iter().for_each(|age| loader.expire_after(age));
     let is_idle = kinds.is_empty();
     for (kind, file) in kinds {
-        let (is_own, flags, live) = (own_kind.as_ref() == Some(&kind), flags.clone(), live.clone());
+        let is_own = own_kind.as_ref() == Some(&kind);
+        let flags = flags.clone();
+        let live = live.clone();
         loader.follow(&kind.to_string(), move |content: Option<Value>| {
             let settings = is_own.then(|| overlay(&flags, content.as_ref())).transpose()?;
             file.iter().try_for_each(|file| write(file, content.as_ref()))?;
@@ -82,8 +89,8 @@ pub(crate) async fn rest(interval: Duration, settings: &mut watch::Receiver<Sett
 }
 
 fn overlay(flags: &Settings, content: Option<&Value>) -> Result<Settings, String> {
-    let wishes = content.map(AgentSettings::deserialize).transpose();
-    flags.overlaid(wishes.map_err(|error| format!("cannot decode it: {error}"))?.unwrap_or_default())
+    let desired = content.map(AgentSettings::deserialize).transpose();
+    flags.overlaid(desired.map_err(|error| format!("cannot decode it: {error}"))?.unwrap_or_default())
 }
 
 /// A file that is right already is left alone, so that a restart of the agent wakes no program that watches it.
@@ -93,6 +100,6 @@ fn write(file: &Path, content: Option<&Value>) -> Result<(), String> {
         return Ok(());
     }
     replace_file(file, bytes.as_deref(), 0o644).map_err(|error| {
-        format!("cannot write {file:?}: {error}; make that folder writable, or name another with --config-dir")
+        format!("cannot write {file:?}: {error}; make that directory writable, or name another with --config-dir")
     })
 }

@@ -42,9 +42,10 @@ impl Settings {
     }
 
     /// One wrong field refuses the whole: half of an edit is something that nobody has tried.
-    pub(super) fn overlaid(&self, wishes: AgentSettings) -> Result<Self, String> {
-        let (flags, topology, report) =
-            (self.clone(), wishes.topology.unwrap_or_default(), wishes.report.unwrap_or_default());
+    pub(super) fn overlaid(&self, wanted: AgentSettings) -> Result<Self, String> {
+        let flags = self.clone();
+        let topology = wanted.topology.unwrap_or_default();
+        let report = wanted.report.unwrap_or_default();
         let mut labels = report.labels.iter().flatten();
         if let Some((key, value)) = labels.find(|(key, value)| !is_key(key) || !is_label_value(value)) {
             return Err(format!("report.labels has {key:?}: {value:?}; write a label, such as example.com/tier: gold"));
@@ -67,7 +68,7 @@ impl Settings {
             .unwrap_or(flags.plugin_poll_interval),
             plugin_grace: duration("report.pluginGrace", report.plugin_grace, Duration::ZERO)?
                 .unwrap_or(flags.plugin_grace),
-            estimator: flags.estimator.overlaid(wishes.estimator.unwrap_or_default())?,
+            estimator: flags.estimator.overlaid(wanted.estimator.unwrap_or_default())?,
         })
     }
 }

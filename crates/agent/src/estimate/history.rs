@@ -3,10 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use plimsoll_core::Timestamp;
-use plimsoll_core::estimate::{Estimator, OomCounters, Pod, Pressure, Tick};
-use plimsoll_core::overcommit::{PerResource, Resource};
+use plimsoll_core::estimate::{Estimator, OomCounters, PodHistory, Pressure, Tick};
 use plimsoll_core::topology::{NodePods, Phase, PinnedCpus};
+use plimsoll_core::{PerResource, Resource, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::sensors::Usage;
@@ -20,7 +19,7 @@ pub(super) struct History {
     pub(super) sampled_at: Timestamp,
     pub(super) node: PerResource<Estimator>,
     /// By the UID that the kubelet knows.
-    pub(super) pods: BTreeMap<String, PerResource<Pod>>,
+    pub(super) pods: BTreeMap<String, PerResource<PodHistory>>,
     /// The last sign of pressure, with its time.
     pub(super) pressure: PerResource<Option<(Pressure, Timestamp)>>,
     /// The counters of the machine and of the pods at the last sample. The agent itself may be what is killed next.
@@ -65,7 +64,8 @@ impl History {
             let mut requests = PerResource::from_fn(|resource| facts.requests[resource].approximate());
             if let Some(&pinned) = pinned.by_pod.get(uid) {
                 // Its cgroup does not tell the pinned containers from the others, so those count in full.
-                (requests.cpu, used.cpu) = ((requests.cpu - pinned as f64).max(0.0), None);
+                requests.cpu = (requests.cpu - pinned as f64).max(0.0);
+                used.cpu = None;
             }
             if facts.phase != Phase::Finished {
                 record(uid, requests, used, facts.phase);
@@ -89,16 +89,16 @@ impl History {
     }
 
     pub(super) fn shared_pods(
-        pods: &BTreeMap<String, PerResource<Pod>>,
+        pods: &BTreeMap<String, PerResource<PodHistory>>,
         resource: Resource,
-    ) -> impl Iterator<Item = &Pod> {
-        pods.values().map(move |pod| &pod[resource]).filter(|pod| **pod != Pod::default())
+    ) -> impl Iterator<Item = &PodHistory> {
+        pods.values().map(move |pod| &pod[resource]).filter(|pod| **pod != PodHistory::default())
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use plimsoll_core::overcommit::Amounts;
+    use plimsoll_core::Amounts;
     use plimsoll_core::topology::{PodFacts, PodKey};
     use serde_json::json;
 
@@ -118,11 +118,12 @@ mod tests {
 
     #[test]
     fn pressure_outlasts_a_restart_and_then_lapses() {
-        let (mut history, hold) = (History::default(), Duration::from_secs(300));
+        let mut history = History::default();
+        let hold = Duration::from_secs(300);
         history.note_pressure(PerResource::from_fn(|_| Some(Pressure::OomKill)), hold);
         let mut history: History = serde_json::from_value(json!(history)).unwrap();
         for (seconds, want) in [(299, Some(Pressure::OomKill)), (300, None)] {
-            history.sampled_at = Timestamp(seconds * 1000);
+            history.sampled_at = Timestamp::from_millis(seconds * 1000);
             assert_eq!(history.note_pressure(PerResource::default(), hold).memory, want);
         }
     }

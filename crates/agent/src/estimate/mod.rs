@@ -7,25 +7,24 @@
 
 mod history;
 mod options;
-mod outlet;
+mod publisher;
 mod signs;
 
 use std::time::Duration;
 
 use history::History;
 pub use options::EstimatorOptions;
-use outlet::Outlet;
-use plimsoll_core::Quantity;
-use plimsoll_core::estimate::{DEFAULT_WARM_UP, Figures, Hundredths, Pool, Summary, Tick};
-use plimsoll_core::overcommit::{PerResource, Resource};
+use plimsoll_core::estimate::{DEFAULT_WARM_UP, Figures, Hundredths, SharedPool, Summary, Tick};
 use plimsoll_core::topology::{NodePods, PinnedCpus};
+use plimsoll_core::{PerResource, Quantity, Resource};
 use plimsoll_kube::{Checkpoint, Health, now};
+use publisher::EstimatePublisher;
 pub(crate) use signs::SignWatch;
 use tokio::sync::watch;
 
 use crate::Options;
 use crate::config::Settings;
-use crate::report::Voice;
+use crate::report::SourceHandle;
 use crate::sensors::{Feeds, NodeFacts, Usage};
 
 /// After a longer break the controller has let the estimate expire, and the node is back at 1.
@@ -33,7 +32,7 @@ const LAPSE: Duration = Duration::from_secs(300);
 
 pub(crate) struct Estimation {
     feeds: Feeds,
-    outlet: Outlet,
+    publisher: EstimatePublisher,
     checkpoint: Checkpoint,
     history: History,
     signs: SignWatch,
@@ -50,10 +49,10 @@ struct Inputs<'a> {
 }
 
 impl Estimation {
-    pub(crate) fn new(options: &Options, feeds: Feeds, voice: Voice, health: &Health) -> Self {
+    pub(crate) fn new(options: &Options, feeds: Feeds, source: SourceHandle, health: &Health) -> Self {
         Self {
             feeds,
-            outlet: Outlet::new(voice, health),
+            publisher: EstimatePublisher::new(source, health),
             checkpoint: Checkpoint::new(options.state_dir().join("usage.json"), history::VERSION),
             history: History::default(),
             signs: SignWatch::default(),
@@ -64,7 +63,7 @@ impl Estimation {
         let live = settings.clone();
         loop {
             if !settings.borrow().estimator.is_on() {
-                self.outlet.withdraw();
+                self.publisher.withdraw();
             }
             if settings.wait_for(|settings| settings.estimator.is_on()).await.is_err() {
                 return;
@@ -86,14 +85,14 @@ impl Estimation {
                     self.history.node[resource].start_over();
                 }
                 self.signs = SignWatch::default();
-                self.outlet.hold_at_one();
+                self.publisher.hold_at_one();
             }
             if self.feeds.usage.changed().await.is_err() {
                 return;
             }
             let options = settings.borrow().estimator.clone();
             if let Some((ratios, summary)) = self.estimate(&options)
-                && self.outlet.offer(ratios, &summary)
+                && self.publisher.offer(ratios, &summary)
             {
                 self.checkpoint.save_in_background(&self.history).await;
             }
@@ -132,7 +131,7 @@ impl Estimation {
         let figures = PerResource::from_fn(|resource| {
             let stopped_by = pressure[resource];
             let allocatable = (node.physical[resource].approximate() - pinned[resource]).max(0.0);
-            let pool = Pool { resource, allocatable, is_under_pressure: stopped_by.is_some(), is_blind };
+            let pool = SharedPool { resource, allocatable, is_under_pressure: stopped_by.is_some(), is_blind };
             let pods = History::shared_pods(&self.history.pods, resource);
             let estimate = self.history.node[resource].step(options.method(resource).0, pool, pods, tick);
             ratios[resource] = estimate.ratio;

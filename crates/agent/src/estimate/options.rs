@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use plimsoll_api::config::{EstimatorMethod, EstimatorSettings};
 use plimsoll_core::estimate::{Method, PressureLimits, TargetLoad};
-use plimsoll_core::overcommit::{PerResource, Resource};
+use plimsoll_core::{PerResource, Resource};
 use plimsoll_kube::parse_duration;
 
 use crate::config::duration;
@@ -53,17 +53,18 @@ pub struct EstimatorOptions {
 }
 
 impl EstimatorOptions {
-    pub(crate) fn overlaid(&self, wishes: EstimatorSettings) -> Result<Self, String> {
-        let (cpu, memory) = (wishes.cpu.unwrap_or_default(), wishes.memory.unwrap_or_default());
+    pub(crate) fn overlaid(&self, wanted: EstimatorSettings) -> Result<Self, String> {
+        let cpu = wanted.cpu.unwrap_or_default();
+        let memory = wanted.memory.unwrap_or_default();
         let share = |field: &str, wish: Option<f64>, flag| {
             wish.map_or(Ok(flag), |wish| in_range(wish).map_err(|hint| format!("estimator.{field} is {wish}; {hint}")))
         };
         Ok(Self {
-            estimator: wishes.method.unwrap_or(self.estimator),
-            warm_up: duration("estimator.warmUp", wishes.warm_up, Duration::ZERO)?.unwrap_or(self.warm_up),
-            sample_interval: duration("estimator.sampleInterval", wishes.sample_interval, SHORTEST_SAMPLE)?
+            estimator: wanted.method.unwrap_or(self.estimator),
+            warm_up: duration("estimator.warmUp", wanted.warm_up, Duration::ZERO)?.unwrap_or(self.warm_up),
+            sample_interval: duration("estimator.sampleInterval", wanted.sample_interval, SHORTEST_SAMPLE)?
                 .unwrap_or(self.sample_interval),
-            stop_on_oom_kill: wishes.stop_on_oom_kill.unwrap_or(self.stop_on_oom_kill),
+            stop_on_oom_kill: wanted.stop_on_oom_kill.unwrap_or(self.stop_on_oom_kill),
             cpu_stall_limit: share("cpu.stallLimit", cpu.stall_limit, self.cpu_stall_limit)?,
             memory_stall_limit: share("memory.stallLimit", memory.stall_limit, self.memory_stall_limit)?,
             cpu_target_load: share("cpu.targetLoad", cpu.target_load, self.cpu_target_load)?,

@@ -1,8 +1,8 @@
 //! From a sample of usage to the signs by which the core judges whether the node is short.
 
 use plimsoll_core::estimate::{OomCounters, OomWatch, Signs};
-use plimsoll_core::overcommit::{Amounts, PerResource};
 use plimsoll_core::topology::PinnedCpus;
+use plimsoll_core::{Amounts, PerResource};
 
 use crate::sensors::Usage;
 

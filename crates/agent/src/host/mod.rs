@@ -26,7 +26,7 @@ pub struct HostOptions {
     /// The kubelet's --root-dir [default: var/lib/kubelet under the host root]
     #[arg(long, env = "PLIMSOLL_KUBELET_ROOT", value_name = "DIR")]
     pub kubelet_root: Option<PathBuf>,
-    /// The kubelet's pod resources socket [default: pod-resources/kubelet.sock in its folder]
+    /// The kubelet's pod resources socket [default: pod-resources/kubelet.sock in its directory]
     #[arg(long, env = "PLIMSOLL_POD_RESOURCES_SOCKET", value_name = "FILE")]
     pub pod_resources_socket: Option<PathBuf>,
 }
@@ -45,7 +45,7 @@ pub struct Host {
 }
 
 impl HostOptions {
-    /// The `given` folder, or else `path` under the host root.
+    /// The `given` directory, or else `path` under the host root.
     pub(crate) fn or_under_root(&self, given: Option<&PathBuf>, path: &str) -> PathBuf {
         given.cloned().unwrap_or_else(|| self.host_root.clone().unwrap_or_else(|| "/".into()).join(path))
     }

@@ -53,13 +53,13 @@ impl Host {
     }
 }
 
-fn interface(folder: &Path, name: &str, addresses: &[Interface]) -> Value {
-    let number = |file| read(&folder.join(file)).and_then(|text| text.parse::<i64>().ok());
+fn interface(directory: &Path, name: &str, addresses: &[Interface]) -> Value {
+    let number = |file| read(&directory.join(file)).and_then(|text| text.parse::<i64>().ok());
     let index = number("ifindex");
     // Off the host's network, the agent's own interface can have the name of one of the host's.
     let own = addresses.iter().filter(|address| address.name == name && address.index.map(i64::from) == index);
     let (v4, v6): (Vec<_>, Vec<_>) = own.map(Interface::ip).partition(|address| address.is_ipv4());
-    let device = std::fs::read_link(folder.join("device")).unwrap_or_default();
+    let device = std::fs::read_link(directory.join("device")).unwrap_or_default();
     let address = device.file_name().and_then(|address| address.to_str()).filter(|address| address.contains(':'));
     json!({
         "Name": name,
@@ -67,7 +67,7 @@ fn interface(folder: &Path, name: &str, addresses: &[Interface]) -> Value {
         "IfIndex": index,
         "Speed": number("speed").unwrap_or(-1),
         "NumaNode": number("device/numa_node").unwrap_or(-1),
-        "Enable": read(&folder.join("operstate")).as_deref() == Some("up"),
+        "Enable": read(&directory.join("operstate")).as_deref() == Some("up"),
         "Addr": { "IPV4": v4, "IPV6": v6 },
         "PCIAddr": address.unwrap_or_default(),
     })

@@ -17,11 +17,12 @@ pub struct SysfsError(PathBuf);
 
 impl Host {
     pub fn read_machine(&self) -> Result<Machine, SysfsError> {
-        let (cpu_root, node_root) = (self.sys.join("devices/system/cpu"), self.sys.join("devices/system/node"));
+        let cpu_root = self.sys.join("devices/system/cpu");
+        let node_root = self.sys.join("devices/system/node");
         let online = read_list(&cpu_root.join("online"));
-        let only_online = |cpus: CpuSet, folder: &Path| -> CpuSet {
+        let only_online = |cpus: CpuSet, directory: &Path| -> CpuSet {
             let is_off = |cpu| {
-                [folder, &cpu_root]
+                [directory, &cpu_root]
                     .iter()
                     .find_map(|base| read(&base.join(format!("cpu{cpu}/online"))))
                     .is_some_and(|state| state == "0")
@@ -32,11 +33,11 @@ impl Host {
         };
         let mut cpus_by_node = BTreeMap::new();
         for id in numbered(&node_root, "node").iter() {
-            let folder = node_root.join(format!("node{id}"));
-            let from_mask = || CpuSet::from_mask(&read(&folder.join("cpumap"))?).ok();
+            let directory = node_root.join(format!("node{id}"));
+            let from_mask = || CpuSet::from_mask(&read(&directory.join("cpumap"))?).ok();
             let cpus =
-                read_list(&folder.join("cpulist")).or_else(from_mask).unwrap_or_else(|| numbered(&folder, "cpu"));
-            cpus_by_node.insert(id, only_online(cpus, &folder));
+                read_list(&directory.join("cpulist")).or_else(from_mask).unwrap_or_else(|| numbered(&directory, "cpu"));
+            cpus_by_node.insert(id, only_online(cpus, &directory));
         }
         let all_online = only_online(online.clone().unwrap_or_default(), &cpu_root);
         let linked_node = |cpu| numbered(&cpu_root.join(format!("cpu{cpu}")), "node").iter().next();
@@ -44,19 +45,19 @@ impl Host {
         let ids = cpus_by_node.keys().copied().collect();
         let mut nodes = BTreeMap::new();
         for (id, cpus) in cpus_by_node {
-            let folder = node_root.join(format!("node{id}"));
+            let directory = node_root.join(format!("node{id}"));
             let package = |cpu| read(&cpu_root.join(format!("cpu{cpu}/topology/physical_package_id")))?.parse().ok();
             let socket = cpus.iter().next().and_then(package);
             let node = NumaNode {
                 cpus,
                 socket,
-                memory: total_memory(&folder.join("meminfo")),
-                huge_pages: huge_pages(&folder.join("hugepages")),
+                memory: total_memory(&directory.join("meminfo")),
+                huge_pages: huge_pages(&directory.join("hugepages")),
                 distances: distances(&node_root, id, &ids),
             };
             nodes.insert(id, node);
         }
-        // A kernel without NUMA has no node folder, and the kubelet then sees one node too.
+        // A kernel without NUMA has no node directory, and the kubelet then sees one node too.
         if nodes.is_empty() {
             let node = NumaNode {
                 cpus: only_online(online.clone().unwrap_or_else(|| numbered(&cpu_root, "cpu")), &cpu_root),
@@ -110,7 +111,7 @@ fn place_each_cpu_once(
     faults.into_iter().filter(|(cpus, _)| !cpus.is_empty()).map(warning).collect()
 }
 
-/// A row has a column for each node in the order of their ids, but it can include nodes that have no folder.
+/// A row has a column for each node in the order of their ids, but it can include nodes that have no directory.
 fn distances(node_root: &Path, id: u32, ids: &CpuSet) -> BTreeMap<u32, u32> {
     let text = read(&node_root.join(format!("node{id}/distance"))).unwrap_or_default();
     let row: Vec<u32> = text.split_whitespace().map_while(|distance| distance.parse().ok()).collect();
@@ -128,12 +129,12 @@ pub(super) fn total_memory(meminfo: &Path) -> Option<u64> {
     text.split_once("MemTotal:")?.1.split_whitespace().next()?.parse::<u64>().ok()?.checked_mul(1024)
 }
 
-fn huge_pages(folder: &Path) -> BTreeMap<u64, u64> {
+fn huge_pages(directory: &Path) -> BTreeMap<u64, u64> {
     let pool = |name: String| {
         let kib: u64 = name.strip_prefix("hugepages-")?.strip_suffix("kB")?.parse().ok()?;
-        Some((kib.checked_mul(1024)?, read(&folder.join(&name).join("nr_hugepages"))?.parse().ok()?))
+        Some((kib.checked_mul(1024)?, read(&directory.join(&name).join("nr_hugepages"))?.parse().ok()?))
     };
-    names(folder).filter_map(pool).collect()
+    names(directory).filter_map(pool).collect()
 }
 
 fn cpu_kinds(devices: &Path) -> BTreeMap<String, String> {
@@ -142,12 +143,12 @@ fn cpu_kinds(devices: &Path) -> BTreeMap<String, String> {
 }
 
 /// The numbers in names such as `node3`.
-fn numbered(folder: &Path, prefix: &str) -> CpuSet {
-    names(folder).filter_map(|name| name.strip_prefix(prefix)?.parse().ok()).collect()
+fn numbered(directory: &Path, prefix: &str) -> CpuSet {
+    names(directory).filter_map(|name| name.strip_prefix(prefix)?.parse().ok()).collect()
 }
 
-pub(super) fn names(folder: &Path) -> impl Iterator<Item = String> {
-    fs::read_dir(folder).into_iter().flatten().filter_map(|entry| entry.ok()?.file_name().into_string().ok())
+pub(super) fn names(directory: &Path) -> impl Iterator<Item = String> {
+    fs::read_dir(directory).into_iter().flatten().filter_map(|entry| entry.ok()?.file_name().into_string().ok())
 }
 
 fn read_list(path: &Path) -> Option<CpuSet> {
@@ -163,7 +164,7 @@ pub(super) fn read(path: &Path) -> Option<String> {
 pub(super) mod tests {
     use super::*;
 
-    /// Writes a tree given as `path=content`, where `N/` and `C/` stand for the node and CPU folders.
+    /// Writes a tree given as `path=content`, where `N/` and `C/` stand for the node and CPU directories.
     pub(crate) fn host_with(files: &[&str]) -> (tempfile::TempDir, Host) {
         let root = tempfile::tempdir().unwrap();
         for (path, content) in files.iter().map(|file| file.split_once('=').unwrap()) {
@@ -173,7 +174,8 @@ pub(super) mod tests {
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             fs::write(path, format!("{content}\n")).unwrap();
         }
-        let (sys, proc) = (root.path().join("sys"), root.path().join("proc"));
+        let sys = root.path().join("sys");
+        let proc = root.path().join("proc");
         (root, Host { sys, proc, ..Host::default() })
     }
 
@@ -200,7 +202,7 @@ pub(super) mod tests {
     }
 
     #[test]
-    fn a_column_for_a_node_without_a_folder_is_dropped() {
+    fn a_column_for_a_node_without_a_directory_is_dropped() {
         assert_eq!(summary(&["N/node1/cpulist=1", "N/node1/distance=21 10"]), "1: [1] None {1: 10}");
         assert_eq!(summary(&["N/node4/cpulist=1", "N/node4/distance=21 10", "N/online=2,4"]), "4: [1] None {4: 10}");
     }
@@ -220,7 +222,7 @@ pub(super) mod tests {
     fn a_zone_with_unreadable_files_stays_and_so_do_later_ones() {
         let files = [
             "N/node0/cpulist=0",
-            "N/node0/meminfo/folder=",
+            "N/node0/meminfo/directory=",
             "N/node0/distance=?",
             "N/node1/cpulist=1",
             "N/node1/meminfo=Node 1 MemTotal: 1 kB",
@@ -246,7 +248,7 @@ pub(super) mod tests {
     }
 
     #[test]
-    fn no_node_folder_means_one_zone() {
+    fn no_node_directory_means_one_zone() {
         assert_eq!(summary(&["C/online=0-3", "proc/meminfo=MemTotal: 4 kB"]), "0: [0-3] Some(4096) {0: 10}");
         assert!(machine(&["proc/meminfo=MemTotal: 4 kB"]).is_err());
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use inotify::{EventStream, Inotify, WatchMask};
-use plimsoll_kube::Complaint;
+use plimsoll_kube::ThrottledWarning;
 
 use super::checkpoints::{CPU_CHECKPOINT, DEVICE_CHECKPOINT, DEVICE_PLUGINS, MEMORY_CHECKPOINT};
 use crate::Host;
@@ -17,15 +17,15 @@ const LOOK_FOR_MISSING_FOLDERS: Duration = Duration::from_secs(2);
 pub(crate) struct KubeletChanges {
     events: EventStream<Vec<u8>>,
     /// Folders rather than files, which the kubelet replaces by renaming. With each, whether it is being watched.
-    folders: Vec<(PathBuf, bool)>,
+    directories: Vec<(PathBuf, bool)>,
     names: Vec<OsString>,
-    complaint: Complaint,
+    warning: ThrottledWarning,
 }
 
 impl KubeletChanges {
     pub(crate) fn watch(host: &Host) -> std::io::Result<Self> {
         let socket = &host.pod_resources_socket;
-        let folders = [host.kubelet_root.clone(), host.kubelet_root.join(DEVICE_PLUGINS)]
+        let directories = [host.kubelet_root.clone(), host.kubelet_root.join(DEVICE_PLUGINS)]
             .into_iter()
             .chain(socket.parent().map(Into::into));
         let names = CHECKPOINTS
@@ -35,9 +35,9 @@ impl KubeletChanges {
             .chain(socket.file_name().map(Into::into));
         let mut files = Self {
             events: Inotify::init()?.into_event_stream(vec![0; 4096])?,
-            folders: folders.map(|folder| (folder, false)).collect(),
+            directories: directories.map(|directory| (directory, false)).collect(),
             names: names.collect(),
-            complaint: Complaint::default(),
+            warning: ThrottledWarning::default(),
         };
         files.renew_watches();
         Ok(files)
@@ -45,10 +45,10 @@ impl KubeletChanges {
 
     pub(crate) async fn next(&mut self) {
         loop {
-            let some_are_missing = self.folders.iter().any(|(_, watched)| !watched);
+            let some_are_missing = self.directories.iter().any(|(_, watched)| !watched);
             let matters = tokio::select! {
                 event = self.events.next() => match event {
-                    // An event with no name says that a folder has gone, or that events were lost.
+                    // An event with no name says that a directory has gone, or that events were lost.
                     Some(Ok(event)) => event.name.is_none_or(|name| self.names.contains(&name)),
                     _ => {
                         tokio::time::sleep(LOOK_FOR_MISSING_FOLDERS).await;
@@ -63,17 +63,17 @@ impl KubeletChanges {
         }
     }
 
-    /// Returns whether a folder has appeared.
+    /// Returns whether a directory has appeared.
     fn renew_watches(&mut self) -> bool {
         let mask =
             WatchMask::CREATE | WatchMask::MODIFY | WatchMask::MOVED_TO | WatchMask::DELETE | WatchMask::MOVE_SELF;
         let mut appeared = false;
-        for (folder, watched) in &mut self.folders {
-            let result = self.events.watches().add(&folder, mask);
+        for (directory, watched) in &mut self.directories {
+            let result = self.events.watches().add(&directory, mask);
             appeared |= result.is_ok() && !*watched;
             *watched = result.is_ok();
             if let Some(error) = result.err().filter(|error| error.kind() != std::io::ErrorKind::NotFound) {
-                self.complaint.raise(format_args!(
+                self.warning.warn(format_args!(
                     "cannot watch the kubelet's files: {error}; changes will show later than they could"
                 ));
             }
@@ -98,11 +98,11 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn folders_are_watched_once_they_appear() {
+    async fn directories_are_watched_once_they_appear() {
         let root = tempfile::tempdir().unwrap();
         let kubelet_root = root.path().join("kubelet");
-        let (plugins, pod_resources_socket) =
-            (kubelet_root.join(DEVICE_PLUGINS), kubelet_root.join("pod-resources/kubelet.sock"));
+        let plugins = kubelet_root.join(DEVICE_PLUGINS);
+        let pod_resources_socket = kubelet_root.join("pod-resources/kubelet.sock");
         let host = Host { kubelet_root, pod_resources_socket, ..Host::default() };
         let mut files = KubeletChanges::watch(&host).unwrap();
         notices(&mut files, || fs::create_dir(&host.kubelet_root)).await;

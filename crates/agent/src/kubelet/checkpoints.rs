@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use plimsoll_core::CpuSet;
-use plimsoll_core::topology::{Checkpoints, Device, Holdings, MemoryBlock, PodHoldings};
+use plimsoll_core::topology::{Allocations, Checkpoints, Device, MemoryBlock, PodAllocations};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
@@ -69,7 +69,7 @@ struct DeviceEntry {
     device_ids: BTreeMap<i64, Vec<Arc<str>>>,
 }
 
-type ByPod = BTreeMap<String, PodHoldings>;
+type ByPod = BTreeMap<String, PodAllocations>;
 
 impl Host {
     /// Each of the three that is missing or damaged is unknown by itself.
@@ -104,7 +104,7 @@ fn read_memory(path: &Path, pods: &mut ByPod) -> Option<bool> {
         for (name, blocks) in containers {
             // An init container's block shrinks by what the others reuse of it.
             let memory = blocks.into_iter().flatten().filter(|block| block.size > 0).map(block).collect();
-            container(pods, &uid, name).include(Holdings { memory, ..Holdings::default() });
+            container(pods, &uid, name).include(Allocations { memory, ..Allocations::default() });
         }
     }
     pins(state.policy_name)
@@ -118,7 +118,8 @@ fn read_devices(path: &Path, pods: &mut ByPod) {
             let zone = zone.try_into().ok();
             devices.extend(ids.into_iter().map(|id| Device { resource: entry.resource_name.clone(), id, zone }));
         }
-        container(pods, &entry.pod_uid, entry.container_name).include(Holdings { devices, ..Holdings::default() });
+        container(pods, &entry.pod_uid, entry.container_name)
+            .include(Allocations { devices, ..Allocations::default() });
     }
 }
 
@@ -127,7 +128,7 @@ fn pins(policy: Option<String>) -> Option<bool> {
     policy.filter(|name| !name.is_empty()).map(|name| !name.eq_ignore_ascii_case("none"))
 }
 
-fn container<'a>(pods: &'a mut ByPod, uid: &str, name: String) -> &'a mut Holdings {
+fn container<'a>(pods: &'a mut ByPod, uid: &str, name: String) -> &'a mut Allocations {
     pods.entry(uid.to_owned()).or_default().containers.entry(name).or_default()
 }
 

@@ -9,7 +9,7 @@ use plimsoll_api::podresources::pod_resources_lister_client::PodResourcesListerC
 use plimsoll_api::podresources::{
     AllocatableResourcesRequest, ContainerDevices, ContainerMemory, ListPodResourcesRequest, PodResources, TopologyInfo,
 };
-use plimsoll_core::topology::{Device, Holdings, MemoryBlock, PodHoldings, PodKey};
+use plimsoll_core::topology::{Allocations, Device, MemoryBlock, PodAllocations, PodKey};
 use tonic::{Code, Status};
 
 use crate::Host;
@@ -22,7 +22,7 @@ const MAX_REPLY_BYTES: usize = 32 << 20;
 pub enum ResourcesError {
     #[error(
         "cannot reach the kubelet at {socket:?}: {cause}; check that it runs and that this user may use the \
-         socket's folder, or set {flag}"
+         socket's directory, or set {flag}"
     )]
     Unreachable { socket: PathBuf, cause: String, flag: &'static str },
     #[error("the kubelet's rate limit on pod resources is used up by its other clients")]
@@ -44,7 +44,7 @@ impl Host {
     /// What the kubelet can hand out, and what each pod holds.
     ///
     /// It connects anew each time, since a kubelet that restarts makes a new socket.
-    pub async fn read_allocations(&self) -> Result<(Holdings, BTreeMap<PodKey, PodHoldings>), ResourcesError> {
+    pub async fn read_allocations(&self) -> Result<(Allocations, BTreeMap<PodKey, PodAllocations>), ResourcesError> {
         let read = async {
             let channel = crate::socket::connect(&self.pod_resources_socket).await.map_err(|cause| {
                 ResourcesError::Unreachable { socket: self.pod_resources_socket.clone(), cause, flag: self.socket_flag }
@@ -62,8 +62,8 @@ impl Host {
     }
 }
 
-fn by_pod(listed: Vec<PodResources>) -> BTreeMap<PodKey, PodHoldings> {
-    let mut pods = BTreeMap::<PodKey, PodHoldings>::new();
+fn by_pod(listed: Vec<PodResources>) -> BTreeMap<PodKey, PodAllocations> {
+    let mut pods = BTreeMap::<PodKey, PodAllocations>::new();
     for pod in listed {
         // A pod that replaces one of the same name can be listed beside it, and both hold what they hold.
         let known = pods.entry(PodKey::new(pod.namespace, pod.name)).or_default();
@@ -79,14 +79,14 @@ fn by_pod(listed: Vec<PodResources>) -> BTreeMap<PodKey, PodHoldings> {
     pods
 }
 
-fn holdings(cpus: Vec<i64>, memory: Vec<ContainerMemory>, devices: Vec<ContainerDevices>) -> Holdings {
+fn holdings(cpus: Vec<i64>, memory: Vec<ContainerMemory>, devices: Vec<ContainerDevices>) -> Allocations {
     let block = |block: ContainerMemory| MemoryBlock {
         resource: block.memory_type,
         bytes: block.size,
         zones: zones(block.topology),
     };
-    let mut holdings = Holdings::default();
-    holdings.include(Holdings {
+    let mut holdings = Allocations::default();
+    holdings.include(Allocations {
         cpus: cpus.into_iter().filter_map(|cpu| cpu.try_into().ok()).collect(),
         memory: memory.into_iter().map(block).collect(),
         devices: device_entries(devices),

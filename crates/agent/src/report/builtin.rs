@@ -8,12 +8,12 @@ use plimsoll_api::config::BuiltInReporter;
 use plimsoll_api::overcommit::{katalyst, keys};
 use plimsoll_core::report::{self, AgentStatus, Field, MAX_DEVICE_ZONES, RawField, Signal};
 use plimsoll_core::topology::Pinning;
-use plimsoll_kube::Complaint;
+use plimsoll_kube::ThrottledWarning;
 use serde_json::json;
 use tokio::sync::watch::Receiver;
 use tokio::time::{Instant, sleep};
 
-use super::store::{Store, Voice};
+use super::store::{SourceHandle, Store};
 use crate::Host;
 use crate::config::{Settings, rest};
 use crate::sensors::{Feeds, SensorError};
@@ -23,46 +23,47 @@ const REREAD_PROPERTIES: Duration = Duration::from_secs(60);
 const UNKNOWN: &str = "unknown";
 
 pub(super) async fn run(settings: &Receiver<Settings>, host: &Host, store: &Arc<Store>, feeds: Feeds) {
-    let reporter = |name, switch| Reporter { voice: store.built_in_voice(name), switch, settings: settings.clone() };
+    let reporter =
+        |name, switch| BuiltInSource { source: store.built_in_source(name), switch, settings: settings.clone() };
     tokio::join!(
-        report_machine(host, reporter("system", BuiltInReporter::System), store.built_in_voice("flags")),
+        report_machine(host, reporter("system", BuiltInReporter::System), store.built_in_source("flags")),
         report_zones(feeds.clone(), reporter("kubelet", BuiltInReporter::Kubelet)),
         report_pinning(feeds.clone(), reporter("overcommit", BuiltInReporter::Overcommit)),
-        report_status(feeds, store.built_in_voice("agent"), settings.clone()),
+        report_status(feeds, store.built_in_source("agent"), settings.clone()),
     );
 }
 
 /// A source that the settings can turn off.
-struct Reporter {
-    voice: Voice,
+struct BuiltInSource {
+    source: SourceHandle,
     switch: BuiltInReporter,
     settings: Receiver<Settings>,
 }
 
-impl Reporter {
+impl BuiltInSource {
     /// With no `fields`, what it said before stays for the grace period. If it is off, that goes at once.
     fn say(&mut self, fields: Option<Vec<RawField>>, problems: Vec<String>) {
         let is_off = self.settings.borrow().disabled_reporters.contains(&self.switch);
         match fields {
-            _ if is_off => self.voice.report(Vec::new(), Vec::new()),
-            Some(fields) => self.voice.report(fields, problems),
-            None => self.voice.fall_silent(),
+            _ if is_off => self.source.report(Vec::new(), Vec::new()),
+            Some(fields) => self.source.report(fields, problems),
+            None => self.source.fall_silent(),
         }
     }
 }
 
-async fn report_machine(host: &Host, mut system: Reporter, mut flags: Voice) {
-    let mut complaint = Complaint::default();
+async fn report_machine(host: &Host, mut system: BuiltInSource, mut flags: SourceHandle) {
+    let mut warning = ThrottledWarning::default();
     loop {
         let labels = json!(system.settings.borrow_and_update().report_labels);
         flags.report(vec![RawField::new(Field::Labels, &labels)], Vec::new());
-        let properties = host.read_properties().map_err(|error| complaint.raise(error)).ok();
+        let properties = host.read_properties().map_err(|error| warning.warn(error)).ok();
         system.say(properties.map(|list| vec![RawField::new(Field::NodeResourceProperties, &list)]), Vec::new());
         rest(REREAD_PROPERTIES, &mut system.settings).await;
     }
 }
 
-async fn report_zones(mut feeds: Feeds, mut reporter: Reporter) {
+async fn report_zones(mut feeds: Feeds, mut reporter: BuiltInSource) {
     loop {
         let settings = reporter.settings.borrow_and_update().zones.clone();
         let allocations = feeds.allocations.borrow_and_update().clone();
@@ -91,7 +92,7 @@ async fn report_zones(mut feeds: Feeds, mut reporter: Reporter) {
 }
 
 /// What was known stays for the grace period, so that a kubelet's restart costs a node nothing.
-async fn report_pinning(Feeds { mut managers, mut kubelet_settings, .. }: Feeds, mut reporter: Reporter) {
+async fn report_pinning(Feeds { mut managers, mut kubelet_settings, .. }: Feeds, mut reporter: BuiltInSource) {
     // This report lets memory grow, so it must not come before the status that says whether memory is protected.
     let _ = kubelet_settings.wait_for(|settings| !settings.is_pending()).await;
     let mut is_known = false;
@@ -127,12 +128,12 @@ fn annotations(pinning: &Pinning) -> RawField {
     RawField::new(Field::Annotations, &annotations)
 }
 
-async fn report_status(mut feeds: Feeds, mut voice: Voice, mut settings: Receiver<Settings>) {
+async fn report_status(mut feeds: Feeds, mut source: SourceHandle, mut settings: Receiver<Settings>) {
     loop {
         let estimates = settings.borrow_and_update().estimator.is_on();
         if let Some(status) = status(&feeds, estimates) {
             let annotations = json!({ keys::AGENT: json!(status).to_string() });
-            voice.report(vec![RawField::new(Field::Annotations, &annotations)], Vec::new());
+            source.report(vec![RawField::new(Field::Annotations, &annotations)], Vec::new());
         }
         tokio::select! {
             Ok(()) = feeds.pods.changed() => {}

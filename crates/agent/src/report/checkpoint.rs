@@ -25,8 +25,8 @@ pub(super) struct Checkpoint {
 }
 
 impl Checkpoint {
-    pub(super) fn new(folder: &Path) -> Self {
-        Self { file: plimsoll_kube::Checkpoint::new(folder.join("report.json"), VERSION), saved: None }
+    pub(super) fn new(directory: &Path) -> Self {
+        Self { file: plimsoll_kube::Checkpoint::new(directory.join("report.json"), VERSION), saved: None }
     }
 
     pub(super) fn load(&self, now: Timestamp) -> Sources {
@@ -55,30 +55,30 @@ mod tests {
     const VERSION_1: &str = r#"{"version":1,"savedAt":1000,"sources":{"gone":{"report":{"Labels":{"a":"b"}},"goneSince":500},"gpu":{"report":{"Resources":{"capacity":{"gpu":"2"}}}}}}"#;
 
     fn checkpoint_with(text: &str) -> (tempfile::TempDir, Checkpoint) {
-        let folder = tempfile::tempdir().unwrap();
-        let checkpoint = Checkpoint::new(folder.path());
-        fs::write(folder.path().join("report.json"), text).unwrap();
-        (folder, checkpoint)
+        let directory = tempfile::tempdir().unwrap();
+        let checkpoint = Checkpoint::new(directory.path());
+        fs::write(directory.path().join("report.json"), text).unwrap();
+        (directory, checkpoint)
     }
 
     #[tokio::test]
     async fn the_first_format_is_read_whole_and_a_long_absence_counts_against_the_grace() {
-        let (folder, mut checkpoint) = checkpoint_with(VERSION_1);
-        let path = folder.path().join("report.json");
-        let sources = checkpoint.load(Timestamp(9_000_000));
-        checkpoint.save(&sources, Timestamp(1000)).await;
+        let (directory, mut checkpoint) = checkpoint_with(VERSION_1);
+        let path = directory.path().join("report.json");
+        let sources = checkpoint.load(Timestamp::from_millis(9_000_000));
+        checkpoint.save(&sources, Timestamp::from_millis(1000)).await;
         let want = VERSION_1.replace(r#""2"}}}"#, r#""2"}}},"goneSince":121000"#);
         assert_eq!(fs::read_to_string(&path).unwrap(), want);
 
         fs::remove_file(&path).unwrap();
-        checkpoint.save(&sources, Timestamp(2000)).await;
+        checkpoint.save(&sources, Timestamp::from_millis(2000)).await;
         assert!(!path.exists(), "nothing has changed");
     }
 
     #[test]
     fn what_the_first_release_wrote_is_read_whole() {
         let released = include_str!("../../../../fixtures/v1/state/report.json");
-        let (_folder, checkpoint) = checkpoint_with(released);
+        let (_directory, checkpoint) = checkpoint_with(released);
         let mut again = serde_json::json!(checkpoint.file.load::<Stored>(|_| true).unwrap());
         again["version"] = VERSION.into();
         assert_eq!(again, serde_json::from_str::<serde_json::Value>(released).unwrap());
@@ -87,9 +87,9 @@ mod tests {
     #[test]
     fn a_damaged_or_newer_file_is_set_aside() {
         for text in ["", &VERSION_1[..60], &VERSION_1.replace(r#""version":1"#, r#""version":2"#)] {
-            let (folder, checkpoint) = checkpoint_with(text);
-            assert_eq!(checkpoint.load(Timestamp(0)), Sources::default());
-            assert_eq!(fs::read_to_string(folder.path().join("report.json.unusable")).unwrap(), text);
+            let (directory, checkpoint) = checkpoint_with(text);
+            assert_eq!(checkpoint.load(Timestamp::from_millis(0)), Sources::default());
+            assert_eq!(fs::read_to_string(directory.path().join("report.json.unusable")).unwrap(), text);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Keeps one task running for each socket in the plugin folder and below it.
+//! Keeps one task running for each socket in the plugin directory and below it.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime};
 
 use futures::StreamExt;
 use inotify::{Inotify, WatchMask};
-use plimsoll_kube::Complaint;
+use plimsoll_kube::ThrottledWarning;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -19,7 +19,7 @@ use crate::config::Settings;
 
 const MAX_SOCKETS: usize = 64;
 const MAX_FOLDERS: usize = 256;
-/// For when the folder cannot be watched.
+/// For when the directory cannot be watched.
 const RESCAN: Duration = Duration::from_secs(5);
 const BETWEEN_SCANS: Duration = Duration::from_millis(100);
 
@@ -33,20 +33,21 @@ pub(super) struct Socket {
 
 pub(super) async fn host_plugins(root: &Path, store: &Arc<Store>, settings: &watch::Receiver<Settings>) {
     let mut events = Inotify::init().and_then(|inotify| inotify.into_event_stream(vec![0; 4096])).ok();
-    let (mut tasks, mut complaint) = (BTreeMap::new(), Complaint::default());
+    let mut tasks = BTreeMap::new();
+    let mut warning = ThrottledWarning::default();
     loop {
         if let Err(error) = fs::create_dir_all(root) {
-            complaint.raise(format_args!(
-                "cannot make the plugin folder {root:?}: {error}; create it, or name another with --plugin-dir"
+            warning.warn(format_args!(
+                "cannot make the plugin directory {root:?}: {error}; create it, or name another with --plugin-dir"
             ));
         }
-        let (mask, mut all_watched) =
-            (WatchMask::CREATE | WatchMask::DELETE | WatchMask::MOVE | WatchMask::MOVE_SELF, true);
-        let mut sockets = scan(root, |folder| {
-            all_watched &= events.as_ref().is_some_and(|events| events.watches().add(folder, mask).is_ok())
+        let mask = WatchMask::CREATE | WatchMask::DELETE | WatchMask::MOVE | WatchMask::MOVE_SELF;
+        let mut all_watched = true;
+        let mut sockets = scan(root, |directory| {
+            all_watched &= events.as_ref().is_some_and(|events| events.watches().add(directory, mask).is_ok())
         });
         if sockets.len() > MAX_SOCKETS {
-            complaint.raise(format_args!(
+            warning.warn(format_args!(
                 "{root:?} has over {MAX_SOCKETS} sockets, and only the newest are used; remove the dead ones"
             ));
             sockets.drain(..sockets.len() - MAX_SOCKETS);
@@ -65,13 +66,14 @@ pub(super) async fn host_plugins(root: &Path, store: &Arc<Store>, settings: &wat
     }
 }
 
-/// The sockets, oldest first. Each folder is shown to `watch` before it is read, so that nothing falls in between.
+/// The sockets, oldest first. Each directory is shown to `watch` before it is read, so that nothing falls in between.
 fn scan(root: &Path, mut watch: impl FnMut(&Path)) -> Vec<Socket> {
-    let (mut folders, mut sockets) = (vec![root.to_owned()], Vec::new());
+    let mut directories = vec![root.to_owned()];
+    let mut sockets = Vec::new();
     for _ in 0..MAX_FOLDERS {
-        let Some(folder) = folders.pop() else { break };
-        watch(&folder);
-        let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+        let Some(directory) = directories.pop() else { break };
+        watch(&directory);
+        let entries = fs::read_dir(directory).into_iter().flatten().flatten();
         for entry in entries.filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b".")) {
             match fs::metadata(entry.path()) {
                 Ok(file) if file.file_type().is_socket() => {
@@ -82,7 +84,7 @@ fn scan(root: &Path, mut watch: impl FnMut(&Path)) -> Vec<Socket> {
                     });
                 }
                 // Not through a link, which could lead in a circle.
-                _ if entry.file_type().is_ok_and(|kind| kind.is_dir()) => folders.push(entry.path()),
+                _ if entry.file_type().is_ok_and(|kind| kind.is_dir()) => directories.push(entry.path()),
                 _ => {}
             }
         }

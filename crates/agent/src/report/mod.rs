@@ -5,8 +5,8 @@ mod checkpoint;
 mod discovery;
 mod options;
 mod plugin;
+mod source_metrics;
 mod store;
-mod tally;
 mod writer;
 
 use std::path::PathBuf;
@@ -17,14 +17,14 @@ use checkpoint::Checkpoint;
 use kube::Client;
 use kube::api::DynamicObject;
 pub use options::ReportOptions;
-use plimsoll_kube::{Backoff, Complaint, Health, now};
+use plimsoll_kube::{Backoff, Health, ThrottledWarning, now};
 use prometheus_client::metrics::gauge::Gauge;
+use source_metrics::SourceMetrics;
+pub(crate) use store::SourceHandle;
 use store::Store;
-pub(crate) use store::Voice;
-use tally::Tally;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
-use writer::Writer;
+use writer::ReportWriter;
 
 use crate::config::Settings;
 use crate::sensors::Feeds;
@@ -42,7 +42,7 @@ pub(crate) struct Reporter {
     host: Host,
     plugin_dir: PathBuf,
     checkpoint: Checkpoint,
-    writer: Writer,
+    writer: ReportWriter,
     health: Health,
 }
 
@@ -60,7 +60,7 @@ impl Reporter {
             host: options.host.resolve(),
             plugin_dir: options.host.or_under_root(options.report.plugin_dir.as_ref(), "var/lib/katalyst/plugin-socks"),
             checkpoint,
-            writer: Writer::new(
+            writer: ReportWriter::new(
                 client,
                 node,
                 health.metric("plimsoll_report_writes_total", "Writes of the CustomNodeResource"),
@@ -76,8 +76,8 @@ impl Reporter {
     }
 
     /// A way into the report for another part of the agent.
-    pub(crate) fn source(&self, name: &str) -> Voice {
-        self.store.built_in_voice(name)
+    pub(crate) fn source(&self, name: &str) -> SourceHandle {
+        self.store.built_in_source(name)
     }
 
     pub(crate) async fn run(mut self, feeds: Feeds) {
@@ -97,20 +97,22 @@ impl Reporter {
     }
 
     async fn keep_writing(&mut self, store: &Store) {
-        let (ready, mut tally) = (self.health.readiness("report"), Tally::new(&self.health));
-        let (mut backoff, mut complaint) = (RETRY, Complaint::default());
+        let ready = self.health.readiness("report");
+        let mut source_metrics = SourceMetrics::new(&self.health);
+        let mut backoff = RETRY;
+        let mut warning = ThrottledWarning::default();
         sleep(FIRST_WORDS).await;
         loop {
             let mut not_before = Instant::now() + BETWEEN_ROUNDS;
             let grace = self.settings.borrow_and_update().plugin_grace;
             let (sources, refusals, next_expiry) = store.snapshot(grace);
             let merged = sources.merged();
-            tally.update(&sources, [&refusals, &merged.problems]);
+            source_metrics.update(&sources, [&refusals, &merged.problems]);
             self.checkpoint.save(&sources, now()).await;
             let is_settled = match self.writer.write(&merged).await {
                 Ok(is_unfinished) => {
                     ready.pass();
-                    complaint.settle("the node report is current again");
+                    warning.resolve("the node report is current again");
                     backoff.reset();
                     !is_unfinished
                 }
@@ -122,7 +124,7 @@ impl Reporter {
                     } else {
                         ready.fail(&error)
                     }
-                    complaint.raise(&error);
+                    warning.warn(&error);
                     // A refused spec must not slow the rest down, and only a change can mend it.
                     if !error.is_invalid() {
                         not_before = Instant::now() + backoff.next_delay();
@@ -141,7 +143,7 @@ impl Reporter {
                     }
                 };
                 if timeout(rest, change).await.is_err() {
-                    self.writer.object.doubt_unless_watching();
+                    self.writer.object.invalidate_unless_watching();
                 }
             }
             sleep_until(not_before).await;

@@ -10,7 +10,7 @@ use plimsoll_api::registration::{InfoRequest, PluginInfo, REPORTER_TYPE, REPORTE
 use plimsoll_api::reporter::reporter_plugin_client::ReporterPluginClient;
 use plimsoll_api::reporter::{Empty, FieldType, GetReportContentResponse, report_kind};
 use plimsoll_core::report::{BUILT_IN, RawField};
-use plimsoll_kube::{Backoff, Complaint};
+use plimsoll_kube::{Backoff, ThrottledWarning};
 use prost::Message;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
@@ -18,7 +18,7 @@ use tonic::transport::Channel;
 use tonic::{Code, Response, Status};
 
 use super::discovery::Socket;
-use super::store::{Store, Voice};
+use super::store::{SourceHandle, Store};
 use crate::config::{Settings, rest};
 use crate::socket::connect;
 
@@ -33,7 +33,8 @@ const STREAM_BYTES_PER_MILLISECOND: usize = 8 << 10;
 const REDIAL: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(30));
 
 pub(super) async fn serve(socket: Socket, store: Arc<Store>, settings: watch::Receiver<Settings>) {
-    let (mut backoff, mut complaint) = (REDIAL, Complaint::default());
+    let mut backoff = REDIAL;
+    let mut warning = ThrottledWarning::default();
     let plugin = loop {
         match Plugin::register(&socket.path).await {
             Ok(Some(plugin)) => break plugin,
@@ -41,14 +42,14 @@ pub(super) async fn serve(socket: Socket, store: Arc<Store>, settings: watch::Re
             Err(fault) => {
                 // A socket appears a moment before its plugin listens on it.
                 if socket.created.elapsed().is_ok_and(|age| age > Duration::from_secs(1)) {
-                    complaint.raise(format_args!("cannot register the plugin at {:?}: {fault}", socket.path));
+                    warning.warn(format_args!("cannot register the plugin at {:?}: {fault}", socket.path));
                 }
                 sleep(backoff.next_delay()).await;
             }
         }
     };
     tracing::info!(plugin = plugin.name, "registered");
-    plugin.follow(store.voice(&plugin.name, socket.created), settings).await;
+    plugin.follow(store.source(&plugin.name, socket.created), settings).await;
 }
 
 struct Plugin {
@@ -77,7 +78,7 @@ impl Heard {
 }
 
 impl Plugin {
-    /// `None` for a plugin of another type, which shares the folder and is someone else's to answer.
+    /// `None` for a plugin of another type, which shares the directory and is someone else's to answer.
     async fn register(socket: &Path) -> Result<Option<Self>, String> {
         let mut registration = RegistrationClient::new(connect(socket).await?).max_decoding_message_size(64 << 10);
         let info =
@@ -97,15 +98,15 @@ impl Plugin {
         Ok(Some(Self { name: info.name, registration, reporter }))
     }
 
-    async fn follow(&self, mut voice: Voice, settings: watch::Receiver<Settings>) {
+    async fn follow(&self, mut source: SourceHandle, settings: watch::Receiver<Settings>) {
         let (heard, mut news) = watch::channel(Heard::default());
         let pass_on = async {
             while news.changed().await.is_ok() {
                 let report =
                     Some(news.borrow_and_update()).filter(|heard| heard.alive).and_then(|heard| heard.report.clone());
                 match report.map(fields) {
-                    Some((fields, refusals)) => voice.report(fields, refusals),
-                    None => voice.fall_silent(),
+                    Some((fields, refusals)) => source.report(fields, refusals),
+                    None => source.fall_silent(),
                 }
                 sleep(BETWEEN_REPORTS).await;
             }
@@ -114,7 +115,8 @@ impl Plugin {
     }
 
     async fn stream(&self, heard: &watch::Sender<Heard>) {
-        let (mut backoff, mut complaint) = (REDIAL, Complaint::default());
+        let mut backoff = REDIAL;
+        let mut warning = ThrottledWarning::default();
         loop {
             let read = async {
                 let mut reports = self.reporter.clone().list_and_watch_report_content(Empty {}).await?.into_inner();
@@ -134,10 +136,11 @@ impl Plugin {
                 }
                 Ok::<_, Status>(())
             };
-            let (opened, ended) = (tokio::time::Instant::now(), read.await);
+            let opened = tokio::time::Instant::now();
+            let ended = read.await;
             heard.send_modify(|heard| heard.stream_is_open = false);
             if let Some(status) = ended.err().filter(|status| status.code() != Code::Unimplemented) {
-                self.complain(&mut complaint, format_args!("its stream failed: {}", Fault(status)));
+                self.complain(&mut warning, format_args!("its stream failed: {}", PluginError(status)));
             }
             if opened.elapsed() > TIMEOUT {
                 backoff.reset();
@@ -147,7 +150,7 @@ impl Plugin {
     }
 
     async fn poll(&self, heard: &watch::Sender<Heard>, mut settings: watch::Receiver<Settings>) {
-        let mut complaint = Complaint::default();
+        let mut warning = ThrottledWarning::default();
         for round in 0u64.. {
             let streamed = heard.borrow().streamed;
             match call(self.reporter.clone().get_report_content(Empty {})).await {
@@ -159,7 +162,7 @@ impl Plugin {
                     heard.send_modify(|heard| heard.alive = alive || heard.streamed != streamed);
                     let has_said_nothing = round > 0 && heard.borrow().report.is_none();
                     if fault.0.code() != Code::Unimplemented || has_said_nothing {
-                        self.complain(&mut complaint, format_args!("GetReportContent failed: {fault}"));
+                        self.complain(&mut warning, format_args!("GetReportContent failed: {fault}"));
                     }
                 }
             }
@@ -168,8 +171,8 @@ impl Plugin {
         }
     }
 
-    fn complain(&self, complaint: &mut Complaint, fault: fmt::Arguments<'_>) {
-        complaint.raise(format_args!("plugin {:?}: {fault}", self.name));
+    fn complain(&self, warning: &mut ThrottledWarning, fault: fmt::Arguments<'_>) {
+        warning.warn(format_args!("plugin {:?}: {fault}", self.name));
     }
 }
 
@@ -189,7 +192,7 @@ fn accepted(info: &PluginInfo) -> Result<&str, String> {
     Ok(&info.endpoint)
 }
 
-/// A plugin names the path that it sees itself, and the agent may have the same folder mounted elsewhere.
+/// A plugin names the path that it sees itself, and the agent may have the same directory mounted elsewhere.
 fn endpoint(socket: &Path, named: &str) -> PathBuf {
     let named = Path::new(named.strip_prefix("unix://").unwrap_or(named));
     let beside = named.file_name().map_or(socket.to_owned(), |name| socket.with_file_name(name));
@@ -198,7 +201,8 @@ fn endpoint(socket: &Path, named: &str) -> PathBuf {
 
 /// The fields for the node's report, and what else the reply held.
 fn fields(reply: GetReportContentResponse) -> (Vec<RawField>, Vec<String>) {
-    let (mut fields, mut refusals) = (Vec::new(), Vec::new());
+    let mut fields = Vec::new();
+    let mut refusals = Vec::new();
     for content in reply.content {
         match content.group_version_kind {
             Some(kind) if kind == report_kind() => fields.extend(content.field.into_iter().map(|field| {
@@ -226,16 +230,16 @@ fn fields(reply: GetReportContentResponse) -> (Vec<RawField>, Vec<String>) {
     (fields, refusals)
 }
 
-async fn call<T>(request: impl Future<Output = Result<Response<T>, Status>>) -> Result<T, Fault> {
+async fn call<T>(request: impl Future<Output = Result<Response<T>, Status>>) -> Result<T, PluginError> {
     let reply = timeout(TIMEOUT, request)
         .await
         .unwrap_or_else(|_| Err(Status::deadline_exceeded(format!("no reply within {TIMEOUT:?}"))));
-    reply.map(Response::into_inner).map_err(Fault)
+    reply.map(Response::into_inner).map_err(PluginError)
 }
 
-struct Fault(Status);
+struct PluginError(Status);
 
-impl fmt::Display for Fault {
+impl fmt::Display for PluginError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let message = self.0.message();
         write!(f, "{:?}: {:?}", self.0.code(), &message[..message.floor_char_boundary(200)])

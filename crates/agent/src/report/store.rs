@@ -27,7 +27,7 @@ struct State {
 }
 
 /// One source's way into the store. Of two with one name, only the newer is heard while it is there.
-pub(crate) struct Voice {
+pub(crate) struct SourceHandle {
     store: Arc<Store>,
     name: String,
     since: SystemTime,
@@ -39,12 +39,12 @@ impl Store {
         Self { state: Mutex::new(State { sources, ..State::default() }), changed: Notify::new() }
     }
 
-    pub(super) fn voice(self: &Arc<Self>, name: &str, since: SystemTime) -> Voice {
-        Voice { store: self.clone(), name: name.to_owned(), since, last: None }
+    pub(super) fn source(self: &Arc<Self>, name: &str, since: SystemTime) -> SourceHandle {
+        SourceHandle { store: self.clone(), name: name.to_owned(), since, last: None }
     }
 
-    pub(super) fn built_in_voice(self: &Arc<Self>, name: &str) -> Voice {
-        self.voice(&format!("{BUILT_IN}{name}"), SystemTime::UNIX_EPOCH)
+    pub(super) fn built_in_source(self: &Arc<Self>, name: &str) -> SourceHandle {
+        self.source(&format!("{BUILT_IN}{name}"), SystemTime::UNIX_EPOCH)
     }
 
     /// The sources that count now, what was refused of each, and when the next one expires.
@@ -56,7 +56,7 @@ impl Store {
     }
 }
 
-impl Voice {
+impl SourceHandle {
     /// Replaces the source's whole report. `refusals` is what could not even be put as fields.
     pub(crate) fn report(&mut self, fields: Vec<RawField>, refusals: Vec<String>) {
         let report = (fields, refusals);
@@ -88,7 +88,7 @@ impl Voice {
     }
 }
 
-impl Drop for Voice {
+impl Drop for SourceHandle {
     fn drop(&mut self) {
         self.fall_silent();
     }
@@ -103,9 +103,9 @@ mod tests {
     #[test]
     fn no_number_of_plugins_crowds_out_a_built_in_source() {
         let store = Arc::new(Store::default());
-        let plugins = (0..=MAX_SOURCES).map(|number| store.voice(&number.to_string(), SystemTime::UNIX_EPOCH));
-        let mut voices = Vec::from_iter(plugins.chain([store.built_in_voice("estimator")]));
-        voices.iter_mut().for_each(|voice| voice.report(Vec::new(), Vec::new()));
+        let plugins = (0..=MAX_SOURCES).map(|number| store.source(&number.to_string(), SystemTime::UNIX_EPOCH));
+        let mut handles = Vec::from_iter(plugins.chain([store.built_in_source("estimator")]));
+        handles.iter_mut().for_each(|source| source.report(Vec::new(), Vec::new()));
         let (sources, ..) = store.snapshot(Duration::ZERO);
         assert_eq!(sources.presence().count(), MAX_SOURCES + 1);
         assert!(sources.presence().any(|(name, _)| name.starts_with(BUILT_IN)));
@@ -113,14 +113,16 @@ mod tests {
 
     #[test]
     fn the_newer_of_two_sockets_with_one_name_speaks_for_as_long_as_it_is_there() {
-        let (store, start) = (Arc::new(Store::default()), SystemTime::UNIX_EPOCH);
+        let store = Arc::new(Store::default());
+        let start = SystemTime::UNIX_EPOCH;
         let fields = |text: &str| vec![RawField::new(Field::TopologyPolicy, &text.into())];
         let says = |text| {
             let mut want = Sources::default();
             want.report("gpu", &fields(text));
             store.snapshot(Duration::ZERO).0 == want
         };
-        let (mut older, mut newer) = (store.voice("gpu", start), store.voice("gpu", start + Duration::from_secs(1)));
+        let mut older = store.source("gpu", start);
+        let mut newer = store.source("gpu", start + Duration::from_secs(1));
         newer.report(fields("new"), Vec::new());
         older.report(fields("old"), Vec::new());
         older.fall_silent();

@@ -193,7 +193,7 @@ impl<'a> Scanner<'a> {
             Ok(()) = self.pods.changed() => {}
             Some(()) = async { self.kubelet_changes.as_mut()?.next().await; Some(()) } => {
                 if let Some(lookup) = &mut self.lookup {
-                    lookup.doubt_finished_pods();
+                    lookup.invalidate_finished_pods();
                 }
             }
             else => std::future::pending().await,

@@ -28,7 +28,7 @@ pub(super) async fn follow(setup: &SensorSetup, feeds: Feeds, mut rescan: Rescan
                     Some(_) => "keeping the last known policy",
                     None => "the topology policy waits",
                 };
-                sensor.complaint.raise(format_args!("{consequence}: {error}"));
+                sensor.warning.warn(format_args!("{consequence}: {error}"));
                 sensor.send(None, Some(error.into()));
                 backoff.next_delay()
             }

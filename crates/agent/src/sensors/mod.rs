@@ -15,7 +15,7 @@ use std::time::Duration;
 use allocations::Managers;
 pub(crate) use node::NodeFacts;
 use plimsoll_core::topology::{NodePods, Observation};
-use plimsoll_kube::{ApiError, Complaint, Connection};
+use plimsoll_kube::{ApiError, Connection, ThrottledWarning};
 pub use pods::read_pods;
 pub(crate) use rescan::Rescan;
 use tokio::sync::watch;
@@ -152,7 +152,7 @@ async fn until_first_sample<T>(feed: &mut Feed<T>) {
 struct Sensor<T> {
     subject: &'static str,
     samples: watch::Sender<Sample<T>>,
-    complaint: Complaint,
+    warning: ThrottledWarning,
 }
 
 impl<T> Sensor<T> {
@@ -160,7 +160,7 @@ impl<T> Sensor<T> {
         Self {
             subject,
             samples: watch::Sender::new(Sample { value: None, error: None }),
-            complaint: Complaint::default(),
+            warning: ThrottledWarning::default(),
         }
     }
 
@@ -173,7 +173,7 @@ impl<T> Sensor<T> {
     }
 
     fn publish(&mut self, value: T) {
-        self.complaint.settle(format_args!("{} can be read again", self.subject));
+        self.warning.resolve(format_args!("{} can be read again", self.subject));
         self.send(Some(value), None);
     }
 
@@ -190,7 +190,7 @@ impl<T> Sensor<T> {
 
     fn fail(&mut self, error: impl Into<SensorError>) {
         let error = error.into();
-        self.complaint.raise(&error);
+        self.warning.warn(&error);
         self.send(None, Some(error));
     }
 

@@ -4,8 +4,8 @@ use futures::StreamExt;
 use kube::{Api, Client, ResourceExt};
 use plimsoll_api::node::Node;
 use plimsoll_api::overcommit::katalyst;
-use plimsoll_core::Quantity;
-use plimsoll_core::overcommit::{Amounts, Field, Resource};
+use plimsoll_core::overcommit::StatusField;
+use plimsoll_core::{Amounts, Quantity, Resource};
 use plimsoll_kube::{Change, named, watch};
 
 use super::{Sensor, SensorError};
@@ -42,7 +42,7 @@ pub(super) async fn follow(client: Option<&Client>, name: &str, mut sensor: Sens
 fn read(node: Node) -> NodeFacts {
     let status = node.status.as_ref();
     let physical = |resource: Resource| {
-        let original = node.annotations().get(&katalyst::original(Field::Allocatable.name(), resource.name()));
+        let original = node.annotations().get(&katalyst::original(StatusField::Allocatable.name(), resource.name()));
         let shown = status.and_then(|status| Some(&status.allocatable.as_ref()?.get(resource.name())?.0));
         // The status is amplified while there is an original, unless the node has just shrunk.
         original.into_iter().chain(shown).filter_map(|text| text.parse::<Quantity>().ok()).min().unwrap_or_default()

@@ -37,7 +37,7 @@ impl Metrics {
     pub(super) fn count_scan(&self, succeeded: bool) {
         self.scans.get_or_create(&[("outcome", if succeeded { "succeeded" } else { "failed" })]).inc();
         if succeeded {
-            self.current_at.set(now().0 / 1000);
+            self.current_at.set(now().seconds());
         }
     }
 

@@ -13,10 +13,10 @@ use metrics::Metrics;
 pub use object::{read_policy, read_zones, to_object};
 pub use owner::Owner;
 use plimsoll_core::topology::{Settings, Topology};
-use plimsoll_kube::{ApiError, Backoff, Check, Complaint, Health};
+use plimsoll_kube::{ApiError, Backoff, Check, Health, ThrottledWarning};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
-pub(crate) use writer::Writer;
+pub(crate) use writer::TopologyWriter;
 
 use crate::config;
 use crate::sensors::{self, Feeds, Rescan, SensorError, SensorSetup};
@@ -53,7 +53,7 @@ pub struct Publisher {
     /// The exclusions come from here, where there is a dynamic configuration.
     live: Option<watch::Receiver<config::Settings>>,
     rescan: Rescan,
-    writer: Option<Writer>,
+    writer: Option<TopologyWriter>,
     /// Until then nothing is published without the policy. It starts at the first failure to read that.
     policy_deadline: Option<Instant>,
     last: Option<Topology>,
@@ -70,7 +70,7 @@ impl Publisher {
         destination: Destination,
         health: &Health,
     ) -> (Self, impl Future<Output = ()> + use<>) {
-        let writer = Writer::new(&setup, destination);
+        let writer = TopologyWriter::new(&setup, destination);
         let (feeds, sensing) = sensors::start(setup, Rescan::every(interval), None);
         (Self::new(feeds, settings, None, Rescan::every(interval), writer, health), sensing)
     }
@@ -80,7 +80,7 @@ impl Publisher {
         settings: Settings,
         live: Option<watch::Receiver<config::Settings>>,
         rescan: Rescan,
-        writer: Option<Writer>,
+        writer: Option<TopologyWriter>,
         health: &Health,
     ) -> Self {
         let ready = health.readiness("topology");
@@ -100,7 +100,7 @@ impl Publisher {
     /// Publishes now and after every change, for ever, and shows each attempt to `observe`.
     pub async fn run(&mut self, mut observe: impl FnMut(Result<&Topology, &PublishError>)) {
         let mut backoff = RETRY;
-        let mut complaint = Complaint::default();
+        let mut failure_log = ThrottledWarning::default();
         loop {
             let mut pause = Duration::MAX;
             if let Some(result) = self.publish().await.transpose() {
@@ -109,7 +109,7 @@ impl Publisher {
                 match result {
                     Ok(_) => {
                         self.ready.pass();
-                        complaint.settle("the topology is current again");
+                        failure_log.resolve("the topology is current again");
                         backoff.reset();
                     }
                     // The sensor logs it, and announces its next attempt.
@@ -119,7 +119,7 @@ impl Publisher {
                             matches!(&error, PublishError::Api(api) if api.is_conflict() || api.is_not_found());
                         if !is_race || backoff.is_at_its_limit() {
                             self.ready.fail(&error);
-                            complaint.raise(error);
+                            failure_log.warn(error);
                         }
                         pause = backoff.next_delay();
                     }
@@ -180,7 +180,7 @@ impl Publisher {
             () = sleep(longest) => {}
             () = self.rescan.due() => {
                 if let Some(writer) = &mut self.writer {
-                    writer.object.doubt_unless_watching();
+                    writer.object.invalidate_unless_watching();
                 }
             }
         }

@@ -7,7 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::PartialObjectMeta;
 use kube::{Api, Client, Resource};
 use plimsoll_api::node::Node;
-use plimsoll_kube::{Complaint, Doing};
+use plimsoll_kube::{ApiCall, ThrottledWarning};
 use tokio::time::Instant;
 
 use super::PublishError;
@@ -26,12 +26,12 @@ pub(super) struct OwnerLookup {
     owner: Owner,
     found: Option<OwnerReference>,
     retry_at: Instant,
-    complaint: Complaint,
+    warning: ThrottledWarning,
 }
 
 impl OwnerLookup {
     pub(super) fn new(owner: Owner) -> Self {
-        Self { owner, found: None, retry_at: Instant::now(), complaint: Complaint::default() }
+        Self { owner, found: None, retry_at: Instant::now(), warning: ThrottledWarning::default() }
     }
 
     /// An owner that cannot be read does not hold up publishing. It is read `afresh` for a new object, since the
@@ -50,12 +50,14 @@ impl OwnerLookup {
         let read = match &self.owner {
             Owner::Node => Api::<PartialObjectMeta<Node>>::all(client.clone())
                 .get(node)
-                .doing(action)
+                .in_order_to(action)
                 .await
                 .map(|node| node.owner_ref(&())),
-            Owner::Namespace(name) => {
-                Api::<Namespace>::all(client.clone()).get(name).doing(action).await.map(|found| found.owner_ref(&()))
-            }
+            Owner::Namespace(name) => Api::<Namespace>::all(client.clone())
+                .get(name)
+                .in_order_to(action)
+                .await
+                .map(|found| found.owner_ref(&())),
             Owner::Nobody => Ok(None),
         };
         match read {
@@ -63,8 +65,9 @@ impl OwnerLookup {
                 return Err(PublishError::NodeGone);
             }
             Err(error) => {
-                self.complaint.raise(format_args!("publishing without an owner for now: {error}"));
-                (self.found, self.retry_at) = (None, Instant::now() + RETRY_AFTER);
+                self.warning.warn(format_args!("publishing without an owner for now: {error}"));
+                self.found = None;
+                self.retry_at = Instant::now() + RETRY_AFTER;
             }
             Ok(reference) => self.found = reference,
         }

@@ -6,7 +6,7 @@ use kube::api::{ApiResource, DynamicObject, Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
 use plimsoll_api::topology::{NodeResourceTopology, TopologyContent};
 use plimsoll_core::topology::Topology;
-use plimsoll_kube::{ApiError, Doing};
+use plimsoll_kube::{ApiCall, ApiError};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -15,7 +15,7 @@ use super::{Destination, PublishError, object, taint};
 use crate::own_object::{OwnObject, patch_params, post_params};
 use crate::sensors::{Role, SensorSetup};
 
-pub(crate) struct Writer {
+pub(crate) struct TopologyWriter {
     client: Client,
     api: Api<DynamicObject>,
     node: String,
@@ -36,7 +36,7 @@ struct Verb {
     may_change: bool,
 }
 
-impl Writer {
+impl TopologyWriter {
     /// `None` if there is nowhere to write.
     pub(crate) fn new(setup: &SensorSetup, destination: Destination) -> Option<Self> {
         let Destination::Cluster { owner, startup_taint } = destination else { return None };
@@ -89,13 +89,15 @@ impl Writer {
     }
 
     async fn read(&mut self) -> Result<Option<DynamicObject>, ApiError> {
-        let (api, node) = (&self.api, &self.node);
+        let api = &self.api;
+        let node = &self.node;
         let read = self.read_verb.request(async |may_get| {
             // The dry run of an empty patch is a read by another verb.
-            let (params, nothing) = (PatchParams::default().dry_run(), Patch::Merge(json!({})));
+            let params = PatchParams::default().dry_run();
+            let nothing = Patch::Merge(json!({}));
             let request =
                 async { if may_get { api.get(node).await } else { api.patch(node, &params, &nothing).await } };
-            request.doing("read the NodeResourceTopology").await
+            request.in_order_to("read the NodeResourceTopology").await
         });
         match read.await {
             Err(error) if error.is_not_found() => Ok(None),
@@ -104,18 +106,20 @@ impl Writer {
     }
 
     async fn create(&self, object: &DynamicObject) -> Result<DynamicObject, ApiError> {
-        let created = self.api.create(&post_params(), object).doing("create the NodeResourceTopology").await?;
+        let created = self.api.create(&post_params(), object).in_order_to("create the NodeResourceTopology").await?;
         tracing::info!("created the NodeResourceTopology {}", self.node);
         Ok(created)
     }
 
     /// Both verbs fail if the object has changed since it was read, so that nothing foreign is lost.
     async fn update(&mut self, object: &DynamicObject) -> Result<DynamicObject, ApiError> {
-        let (api, node) = (&self.api, &self.node);
+        let api = &self.api;
+        let node = &self.node;
         let mut patch = object.data.clone();
         patch["metadata"] =
             json!({ "resourceVersion": object.resource_version(), "ownerReferences": object.owner_references() });
-        let (patch, params) = (Patch::Merge(patch), patch_params());
+        let patch = Patch::Merge(patch);
+        let params = patch_params();
         self.write_verb
             .request(async |may_patch| {
                 let request = async {
@@ -125,7 +129,7 @@ impl Writer {
                         api.replace(node, &post_params(), object).await
                     }
                 };
-                request.doing("update the NodeResourceTopology").await
+                request.in_order_to("update the NodeResourceTopology").await
             })
             .await
     }

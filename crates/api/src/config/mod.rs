@@ -1,17 +1,17 @@
 //! The objects of dynamic configuration.
 
 mod agent;
+mod raw_object;
 mod target;
-mod untyped;
 
 pub use agent::{AgentConfig, AgentSettings, BuiltInReporter, EstimatorMethod, EstimatorSettings, ResourceSettings};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::CustomResource;
-use plimsoll_core::config::{Content, Entry, Key, Kind, Revision};
+use plimsoll_core::config::{Content, Entry, GroupVersionResource, ObjectKey, Revision};
+pub use raw_object::{RawObject, kind_of};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use target::target_policy;
-pub use untyped::{Untyped, kind_of};
 
 pub const REGISTRATION_FINALIZER: &str = "kcc.katalyst.kubewharf.io/kcc-controller";
 /// The first is added. Older Katalyst controllers added the others.
@@ -144,8 +144,8 @@ pub struct ConfigRevisionSpec {
 }
 
 impl ConfigRevision {
-    pub fn of(kind: &Kind, target: &Key, revision: &Revision, content: &Content) -> Self {
-        let Kind { group, version, resource } = kind.clone();
+    pub fn of(kind: &GroupVersionResource, target: &ObjectKey, revision: &Revision, content: &Content) -> Self {
+        let GroupVersionResource { group, version, resource } = kind.clone();
         let spec = ConfigRevisionSpec {
             target_type: TargetType { group, version, resource },
             target_namespace: target.namespace.clone(),
@@ -160,13 +160,13 @@ impl ConfigRevision {
 }
 
 impl ConfigRevisionSpec {
-    pub fn kind(&self) -> Kind {
+    pub fn kind(&self) -> GroupVersionResource {
         let TargetType { group, version, resource } = self.target_type.clone();
-        Kind { group, version, resource }
+        GroupVersionResource { group, version, resource }
     }
 
-    pub fn target(&self) -> Key {
-        Key::new(&self.target_namespace, &self.target_name)
+    pub fn target(&self) -> ObjectKey {
+        ObjectKey::new(&self.target_namespace, &self.target_name)
     }
 
     pub fn to_revision(&self) -> Revision {

@@ -82,8 +82,10 @@ fn rules(spec: &str) -> [(String, &'static str); 4] {
     let selects = format!("has({spec}.nodeLabelSelector) && {spec}.nodeLabelSelector != ''");
     let ephemeral = format!("has({spec}.ephemeralSelector) && has({spec}.ephemeralSelector");
     let names = format!("{ephemeral}.nodeNames) && size({spec}.ephemeralSelector.nodeNames) > 0");
-    let (lasts, lifetime) = (format!("{ephemeral}.lastDuration)"), format!("{spec}.ephemeralSelector.lastDuration"));
-    let (key, value) = (r"[\w./-]+", r"\s*[\w.-]*\s*");
+    let lasts = format!("{ephemeral}.lastDuration)");
+    let lifetime = format!("{spec}.ephemeralSelector.lastDuration");
+    let key = r"[\w./-]+";
+    let value = r"\s*[\w.-]*\s*";
     let requirement = format!(r"\s*(!\s*{key}|{key}(\s*(==?|!=|<|>){value}|\s+(not)?in\s*\({value}(,{value})*\))?)\s*");
     [
         (format!("!({selects}) || !({names})"), "set nodeLabelSelector or ephemeralSelector.nodeNames, not both"),
@@ -105,7 +107,8 @@ pub(super) fn spec_validations() -> Value {
 
 /// A ValidatingAdmissionPolicy and its binding that give the same rules to a kind whose CRD lacks them.
 pub fn target_policy(group: &str, resource: &str) -> [Value; 2] {
-    let (version, name) = ("admissionregistration.k8s.io/v1", format!("{resource}.{group}.targets.plimsoll.dev"));
+    let version = "admissionregistration.k8s.io/v1";
+    let name = format!("{resource}.{group}.targets.plimsoll.dev");
     let validations = rules("object.spec").map(|(rule, message)| json!({ "expression": rule, "message": message }));
     let rule = json!({
         "apiGroups": [group], "apiVersions": ["*"], "resources": [resource], "operations": ["CREATE", "UPDATE"],

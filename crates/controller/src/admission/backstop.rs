@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use plimsoll_api::overcommit::keys;
-use plimsoll_core::overcommit::{Field, Resource};
+use plimsoll_core::Resource;
+use plimsoll_core::overcommit::StatusField;
 use serde_json::{Value, json};
 
 use super::cel::{self, Variables, amount, annotation, units};
@@ -16,27 +17,29 @@ const RECOVERY_DELAY: Duration = Duration::from_secs(240);
 pub(super) fn variables_and_validations() -> (Value, Value) {
     let mut variables = Variables::new();
     let falls = Resource::ALL.map(|resource| {
-        let [before, after] = ["oldObject", "object"].map(|object| amount(object, Field::Allocatable, resource));
+        let [before, after] = ["oldObject", "object"].map(|object| amount(object, StatusField::Allocatable, resource));
         let is_overfull = format!("'{}' in {}.split(',')", resource.name(), annotation("old", keys::OVERFULL));
         format!("({is_overfull} && quantity({after}).isLessThan(quantity({before})))")
     });
     let falls = variables.define("falls_below_its_pods", falls.join(" || "));
 
     let shrank = Resource::ALL.map(|resource| {
-        let (terms, incoming) = (variables.terms("old", resource), variables.terms("new", resource));
+        let terms = variables.terms("old", resource);
+        let incoming = variables.terms("new", resource);
         let basis = variables.define(format!("{}_basis", resource.name()), units(resource, &terms.basis()));
         // If the webhook has seen the write, the kubelet's own figure is in the terms and no longer in the status.
-        let reported = amount("object", Field::Capacity, resource);
-        let noted = format!("{} ? {} : '0'", incoming.is_complete(), incoming.physical(Field::Capacity));
-        let (capacity, tolerance) = (units(resource, "v"), cel::tolerance(resource, &basis));
+        let reported = amount("object", StatusField::Capacity, resource);
+        let noted = format!("{} ? {} : '0'", incoming.is_complete(), incoming.physical(StatusField::Capacity));
+        let capacity = units(resource, "v");
+        let tolerance = cel::tolerance(resource, &basis);
         format!("[{reported}, {noted}].exists(v, {capacity} > 0 && {capacity} + {tolerance} < {basis})")
     });
     let shrank = variables.define("lost_hardware", shrank.join(" || "));
 
     // Nodes that could never become Ready again could not run the controller, whose webhook would end this.
     let ready = |object| format!("{object}.status.?conditions.orValue([]).filter(c, c.type == 'Ready')");
-    let (before, after) =
-        (variables.define("ready_before", ready("oldObject")), variables.define("ready_after", ready("object")));
+    let before = variables.define("ready_before", ready("oldObject"));
+    let after = variables.define("ready_after", ready("object"));
     let waited = format!(
         "timestamp(after.lastHeartbeatTime) - timestamp(before.lastTransitionTime) >= duration('{}s')",
         RECOVERY_DELAY.as_secs()

@@ -3,11 +3,12 @@
 //! Only Plimsoll's own constants are put into these expressions, never a user's text.
 
 use plimsoll_api::overcommit::keys;
-use plimsoll_core::overcommit::{Field, MEMORY_TOLERANCE_DIVISOR, Resource};
+use plimsoll_core::Resource;
+use plimsoll_core::overcommit::{MEMORY_TOLERANCE_DIVISOR, StatusField};
 use serde_json::{Value, json};
 
 use crate::context::FIELD_MANAGER;
-use crate::overcommit::annotations::TERMS_FIELDS;
+use crate::overcommit::annotations::AMOUNT_FIELDS;
 
 /// A policy's variables, each of which may use the earlier ones.
 pub(super) struct Variables(Vec<Value>);
@@ -28,10 +29,10 @@ impl Variables {
     }
 
     /// Defines the terms in the annotations `old` or `new`.
-    pub(super) fn terms(&mut self, annotations: &str, resource: Resource) -> TermsList {
+    pub(super) fn terms(&mut self, annotations: &str, resource: Resource) -> AmountList {
         let text = annotation(annotations, &keys::terms(resource.name()));
         let values = format!("{text}.split(',').map(pair, pair.substring(pair.indexOf('=') + 1))");
-        TermsList(self.define(format!("{annotations}_{}_terms", resource.name()), values))
+        AmountList(self.define(format!("{annotations}_{}_terms", resource.name()), values))
     }
 
     pub(super) fn into_json(self) -> Value {
@@ -39,18 +40,18 @@ impl Variables {
     }
 }
 
-pub(super) struct TermsList(String);
+pub(super) struct AmountList(String);
 
-impl TermsList {
+impl AmountList {
     pub(super) fn is_complete(&self) -> String {
-        format!("size({}) == {}", self.0, TERMS_FIELDS.len())
+        format!("size({}) == {}", self.0, AMOUNT_FIELDS.len())
     }
 
-    pub(super) fn advertised(&self, field: Field) -> String {
+    pub(super) fn advertised(&self, field: StatusField) -> String {
         self.at(field as usize)
     }
 
-    pub(super) fn physical(&self, field: Field) -> String {
+    pub(super) fn physical(&self, field: StatusField) -> String {
         self.at(2 + field as usize)
     }
 
@@ -77,7 +78,7 @@ pub(super) fn annotation(annotations: &str, key: &str) -> String {
 }
 
 /// An amount in the status of `object` or `oldObject`, or `'0'`.
-pub(super) fn amount(object: &str, field: Field, resource: Resource) -> String {
+pub(super) fn amount(object: &str, field: StatusField, resource: Resource) -> String {
     format!("string({object}.status.?{}.?{}.orValue('0'))", field.name(), resource.name())
 }
 
@@ -107,8 +108,10 @@ pub(super) fn is_ours_to_admit() -> String {
 /// Whether the write leaves the annotations alone, and has the amounts that they advertise.
 pub(super) fn is_in_line() -> String {
     let holds = |resource: Resource| {
-        let [new, old] = ["object", "oldObject"].map(|object| Field::ALL.map(|field| amount(object, field, resource)));
-        let head = Field::ALL.map(|field| format!("'{}=' + {} + ','", field.name(), new[field as usize])).join(" + ");
+        let [new, old] =
+            ["object", "oldObject"].map(|object| StatusField::ALL.map(|field| amount(object, field, resource)));
+        let head =
+            StatusField::ALL.map(|field| format!("'{}=' + {} + ','", field.name(), new[field as usize])).join(" + ");
         let terms = format!("string(oldObject.metadata.annotations[?'{}'].orValue(''))", keys::terms(resource.name()));
         format!("[{}] == [{}] && {terms}.startsWith({head})", new.join(", "), old.join(", "))
     };

@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use kube::Client;
-use plimsoll_kube::{ApiError, Backoff, Complaint, Doing};
+use plimsoll_kube::{ApiCall, ApiError, Backoff, ThrottledWarning};
 
 use super::objects::GROUP;
 use crate::Enforce;
@@ -46,12 +46,13 @@ pub(super) struct Support {
 }
 
 pub(crate) async fn follow_mode(context: &Context) {
-    let (mut backoff, mut complaint) = (Backoff::default(), Complaint::default());
+    let mut backoff = Backoff::default();
+    let mut warning = ThrottledWarning::default();
     loop {
         let policy_version = match discover(&context.client).await {
             Ok(version) => version,
             Err(error) => {
-                complaint.raise(error);
+                warning.warn(error);
                 tokio::time::sleep(backoff.next_delay()).await;
                 continue;
             }
@@ -68,7 +69,10 @@ pub(crate) async fn follow_mode(context: &Context) {
 
 pub(super) async fn discover(client: &Client) -> Result<Option<&'static str>, ApiError> {
     for version in ["v1", "v1beta1"] {
-        match client.list_api_group_resources(&format!("{GROUP}/{version}")).doing("discover admission policies").await
+        match client
+            .list_api_group_resources(&format!("{GROUP}/{version}"))
+            .in_order_to("discover admission policies")
+            .await
         {
             Ok(served) if served.resources.iter().any(|resource| resource.name == "mutatingadmissionpolicies") => {
                 return Ok(Some(version));

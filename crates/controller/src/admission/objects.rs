@@ -92,7 +92,8 @@ fn match_conditions() -> Value {
 // run again after any other, so that they have the last word.
 
 fn policy_objects(version: &'static str) -> [(Kind, Value); 2] {
-    let ([policy, binding], (variables, mutations)) = (policy_kinds(version), policy::variables_and_mutations());
+    let (variables, mutations) = policy::variables_and_mutations();
+    let [policy, binding] = policy_kinds(version);
     let spec = json!({
         "matchConstraints": { "resourceRules": rules() },
         "matchConditions": match_conditions(),

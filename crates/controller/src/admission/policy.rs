@@ -1,13 +1,14 @@
-//! The admission step in CEL. It mirrors `Terms::admit` and [`super::review`]; one table of cases tests them all.
+//! The admission step in CEL. It mirrors `EnforcedAmounts::admit` and [`super::review`]; one table of cases tests them all.
 
 use plimsoll_api::overcommit::{katalyst, keys};
-use plimsoll_core::overcommit::{Field, Resource};
+use plimsoll_core::Resource;
+use plimsoll_core::overcommit::StatusField;
 use serde_json::{Value, json};
 
-use super::cel::{self, TermsList, Variables, amount, annotation, units};
+use super::cel::{self, AmountList, Variables, amount, annotation, units};
 use super::review::{CARRIED_OVER, pointer};
 use super::{HEARTBEAT_PERIOD, Mode, PROBE_ANSWER};
-use crate::overcommit::annotations::TERMS_FIELDS;
+use crate::overcommit::annotations::AMOUNT_FIELDS;
 
 /// The `variables` and `mutations` of the MutatingAdmissionPolicy.
 pub(super) fn variables_and_mutations() -> (Value, Value) {
@@ -45,10 +46,11 @@ fn add(path: &str, value: &str) -> String {
 
 /// The patches for one resource.
 fn hold_to_terms(variables: &mut Variables, resource: Resource) -> Vec<String> {
-    let (name, terms, incoming_terms) =
-        (resource.name(), variables.terms("old", resource), variables.terms("new", resource));
-    let physical = Field::ALL.map(|field| physical(variables, resource, field, &terms, &incoming_terms));
-    let capacity = &physical[Field::Capacity as usize];
+    let name = resource.name();
+    let terms = variables.terms("old", resource);
+    let incoming_terms = variables.terms("new", resource);
+    let physical = StatusField::ALL.map(|field| physical(variables, resource, field, &terms, &incoming_terms));
+    let capacity = &physical[StatusField::Capacity as usize];
     let basis = variables.define(format!("{name}_basis"), units(resource, &terms.basis()));
     let change = variables.define(format!("{name}_change"), format!("{} - {basis}", units(resource, capacity)));
     let tolerance = cel::tolerance(resource, &basis);
@@ -57,9 +59,10 @@ fn hold_to_terms(variables: &mut Variables, resource: Resource) -> Vec<String> {
     let billionths = variables.define(format!("{name}_ratio"), format!("int(double({}) * 1e9 + 0.5)", terms.ratio()));
 
     let mut patches = Vec::new();
-    let advertised = Field::ALL.map(|field| {
-        let (prefix, physical, standing) =
-            (format!("{name}_{}", field.name()), &physical[field as usize], terms.advertised(field));
+    let advertised = StatusField::ALL.map(|field| {
+        let prefix = format!("{name}_{}", field.name());
+        let physical = &physical[field as usize];
+        let standing = terms.advertised(field);
         let amplified = amplified(variables, &prefix, resource, physical, &billionths, &terms);
         let offer = variables.define(format!("{prefix}_offer"), format!("{resized} ? {amplified} : {physical}"));
         let choice =
@@ -72,7 +75,8 @@ fn hold_to_terms(variables: &mut Variables, resource: Resource) -> Vec<String> {
     });
     let rest = [format!("({resized} ? {capacity} : {})", terms.basis()), terms.ratio(), terms.pinned()];
     let values = advertised.iter().chain(&physical).chain(&rest);
-    let pairs: Vec<_> = TERMS_FIELDS.iter().zip(values).map(|(field, value)| format!("'{field}=' + {value}")).collect();
+    let pairs: Vec<_> =
+        AMOUNT_FIELDS.iter().zip(values).map(|(field, value)| format!("'{field}=' + {value}")).collect();
     patches.push(add(&pointer(&keys::terms(name)), &pairs.join(" + ',' + ")));
     patches
 }
@@ -81,11 +85,12 @@ fn hold_to_terms(variables: &mut Variables, resource: Resource) -> Vec<String> {
 fn physical(
     variables: &mut Variables,
     resource: Resource,
-    field: Field,
-    terms: &TermsList,
-    incoming: &TermsList,
+    field: StatusField,
+    terms: &AmountList,
+    incoming: &AmountList,
 ) -> String {
-    let (name, prefix) = (resource.name(), format!("{}_{}", resource.name(), field.name()));
+    let name = resource.name();
+    let prefix = format!("{}_{}", resource.name(), field.name());
     let [before, noted] =
         ["old", "new"].map(|annotations| annotation(annotations, &katalyst::original(field.name(), name)));
     let noted = format!("{noted} != {before} ? {noted} : '0'");
@@ -113,13 +118,15 @@ fn amplified(
     resource: Resource,
     physical: &str,
     billionths: &str,
-    terms: &TermsList,
+    terms: &AmountList,
 ) -> String {
     let all = variables.define(format!("{prefix}_units"), units(resource, physical));
     let pinned = units(resource, &terms.pinned());
     let shared = variables.define(format!("{prefix}_shared"), format!("{all} > {pinned} ? {all} - {pinned} : 0"));
-    let (billion, suffix) = (1_000_000_000, if resource == Resource::Cpu { "m" } else { "" });
-    let (whole, fraction) = (format!("({billionths} / {billion})"), format!("({billionths} % {billion})"));
+    let billion = 1_000_000_000;
+    let suffix = if resource == Resource::Cpu { "m" } else { "" };
+    let whole = format!("({billionths} / {billion})");
+    let fraction = format!("({billionths} % {billion})");
     let product = format!(
         "{shared} * {whole} + {shared} / {billion} * {fraction} + {shared} % {billion} * {fraction} / {billion}"
     );
@@ -129,7 +136,7 @@ fn amplified(
 /// Whether the kubelet writes only because the amounts are not its own, and has been heard from lately.
 fn is_quiet_heartbeat(variables: &mut Variables) -> String {
     let differs = |resource| {
-        Field::ALL
+        StatusField::ALL
             .map(|field| format!("{} != {}", amount("object", field, resource), amount("oldObject", field, resource)))
             .join(" || ")
     };

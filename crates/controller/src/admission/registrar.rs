@@ -9,7 +9,7 @@ use kube::api::{DeleteParams, PartialObjectMeta, Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
 use plimsoll_api::node::Node;
 use plimsoll_api::overcommit::{katalyst, keys};
-use plimsoll_kube::{ApiError, Backoff, Change, Complaint, Doing, named, watch};
+use plimsoll_kube::{ApiCall, ApiError, Backoff, Change, ThrottledWarning, named, watch};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
@@ -51,12 +51,15 @@ impl<'a> Registrar<'a> {
 
     async fn run(mut self) {
         let admission = &self.context.admission;
-        let (mut bundles, mut requests) = (admission.ca_bundle.subscribe(), admission.test_request.subscribe());
+        let mut bundles = admission.ca_bundle.subscribe();
+        let mut requests = admission.test_request.subscribe();
         if self.support.mode == Mode::Webhook {
             let _ = timeout(PROPAGATION, bundles.wait_for(Option::is_some)).await;
         }
-        let (mut backoff, mut complaint) = (Backoff::default(), Complaint::default());
-        let (mut edits, mut was_deleted) = (None, false);
+        let mut backoff = Backoff::default();
+        let mut warning = ThrottledWarning::default();
+        let mut edits = None;
+        let mut was_deleted = false;
         loop {
             while self.is_dismissed(was_deleted) {
                 self.context.set_enforcement(Enforcement::Untested);
@@ -65,18 +68,19 @@ impl<'a> Registrar<'a> {
             was_deleted = false;
             let bundle = bundles.borrow_and_update().clone();
             if let Err(problem) = self.converge(bundle.as_deref()).await {
-                complaint.raise(format_args!("overcommit is not enforced, so no node grows: {problem}"));
+                warning.warn(format_args!("overcommit is not enforced, so no node grows: {problem}"));
                 self.context.set_enforcement(Enforcement::Broken(problem));
                 self.applied.clear();
                 sleep(backoff.next_delay()).await;
                 continue;
             }
-            complaint.settle("the admission step is registered");
+            warning.resolve("the admission step is registered");
             backoff.reset();
             if admission.enforcement().works() {
                 requests.mark_unchanged();
             }
-            let (edits, rest) = (edits.get_or_insert_with(|| self.watch_objects()), Instant::now() + BETWEEN_TESTS);
+            let edits = edits.get_or_insert_with(|| self.watch_objects());
+            let rest = Instant::now() + BETWEEN_TESTS;
             loop {
                 tokio::select! {
                     _ = bundles.changed() => self.applied.clear(),
@@ -136,15 +140,19 @@ impl<'a> Registrar<'a> {
     }
 
     async fn apply(&self, kind: Kind, object: Value) -> Result<Option<String>, ApiError> {
-        let (api, params) = (kind.api(&self.context.client), PatchParams::apply(FIELD_MANAGER).force());
-        let applied =
-            api.patch(NAME, &params, &Patch::Apply(object)).doing(format!("register the {} {NAME}", kind.name)).await?;
+        let api = kind.api(&self.context.client);
+        let params = PatchParams::apply(FIELD_MANAGER).force();
+        let applied = api
+            .patch(NAME, &params, &Patch::Apply(object))
+            .in_order_to(format!("register the {} {NAME}", kind.name))
+            .await?;
         Ok(applied.resource_version())
     }
 
     /// Sends a dry run through the admission step. Returns `false` if no node depends on that yet.
     async fn test(&self) -> Result<bool, String> {
-        let (mode, give_up) = (self.support.mode, Instant::now() + PROPAGATION);
+        let mode = self.support.mode;
+        let give_up = Instant::now() + PROPAGATION;
         let mut backoff = Backoff::default();
         loop {
             let Some(node) = self.node_to_probe() else { return Ok(false) };
@@ -168,20 +176,23 @@ impl<'a> Registrar<'a> {
     }
 
     fn node_to_probe(&self) -> Option<String> {
-        let (cache, asking) = (self.context.cache(), self.context.admission.test_request.borrow().clone());
-        let marked = || cache.nodes.values().find(|node| node.state.marks.is_some()).map(|node| node.name.clone());
+        let cache = self.context.cache();
+        let asking = self.context.admission.test_request.borrow().clone();
+        let marked =
+            || cache.nodes.values().find(|node| node.state.annotations.is_some()).map(|node| node.name.clone());
         asking.filter(|node| cache.nodes.contains_key(node)).or_else(marked)
     }
 
     /// Waits for `delay` first, if there is anything to remove.
     async fn remove(&self, kinds: impl IntoIterator<Item = Kind>, mut delay: Duration) -> Result<(), ApiError> {
         for kind in kinds {
-            let (api, action) = (kind.api(&self.context.client), format!("remove the unused {} {NAME}", kind.name));
-            if api.get_opt(NAME).doing(&action).await?.is_none() {
+            let api = kind.api(&self.context.client);
+            let action = format!("remove the unused {} {NAME}", kind.name);
+            if api.get_opt(NAME).in_order_to(&action).await?.is_none() {
                 continue;
             }
             sleep(std::mem::take(&mut delay)).await;
-            api.delete(NAME, &DeleteParams::default()).doing(&action).await?;
+            api.delete(NAME, &DeleteParams::default()).in_order_to(&action).await?;
             tracing::info!("removed the unused {} {NAME}", kind.name);
         }
         Ok(())
@@ -200,18 +211,19 @@ pub(super) async fn probe(client: &Client, node: &str, mode: Mode) -> Result<boo
     let nodes = Api::<PartialObjectMeta<Node>>::all(client.clone());
     let params = PatchParams { dry_run: true, field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() };
     let probe = Patch::Merge(json!({ "metadata": { "annotations": { keys::PROBE: mode.reason() } } }));
-    let reply = nodes.patch_status(node, &params, &probe).doing("test the admission step").await?;
+    let reply = nodes.patch_status(node, &params, &probe).in_order_to("test the admission step").await?;
     Ok(reply.annotations().get(keys::PROBE).is_some_and(|answer| answer == PROBE_ANSWER))
 }
 
 /// Removes the objects of both modes, and returns the kinds that were there.
 pub(crate) async fn unregister(client: &Client) -> Result<Vec<&'static str>, ApiError> {
-    let (policy_version, mut removed) = (discover(client).await?, Vec::new());
+    let policy_version = discover(client).await?;
+    let mut removed = Vec::new();
     for kind in Kind::all(Support { mode: Mode::Policy, policy_version }) {
         match kind
             .api(client)
             .delete(NAME, &DeleteParams::default())
-            .doing(format!("remove the {} {NAME}", kind.name))
+            .in_order_to(format!("remove the {} {NAME}", kind.name))
             .await
         {
             Err(error) if error.is_not_found() => {}
@@ -222,7 +234,7 @@ pub(crate) async fn unregister(client: &Client) -> Result<Vec<&'static str>, Api
 }
 
 fn versions(context: &Context, kind: Kind, name: &str) -> impl Stream<Item = Option<String>> + Unpin + use<> {
-    let mut complaint = Complaint::default();
+    let mut warning = ThrottledWarning::default();
     watch(kind.api(&context.client), named(name), kind.name, |object| object.resource_version()).filter_map(
         move |change| {
             std::future::ready(match change {
@@ -230,7 +242,7 @@ fn versions(context: &Context, kind: Kind, name: &str) -> impl Stream<Item = Opt
                 Change::Applied(version) => Some(version),
                 Change::Deleted(_) => Some(None),
                 Change::Lost(error) => {
-                    complaint.raise(error);
+                    warning.warn(error);
                     None
                 }
             })

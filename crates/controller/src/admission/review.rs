@@ -3,7 +3,8 @@
 use k8s_openapi::api::core::v1::NodeCondition;
 use plimsoll_api::node::NodeStatus;
 use plimsoll_api::overcommit::keys;
-use plimsoll_core::overcommit::{Field, Resource, Size, StatusWrite};
+use plimsoll_core::Resource;
+use plimsoll_core::overcommit::{Size, StatusField, StatusWrite};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -61,7 +62,8 @@ impl Request {
 
 fn hold_to_terms(old: &ReviewedNode, new: &ReviewedNode) -> Option<Vec<Value>> {
     let none = Annotations::new();
-    let (before, incoming) = (old.metadata.annotations.as_ref()?, new.metadata.annotations.as_ref().unwrap_or(&none));
+    let before = old.metadata.annotations.as_ref()?;
+    let incoming = new.metadata.annotations.as_ref().unwrap_or(&none);
     let maps = [
         ("/metadata/annotations", new.metadata.annotations.is_some()),
         ("/status/allocatable", new.status.allocatable.is_some()),
@@ -75,7 +77,7 @@ fn hold_to_terms(old: &ReviewedNode, new: &ReviewedNode) -> Option<Vec<Value>> {
     for resource in Resource::ALL {
         let write = status_write(resource, (&old.status, before), (&new.status, incoming));
         let terms = annotations::read_terms(before, resource)?.admit(resource, &write);
-        for field in Field::ALL.into_iter().filter(|&field| write.incoming[field] != terms.advertised[field]) {
+        for field in StatusField::ALL.into_iter().filter(|&field| write.incoming[field] != terms.advertised[field]) {
             patch.push(add(&format!("/status/{}/{}", field.name(), resource.name()), json!(terms.advertised[field])));
         }
         wanted.extend(annotations::write_terms(resource, &terms));
@@ -106,13 +108,15 @@ fn status_write(resource: Resource, old: (&NodeStatus, &Annotations), new: (&Nod
 /// A kubelet that finds amounts other than its own writes at every status period. Keeping the old heartbeat times,
 /// while nothing else about the conditions has changed, turns that into a write that stores nothing.
 fn hold_back_heartbeat(old: &NodeStatus, new: &NodeStatus) -> Option<Vec<Value>> {
-    let (old, new) = (old.conditions.as_ref()?, new.conditions.as_ref()?);
+    let old = old.conditions.as_ref()?;
+    let new = new.conditions.as_ref()?;
     let substance = |c: &NodeCondition| (c.type_.clone(), c.status.clone(), c.reason.clone(), c.message.clone());
     let mut patch = Vec::new();
     for (index, condition) in new.iter().enumerate() {
         let earlier = old.iter().find(|earlier| substance(earlier) == substance(condition))?;
         if earlier.last_heartbeat_time != condition.last_heartbeat_time {
-            let (then, now) = (earlier.last_heartbeat_time.as_ref()?, condition.last_heartbeat_time.as_ref()?);
+            let then = earlier.last_heartbeat_time.as_ref()?;
+            let now = condition.last_heartbeat_time.as_ref()?;
             std::time::Duration::try_from(now.0.duration_since(then.0)).ok().filter(|&age| age < HEARTBEAT_PERIOD)?;
             patch.push(add(&format!("/status/conditions/{index}/lastHeartbeatTime"), json!(then)));
         }

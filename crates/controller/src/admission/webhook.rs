@@ -24,7 +24,8 @@ const DEFAULT_PORT: u16 = 9443;
 /// Serves from the start if an address was given, since the leader may be a replica with other flags. Otherwise it
 /// opens no port unless the webhook turns out to be needed.
 pub(crate) async fn serve_webhook(context: &Context, stop: &CancellationToken) -> Result<(), ListenError> {
-    let (options, mut support) = (&context.options.admission, context.admission.support.subscribe());
+    let options = &context.options.admission;
+    let mut support = context.admission.support.subscribe();
     let needed = async {
         if options.webhook_listen.is_none() {
             let _ = support.wait_for(|support| support.is_some_and(|support| support.mode == Mode::Webhook)).await;
@@ -39,7 +40,8 @@ pub(crate) async fn serve_webhook(context: &Context, stop: &CancellationToken) -
         Some(host) => host.trim_matches(['[', ']']).to_owned(),
         None => format!("{}.{}.svc", options.webhook_service, context.namespace),
     };
-    let (reviews, seconds) = (context.metrics.reviews.clone(), context.metrics.review_seconds.clone());
+    let reviews = context.metrics.reviews.clone();
+    let seconds = context.metrics.review_seconds.clone();
     let handler = async move |body: Bytes| {
         let started = std::time::Instant::now();
         let answer = answer(&body);
@@ -68,7 +70,8 @@ fn answer(body: &[u8]) -> Result<Value, serde_json::Error> {
     }
 
     let Review { request } = serde_json::from_slice(body)?;
-    let (patch, mut response) = (request.patch(), json!({ "uid": request.uid, "allowed": true }));
+    let patch = request.patch();
+    let mut response = json!({ "uid": request.uid, "allowed": true });
     if !patch.is_empty() {
         response["patchType"] = json!("JSONPatch");
         response["patch"] = json!(BASE64_STANDARD.encode(serde_json::to_vec(&patch)?));

@@ -29,10 +29,11 @@ pub(crate) struct ConfigEntry {
 
 impl ConfigEntry {
     pub(super) fn new(stored: StoredConfig, max_ratio: Ratio) -> Self {
-        let (spec, pool) = (&stored.spec, &stored.spec.node_overcommit_selector_val);
+        let spec = &stored.spec;
+        let pool = &stored.spec.node_overcommit_selector_val;
         let config = Config {
             name: stored.name_any(),
-            created: Timestamp(stored.creation_timestamp().map_or(0, |time| time.0.as_millisecond())),
+            created: stored.creation_timestamp().map(|time| Timestamp::from(time.0)).unwrap_or_default(),
             pool: pool.clone(),
             setting: Setting::validate(
                 pool,

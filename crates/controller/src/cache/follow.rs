@@ -9,7 +9,7 @@ use kube::{Api, ResourceExt};
 use plimsoll_api::node::Node;
 use plimsoll_api::pod::Pod;
 use plimsoll_api::topology::NodeResourceTopology;
-use plimsoll_kube::{ApiError, Change, Check, Complaint, now, watch};
+use plimsoll_kube::{ApiError, Change, Check, ThrottledWarning, now, watch};
 
 use super::configs::StoredConfig;
 use super::pod::PodEntry;
@@ -27,7 +27,8 @@ const TOPOLOGIES: &str = "noderesourcetopologies";
 const NEEDED: [&str; 4] = [NODES, PODS, CONFIGS, REPORTS];
 
 pub(crate) async fn follow(context: &Context) {
-    let (client, all) = (|| context.client.clone(), Config::default);
+    let client = || context.client.clone();
+    let all = Config::default;
     let Limits { max_ratio, estimate_max_age: max_age } = context.options.limits;
     let live = all().fields(LIVE_PODS);
     let mut pods = watch(Api::<Pod>::all(client()), live, PODS, PodEntry::new);
@@ -118,7 +119,7 @@ struct Views<'a> {
     ready: Check,
     was_complete: bool,
     /// For each resource that has been heard of, why its view is stale, if it is.
-    states: BTreeMap<&'static str, (Option<ApiError>, Complaint)>,
+    states: BTreeMap<&'static str, (Option<ApiError>, ThrottledWarning)>,
 }
 
 impl Views<'_> {
@@ -141,10 +142,10 @@ impl Views<'_> {
 
     fn set_fault(&mut self, resource: &'static str, fault: Option<ApiError>) {
         self.context.metrics.watch_up.get_or_create(&[("resource", resource)]).set(fault.is_none().into());
-        let (state, complaint) = self.states.entry(resource).or_default();
+        let (state, warning) = self.states.entry(resource).or_default();
         match &fault {
-            Some(error) => complaint.raise(error),
-            None => complaint.settle(format_args!("watching {resource} again")),
+            Some(error) => warning.warn(error),
+            None => warning.resolve(format_args!("watching {resource} again")),
         }
         *state = fault;
         let problem = NEEDED.into_iter().find_map(|resource| match self.states.get(resource) {

@@ -18,7 +18,7 @@ pub(crate) use nodes::NodeEntry;
 use plimsoll_api::report::CustomNodeResource;
 use plimsoll_api::topology::NodeResourceTopology;
 use plimsoll_core::Timestamp;
-use plimsoll_core::overcommit::{Config, Decision, Expected, Load, Marks, Situation, decide};
+use plimsoll_core::overcommit::{Config, Decision, Expected, NodeAnnotations, NodeInputs, PodDemand, decide};
 pub(crate) use pods::PodIndex;
 pub(crate) use reports::{ReportEntry, ReportMetadata};
 
@@ -63,7 +63,12 @@ impl Cache {
 
     /// The configs that may govern a node.
     pub(crate) fn configs_for(&self, node: &NodeEntry) -> Vec<&Config> {
-        let granted_by = node.state.marks.as_ref().and_then(Marks::grant).map(|grant| &grant.config);
+        let granted_by = node
+            .state
+            .annotations
+            .as_ref()
+            .and_then(NodeAnnotations::applied_config)
+            .map(|applied_config| &applied_config.config);
         let configs = self.configs.values().filter(|entry| !entry.is_released).map(|entry| &entry.config);
         configs.filter(|config| config.pool == node.state.pool || Some(&config.name) == granted_by).collect()
     }
@@ -72,7 +77,7 @@ impl Cache {
     pub(crate) fn decide(
         &self,
         node: &NodeEntry,
-        load: &Load,
+        load: &PodDemand,
         installed: Expected,
         enforced: bool,
         now: Timestamp,
@@ -80,7 +85,7 @@ impl Cache {
         let report = &self.reports.get(&node.name).map(|entry| entry.report.clone()).unwrap_or_default();
         let estimate = installed.estimate || self.estimating_by_pool.contains_key(&node.state.pool);
         let expected = Expected { estimate, ..installed };
-        decide(&Situation {
+        decide(&NodeInputs {
             node: &node.state,
             configs: &self.configs_for(node),
             report,
@@ -93,7 +98,7 @@ impl Cache {
 
     /// Whether no node depends on the admission step, and no config is about to make one.
     pub(crate) fn is_idle(&self) -> bool {
-        self.configs.values().all(|entry| entry.is_released) && !self.nodes.values().any(|node| node.is_marked())
+        self.configs.values().all(|entry| entry.is_released) && !self.nodes.values().any(|node| node.is_managed())
     }
 
     /// The kind and UID of each object of this name, if there is no such Node.
@@ -121,8 +126,8 @@ impl Cache {
             if let Some(node) = self.nodes.get(node) {
                 self.touch_configs_of(&node.state.pool, dirty);
             }
-            let governing = earlier.iter().chain(&outcome).filter_map(|outcome| outcome.grant.as_ref());
-            dirty.configs.extend(governing.map(|grant| grant.config.clone()));
+            let governing = earlier.iter().chain(&outcome).filter_map(|outcome| outcome.applied_config.as_ref());
+            dirty.configs.extend(governing.map(|applied_config| applied_config.config.clone()));
         }
         self.outcomes.extend(outcome.map(|outcome| (node.to_owned(), outcome)));
         earlier
@@ -259,7 +264,8 @@ mod tests {
 
     /// Three pools `a`, `b` and `c`, each with a config of its name and two nodes.
     fn dirtied_by(change: impl FnOnce(&mut Cache, &mut Dirty)) -> String {
-        let (mut cache, mut dirty) = (Cache::default(), Dirty::default());
+        let mut cache = Cache::default();
+        let mut dirty = Dirty::default();
         for pool in ["a", "b", "c"] {
             cache.set_config(pool, config(pool, pool), &mut dirty);
             for name in [format!("{pool}1"), format!("{pool}2")] {

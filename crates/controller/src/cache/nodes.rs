@@ -4,11 +4,11 @@ use kube::ResourceExt;
 use plimsoll_api::node::Node;
 use plimsoll_api::overcommit::{katalyst, keys};
 use plimsoll_api::report::owner;
-use plimsoll_core::overcommit::{NodeState, PerResource, Resource};
+use plimsoll_core::overcommit::NodeState;
+use plimsoll_core::{PerResource, Resource};
 
 use super::SharedMap;
-use crate::overcommit::annotations;
-use crate::overcommit::status_size;
+use crate::overcommit::{annotations, status_size};
 
 #[derive(Clone, Debug)]
 pub(crate) struct NodeEntry {
@@ -34,7 +34,7 @@ impl NodeEntry {
         let state = NodeState {
             pool: node.labels().get(katalyst::POOL_LABEL).cloned().unwrap_or_default(),
             status: PerResource::from_fn(|resource| status_size(node.status.as_ref(), resource)),
-            marks: annotations::read_marks(&annotations),
+            annotations: annotations::read_marks(&annotations),
             katalyst: PerResource::from_fn(|resource| annotations::read_katalyst(&annotations, resource)),
             tainted: taints.iter().any(|taint| taint.key == keys::HELD_UP_TAINT),
         };
@@ -50,18 +50,20 @@ impl NodeEntry {
         })
     }
 
-    pub(crate) fn is_marked(&self) -> bool {
-        self.state.marks.is_some() || self.state.tainted || self.annotations.contains_key(keys::RECORD)
+    pub(crate) fn is_managed(&self) -> bool {
+        self.state.annotations.is_some() || self.state.tainted || self.annotations.contains_key(keys::RECORD)
     }
 
     /// Keeps marks that someone removed from an amplified node, whose status would otherwise pass for physical.
     pub(super) fn inherit_from(&mut self, earlier: &Self) {
-        if let (None, Some(marks), true) = (&self.state.marks, &earlier.state.marks, self.uid == earlier.uid) {
+        if let (None, Some(marks), true) =
+            (&self.state.annotations, &earlier.state.annotations, self.uid == earlier.uid)
+        {
             let still_amplified = |r: Resource| {
-                self.state.status[r] == marks.terms[r].advertised
-                    && marks.terms[r].advertised != marks.terms[r].physical
+                self.state.status[r] == marks.enforced[r].advertised
+                    && marks.enforced[r].advertised != marks.enforced[r].physical
             };
-            self.state.marks = Resource::ALL.into_iter().any(still_amplified).then(|| marks.clone());
+            self.state.annotations = Resource::ALL.into_iter().any(still_amplified).then(|| marks.clone());
         }
     }
 

@@ -5,8 +5,8 @@ use k8s_openapi::api::core::v1::{ObjectReference, Toleration};
 use kube::ResourceExt;
 use plimsoll_api::overcommit::keys;
 use plimsoll_api::pod::{MIRROR_ANNOTATION, Pod};
-use plimsoll_core::overcommit::{Amounts, Daemon, Resource};
-use plimsoll_core::{Quantity, Timestamp};
+use plimsoll_core::overcommit::Daemon;
+use plimsoll_core::{Amounts, Quantity, Resource, Timestamp};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct PodEntry {
@@ -24,7 +24,8 @@ pub(crate) struct PodEntry {
 
 impl PodEntry {
     pub(super) fn new(pod: Pod) -> Self {
-        let (namespace, name) = (pod.namespace().unwrap_or_default(), pod.name_any());
+        let namespace = pod.namespace().unwrap_or_default();
+        let name = pod.name_any();
         let is_static = pod.annotations().contains_key(MIRROR_ANNOTATION);
         // Third-party DaemonSets, such as OpenKruise's, share the kind's name.
         let daemon_set = pod.owner_references().iter().find(|owner| owner.kind == "DaemonSet");
@@ -32,8 +33,8 @@ impl PodEntry {
             Some(owner) => Some(format!("daemonset/{namespace}/{}", owner.name)),
             None => is_static.then(|| format!("pod/{namespace}/{name}")),
         };
-        let (identity, requests) =
-            ([namespace, name, pod.uid().unwrap_or_default()], plimsoll_api::pod::requests(&pod));
+        let identity = [namespace, name, pod.uid().unwrap_or_default()];
+        let requests = plimsoll_api::pod::requests(&pod);
         let spec = pod.spec.unwrap_or_default();
         Self {
             identity: identity.join("/").into(),

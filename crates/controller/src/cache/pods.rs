@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use plimsoll_core::Timestamp;
-use plimsoll_core::overcommit::{Amounts, DAEMON_GRACE, Daemon, Load};
+use plimsoll_core::overcommit::{DAEMON_GRACE, Daemon, PodDemand};
+use plimsoll_core::{Amounts, Timestamp};
 
 use super::Dirty;
 use super::pod::PodEntry;
@@ -24,12 +24,12 @@ impl PodIndex {
         self.on(node).filter(move |pod| pod.requests().cpu > size.cpu || pod.requests().memory > size.memory)
     }
 
-    pub(crate) fn load(&mut self, node: &str) -> Load {
+    pub(crate) fn load(&mut self, node: &str) -> PodDemand {
         let waiting = self.waiting.unwrap_or_else(|| self.on("").map(PodEntry::requests).sum());
         self.waiting = Some(waiting);
         let mut daemons = self.departed.get(node).cloned().unwrap_or_default();
         daemons.extend(self.on(node).filter_map(|pod| pod.daemon(None)));
-        Load {
+        PodDemand {
             requested: self.on(node).map(PodEntry::requests).sum(),
             admitted: self.on(node).filter(|pod| pod.admitted).map(PodEntry::requests).sum(),
             waiting,
@@ -41,7 +41,8 @@ impl PodIndex {
         if !pod.node.is_empty() {
             self.take("", pod.identity(), dirty);
         }
-        let (node, pods) = (pod.node.clone(), self.by_node.entry(pod.node.to_string()).or_default());
+        let node = pod.node.clone();
+        let pods = self.by_node.entry(pod.node.to_string()).or_default();
         match place(pods, pod.identity()) {
             Ok(index) if pods[index] == pod => return,
             Ok(index) => pods[index] = pod,
@@ -119,7 +120,8 @@ mod tests {
                 json!({ "namespace": "ns", "name": "etcd", "uid": uid, "annotations": { MIRROR_ANNOTATION: "x" } });
             pod(metadata, json!({ "nodeName": node, "containers": [container("app", "2")] }), json!({}))
         };
-        let (mut index, mut dirty) = (PodIndex::default(), Dirty::default());
+        let mut index = PodIndex::default();
+        let mut dirty = Dirty::default();
         let state = |index: &mut PodIndex| {
             let load = index.load("n");
             (
@@ -131,8 +133,8 @@ mod tests {
         assert_eq!(state(&mut index), ("2 0".into(), None));
         index.apply(mirror("1", "n"), &mut dirty);
         assert_eq!(state(&mut index), ("0 2".into(), Some(None)));
-        index.replace(Vec::new(), Timestamp(7), &mut dirty);
-        assert_eq!(state(&mut index), ("0 0".into(), Some(Some(Timestamp(7)))));
+        index.replace(Vec::new(), Timestamp::from_millis(7), &mut dirty);
+        assert_eq!(state(&mut index), ("0 0".into(), Some(Some(Timestamp::from_millis(7)))));
         index.apply(mirror("2", "n"), &mut dirty);
         assert_eq!(state(&mut index), ("0 2".into(), Some(None)));
     }

@@ -5,9 +5,9 @@ use k8s_openapi::jiff;
 use kube::ResourceExt;
 use plimsoll_api::overcommit::{katalyst, keys};
 use plimsoll_api::report::{CustomNodeResource, Property};
-use plimsoll_core::Timestamp;
-use plimsoll_core::overcommit::{Amounts, PerResource, Report};
+use plimsoll_core::overcommit::AgentReport;
 use plimsoll_core::report::{AgentStatus, NODE_LABELS};
+use plimsoll_core::{Amounts, PerResource, Timestamp};
 use serde::Deserialize;
 
 use super::SharedMap;
@@ -23,7 +23,7 @@ pub(super) struct StoredReport {
 }
 
 pub(crate) struct ReportEntry {
-    pub(crate) report: Report,
+    pub(crate) report: AgentReport,
     pub(crate) metadata: ReportMetadata,
 }
 
@@ -38,29 +38,34 @@ pub(crate) struct ReportMetadata {
 
 impl StoredReport {
     pub(super) fn into_entry(self, max_age: Duration, now: Timestamp) -> ReportEntry {
-        let (report, copied_labels) = (self.read(max_age, now), self.annotations().get(NODE_LABELS).cloned());
+        let report = self.read(max_age, now);
+        let copied_labels = self.annotations().get(NODE_LABELS).cloned();
         let kube::api::ObjectMeta { uid, resource_version: version, labels, owner_references, .. } = self.metadata;
-        let (labels, owners) = (labels.unwrap_or_default().into(), owner_references.unwrap_or_default());
+        let labels = labels.unwrap_or_default().into();
+        let owners = owner_references.unwrap_or_default();
         ReportEntry { report, metadata: ReportMetadata { uid, version, labels, copied_labels, owners } }
     }
 
     pub(super) fn reported_at(&self) -> Option<Timestamp> {
         let date: jiff::Timestamp = self.annotations().get(keys::REPORTED_AT)?.parse().ok()?;
-        Some(Timestamp(date.as_millisecond()))
+        Some(Timestamp::from_millis(date.as_millisecond()))
     }
 
     pub(super) fn agent_status(&self) -> Option<AgentStatus> {
         AgentStatus::read(self.annotations().get(keys::AGENT)?)
     }
 
-    fn read(&self, max_age: Duration, now: Timestamp) -> Report {
+    fn read(&self, max_age: Duration, now: Timestamp) -> AgentReport {
         let annotation = |key: &str| self.annotations().get(key).map(String::as_str);
         let properties = Vec::<Property>::deserialize(&self.spec["nodeResourceProperties"]).unwrap_or_default();
         let property =
             |name| properties.iter().find(|property| property.property_name == name)?.property_quantity.as_ref();
         // A date that cannot be read, or that a wrong clock put far ahead, must not keep an estimate alive.
-        let expiry =
-            |_| self.reported_at().filter(|&made| made <= now + max_age).map_or(Timestamp(0), |made| made + max_age);
+        let expiry = |_| {
+            self.reported_at()
+                .filter(|&made| made <= now + max_age)
+                .map_or(Timestamp::from_millis(0), |made| made + max_age)
+        };
         let pinned_cpus = match annotation(katalyst::CPU_MANAGER) {
             Some("static") => annotation(katalyst::GUARANTEED_CPUS).and_then(|count| count.parse().ok()),
             Some("none" | "") => Some(0),
@@ -72,7 +77,7 @@ impl StoredReport {
             _ => None,
         };
         let agent = self.agent_status();
-        Report {
+        AgentReport {
             // As in Katalyst, an estimate that is unusable or below 1 counts as 1.
             estimates: PerResource::from_fn(|r| {
                 annotation(&katalyst::ratio(r.name())).map(|text| text.parse().unwrap_or_default())
@@ -100,16 +105,20 @@ mod tests {
 
     use super::*;
 
-    fn read(annotations: Value, spec: Value) -> Report {
+    fn read(annotations: Value, spec: Value) -> AgentReport {
         let stored: StoredReport =
             serde_json::from_value(json!({ "metadata": { "annotations": annotations }, "spec": spec })).unwrap();
-        stored.read(Duration::from_secs(300), Timestamp(60_000))
+        stored.read(Duration::from_secs(300), Timestamp::from_millis(60_000))
     }
 
     #[test]
     fn a_date_that_cannot_be_trusted_counts_as_expired() {
         for (date, want) in [("1970-01-01T00:00:30Z", 330_000), ("yesterday", 0), ("2999-01-01T00:00:00Z", 0)] {
-            assert_eq!(read(json!({ keys::REPORTED_AT: date }), json!({})).expires, Some(Timestamp(want)), "{date}");
+            assert_eq!(
+                read(json!({ keys::REPORTED_AT: date }), json!({})).expires,
+                Some(Timestamp::from_millis(want)),
+                "{date}"
+            );
         }
     }
 

@@ -8,11 +8,11 @@ use kube::{Api, Client, Resource, ResourceExt};
 use plimsoll_api::node::Node;
 use plimsoll_api::overcommit::{NodeOvercommitConfigStatus, keys};
 use plimsoll_api::pod::Pod;
-use plimsoll_core::Timestamp;
 use plimsoll_core::config::Selector;
 use plimsoll_core::estimate::Summary;
-use plimsoll_core::overcommit::{Amounts, Config, ConfigError, Decision, Expected, Marks};
+use plimsoll_core::overcommit::{Config, ConfigError, Decision, Expected, NodeAnnotations};
 use plimsoll_core::report::AgentStatus;
+use plimsoll_core::{Amounts, Timestamp};
 use plimsoll_kube::{ApiError, for_each, now};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -26,7 +26,7 @@ use super::{Cache, ConfigEntry, Dirty, LIVE_PODS, NodeEntry};
 use crate::Limits;
 
 #[derive(Debug, thiserror::Error)]
-pub enum SurveyError {
+pub enum SnapshotError {
     #[error("{0}")]
     Shape(#[from] serde_json::Error),
     #[error(transparent)]
@@ -40,7 +40,7 @@ pub enum Scope<'a> {
     Node(&'a str),
 }
 
-pub struct Survey {
+pub struct ClusterSnapshot {
     cache: Cache,
     limits: Limits,
     /// By node.
@@ -62,7 +62,7 @@ pub struct NodeView {
     /// The allocatable in its status.
     pub shown: Amounts,
     pub requested: Amounts,
-    pub is_marked: bool,
+    pub is_managed: bool,
     /// `None` if the node is left alone.
     pub decision: Option<Decision>,
     pub estimate_age: Option<std::time::Duration>,
@@ -80,11 +80,11 @@ impl NodeView {
     }
 
     pub fn config(&self) -> Option<&str> {
-        Some(&self.decision.as_ref()?.marks.as_ref().and_then(Marks::grant)?.config)
+        Some(&self.decision.as_ref()?.annotations.as_ref().and_then(NodeAnnotations::applied_config)?.config)
     }
 
     pub fn has_foreign_amounts(&self) -> bool {
-        !self.is_marked && self.shown != self.physical()
+        !self.is_managed && self.shown != self.physical()
     }
 
     pub fn is_held_up(&self) -> bool {
@@ -92,10 +92,11 @@ impl NodeView {
     }
 }
 
-impl Survey {
+impl ClusterSnapshot {
     /// It holds only a digest of each object, a page at a time.
     pub async fn read(client: &Client, scope: Scope<'_>, limits: Limits) -> Result<Self, ApiError> {
-        let (mut survey, all) = (Self::empty(limits, now()), ListParams::default);
+        let mut snapshot = Self::empty(limits, now());
+        let all = ListParams::default;
         let (nodes, reports, pods) = match scope {
             Scope::Selected(selector) => (all().labels(selector), all(), all().fields(LIVE_PODS)),
             Scope::Node(name) => {
@@ -103,43 +104,43 @@ impl Survey {
                 (named.clone(), named, all().fields(&format!("{LIVE_PODS},spec.nodeName={name}")))
             }
         };
-        survey.list(client, nodes, Self::add_node).await?;
-        survey.list(client, pods, Self::add_pod).await?;
+        snapshot.list(client, nodes, Self::add_node).await?;
+        snapshot.list(client, pods, Self::add_pod).await?;
         // As for the controller, a kind that the cluster does not know has no objects.
         let unless_unknown = |error: ApiError| if error.is_kind_missing() { Ok(()) } else { Err(error) };
-        survey.list(client, all(), Self::add_config).await.or_else(unless_unknown)?;
-        survey.list(client, reports, Self::add_report).await.or_else(unless_unknown)?;
-        Ok(survey)
+        snapshot.list(client, all(), Self::add_config).await.or_else(unless_unknown)?;
+        snapshot.list(client, reports, Self::add_report).await.or_else(unless_unknown)?;
+        Ok(snapshot)
     }
 
     /// The nodes that `selector` matches, as of the newest estimate in the dump, so that it does not go stale.
     pub fn from_dump(dump: Dump, selector: &Selector, limits: Limits) -> Self {
         let newest = dump.reports.iter().filter_map(StoredReport::reported_at).max();
-        let mut survey = Self::empty(limits, newest.map_or(now(), |newest| newest.min(now())));
+        let mut snapshot = Self::empty(limits, newest.map_or(now(), |newest| newest.min(now())));
         for node in dump.nodes.into_iter().filter(|node| selector.matches(&node.labels)) {
-            survey.cache.set_node(&node.name.clone(), Some(node), &mut Dirty::default());
+            snapshot.cache.set_node(&node.name.clone(), Some(node), &mut Dirty::default());
         }
         for pod in dump.pods {
-            survey.cache.pods.apply(pod, &mut Dirty::default());
+            snapshot.cache.pods.apply(pod, &mut Dirty::default());
         }
         for report in dump.reports {
-            survey.add_report(report);
+            snapshot.add_report(report);
         }
-        survey
+        snapshot
     }
 
     /// Adds a config as the cluster has stored it, valid or not.
-    pub fn add_stored(&mut self, config: &Value) -> Result<(), SurveyError> {
+    pub fn add_stored(&mut self, config: &Value) -> Result<(), SnapshotError> {
         self.add_config(StoredConfig::deserialize(config)?);
         Ok(())
     }
 
     /// As `kubectl apply` would: a config that exists keeps its age and stays released, and a new one is the newest.
-    pub fn propose(&mut self, manifest: &Value) -> Result<(), SurveyError> {
+    pub fn propose(&mut self, manifest: &Value) -> Result<(), SnapshotError> {
         let mut entry = ConfigEntry::new(StoredConfig::deserialize(manifest)?, self.limits.max_ratio);
         entry.config.setting.clone()?;
         let earlier = self.cache.configs.get(&entry.config.name);
-        entry.config.created = earlier.map_or(Timestamp(i64::MAX), |earlier| earlier.config.created);
+        entry.config.created = earlier.map_or(Timestamp::from_millis(i64::MAX), |earlier| earlier.config.created);
         entry.is_released |= earlier.is_some_and(|earlier| earlier.is_released);
         self.cache.configs.insert(entry.config.name.clone(), entry);
         Ok(())
@@ -175,7 +176,7 @@ impl Survey {
             pool: node.state.pool.clone(),
             shown: Amounts::from_fn(|resource| node.state.status[resource].allocatable),
             requested: load.requested,
-            is_marked: node.is_marked(),
+            is_managed: node.is_managed(),
             usage: usage.filter(|_| estimate_age.is_some_and(|age| age < self.limits.estimate_max_age)),
             name,
             decision,

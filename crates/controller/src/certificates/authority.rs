@@ -23,9 +23,10 @@ pub(super) struct Authority {
 
 impl Authority {
     pub(super) fn generate(now: Timestamp, lifetime: Duration) -> Result<Self, rcgen::Error> {
-        let created = Timestamp(now.0 / 1000 * 1000);
-        let (key, mut params) = (KeyPair::generate()?, CertificateParams::default());
-        params.distinguished_name.push(DnType::CommonName, format!("Plimsoll webhook CA {}", now.0));
+        let created = Timestamp::from_millis(now.millis() / 1000 * 1000);
+        let key = KeyPair::generate()?;
+        let mut params = CertificateParams::default();
+        params.distinguished_name.push(DnType::CommonName, format!("Plimsoll webhook CA {}", now.millis()));
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
         set_validity(&mut params, created, created + lifetime);
@@ -39,7 +40,7 @@ impl Authority {
         let belongs =
             parsed.is_ca() && parsed.public_key().raw == KeyPair::from_pem(key).ok()?.subject_public_key_info();
         let [not_before, expires] = [parsed.validity().not_before, parsed.validity().not_after]
-            .map(|time| Timestamp(time.timestamp().saturating_mul(1000)));
+            .map(|time| Timestamp::from_millis(time.timestamp().saturating_mul(1000)));
         belongs.then(|| Self {
             created: not_before + BACKDATE,
             expires,
@@ -53,7 +54,8 @@ impl Authority {
         &self,
         host: &str,
     ) -> Result<(CertificateDer<'static>, PrivatePkcs8KeyDer<'static>), rcgen::Error> {
-        let (key, mut params) = (KeyPair::generate()?, CertificateParams::new([host.to_owned()])?);
+        let key = KeyPair::generate()?;
+        let mut params = CertificateParams::new([host.to_owned()])?;
         params.distinguished_name.push(DnType::CommonName, "Plimsoll webhook");
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         params.use_authority_key_identifier_extension = true;
@@ -64,6 +66,7 @@ impl Authority {
 }
 
 fn set_validity(params: &mut CertificateParams, created: Timestamp, expires: Timestamp) {
-    let date = |moment: Timestamp| OffsetDateTime::UNIX_EPOCH + moment.since(Timestamp(0));
-    (params.not_before, params.not_after) = (date(created) - BACKDATE, date(expires));
+    let date = |moment: Timestamp| OffsetDateTime::UNIX_EPOCH + moment.since(Timestamp::from_millis(0));
+    params.not_before = date(created) - BACKDATE;
+    params.not_after = date(expires);
 }

@@ -76,19 +76,21 @@ mod tests {
     const MINUTE: i64 = 60_000;
 
     fn made_on(day: i64) -> Authority {
-        Authority::generate(Timestamp(day * DAY), Duration::from_secs(300 * 86_400)).unwrap()
+        Authority::generate(Timestamp::from_millis(day * DAY), Duration::from_secs(300 * 86_400)).unwrap()
     }
 
     /// The days on which the trusted authorities and the signer were made, and whether another is needed.
     fn state(keyring: &mut Keyring, stored: &[Authority], now: i64) -> (Vec<i64>, Option<i64>, bool) {
-        let (now, day) = (Timestamp(now), |authority: &Authority| authority.created.0 / DAY);
+        let now = Timestamp::from_millis(now);
+        let day = |authority: &Authority| authority.created.millis() / DAY;
         keyring.update(stored, now);
         (keyring.trusted().map(day).collect(), keyring.signer(now).map(day), keyring.needs_another(stored, now))
     }
 
     #[test]
     fn a_new_authority_is_trusted_before_it_signs_and_the_old_one_after() {
-        let (mut keyring, both) = (Keyring::default(), [made_on(1), made_on(201)]);
+        let mut keyring = Keyring::default();
+        let both = [made_on(1), made_on(201)];
         for (stored, now, want) in [
             (&both[..0], DAY, (vec![], None, true)),
             (&both[..1], DAY, (vec![1], Some(1), false)),
@@ -111,7 +113,8 @@ mod tests {
 
     #[test]
     fn a_key_that_is_not_the_certificates_is_refused() {
-        let (one, other) = (made_on(1), made_on(1));
+        let one = made_on(1);
+        let other = made_on(1);
         assert!(Authority::read(&one.certificate, &one.key).is_some());
         assert!(Authority::read(&one.certificate, &other.key).is_none());
         assert!(Authority::read("rubbish", &one.key).is_none());

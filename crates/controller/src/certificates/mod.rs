@@ -16,7 +16,7 @@ use k8s_openapi::api::core::v1::Secret;
 use keyring::Keyring;
 use kube::api::PostParams;
 use kube::{Api, ResourceExt};
-use plimsoll_kube::{Backoff, Change, Complaint, Doing, lock, named, now, watch};
+use plimsoll_kube::{ApiCall, Backoff, Change, ThrottledWarning, lock, named, now, watch};
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use rustls::{ConfigBuilder, ServerConfig, WantsVerifier};
@@ -71,8 +71,9 @@ pub(crate) async fn keep_current(
     let api = Api::<Secret>::namespaced(context.client.clone(), &context.namespace);
     let mut changes = watch(api.clone(), named(SECRET), "the webhook's Secret", |secret| secret);
     let mut keeper = Keeper { context, api, host, served, ca_bundle, keyring: Keyring::default(), signer: None };
-    let (ready, mut backoff, mut complaint) =
-        (context.health.readiness("certificate"), Backoff::default(), Complaint::default());
+    let ready = context.health.readiness("certificate");
+    let mut backoff = Backoff::default();
+    let mut warning = ThrottledWarning::default();
     // `None` while it is not known; an empty one with no resourceVersion if there is none.
     let mut secret: Option<Secret> = None;
     loop {
@@ -80,7 +81,7 @@ pub(crate) async fn keep_current(
         if let Some(secret) = &mut secret
             && let Err(error) = keeper.maintain(secret).await
         {
-            complaint.raise(error);
+            warning.warn(error);
             pause = backoff.next_delay();
         }
         match &keeper.signer {
@@ -92,7 +93,7 @@ pub(crate) async fn keep_current(
             Ok(Some(Change::Listed(mut found))) => secret = Some(found.pop().unwrap_or_default()),
             Ok(Some(Change::Applied(changed))) => secret = Some(changed),
             Ok(Some(Change::Deleted(_))) => secret = Some(Secret::default()),
-            Ok(Some(Change::Lost(error))) => complaint.raise(error),
+            Ok(Some(Change::Lost(error))) => warning.warn(error),
             Ok(None) | Err(_) => {}
         }
     }
@@ -114,7 +115,7 @@ impl Keeper<'_> {
         self.keyring.update(&stored, now());
         if let Some(signer) = self.keyring.signer(now()).filter(|&signer| self.signer.as_ref() != Some(signer)) {
             self.served.sign_with(signer, self.host)?;
-            self.context.metrics.certificate_expiry.set(signer.expires.0 / 1000);
+            self.context.metrics.certificate_expiry.set(signer.expires.seconds());
             self.signer = Some(signer.clone());
         }
         let bundle = self
@@ -130,10 +131,11 @@ impl Keeper<'_> {
         } else if stored.iter().all(|authority| wanted.contains(authority)) {
             return Ok(());
         }
-        let (updated, params) = (with_authorities(secret.clone(), &wanted), PostParams::default());
+        let updated = with_authorities(secret.clone(), &wanted);
+        let params = PostParams::default();
         let written = match secret.resource_version() {
-            Some(_) => self.api.replace(SECRET, &params, &updated).doing("update the webhook's Secret").await,
-            None => self.api.create(&params, &updated).doing("create the webhook's Secret").await,
+            Some(_) => self.api.replace(SECRET, &params, &updated).in_order_to("update the webhook's Secret").await,
+            None => self.api.create(&params, &updated).in_order_to("create the webhook's Secret").await,
         };
         match written {
             Ok(written) => *secret = written,

@@ -6,76 +6,79 @@ use futures::StreamExt;
 use futures::stream::{BoxStream, SelectAll};
 use kube::Api;
 use kube::runtime::watcher::Config;
-use plimsoll_api::config::{ConfigRevision, CustomNodeConfig, KatalystCustomConfig, Untyped, kind_of};
-use plimsoll_core::config::{Census, Key, Kind, Target};
-use plimsoll_kube::{Change, Complaint, watch};
+use plimsoll_api::config::{ConfigRevision, CustomNodeConfig, KatalystCustomConfig, RawObject, kind_of};
+use plimsoll_core::config::{CountedMap, GroupVersionResource, ObjectKey, Target};
+use plimsoll_kube::{Change, ThrottledWarning, watch};
 use tokio_util::sync::CancellationToken;
 
-use super::Term;
-use super::state::{self, Followed, Role, State};
+use super::ConfigController;
+use super::state::{self, Role, State, WatchedKind};
 use super::store::{Store, Versioned};
 
-type TargetChanges = BoxStream<'static, (String, Change<Versioned<Key, (Untyped, Target)>>)>;
+type TargetChanges = BoxStream<'static, (String, Change<Versioned<ObjectKey, (RawObject, Target)>>)>;
 
-pub(super) async fn follow(term: &Term<'_>) {
-    let (client, all) = (&term.context.client, Config::default);
-    let untyped = |kind| Untyped::api(client.clone(), &kind, "");
+pub(super) async fn follow(controller: &ConfigController<'_>) {
+    let client = &controller.context.client;
+    let all = Config::default;
+    let untyped = |kind| RawObject::api(client.clone(), &kind, "");
     let mut registrations =
         watch(untyped(kind_of::<KatalystCustomConfig>()), all(), "katalystcustomconfigs", state::registration);
     let mut node_configs =
         watch(untyped(kind_of::<CustomNodeConfig>()), all(), "customnodeconfigs", state::node_config);
     let mut revisions = watch(Api::<ConfigRevision>::all(client.clone()), all(), "configrevisions", state::revision);
-    let (mut targets, mut complaints) = (SelectAll::<TargetChanges>::new(), Complaints::default());
+    let mut targets = SelectAll::<TargetChanges>::new();
+    let mut warnings = WatchWarnings::default();
     loop {
         tokio::select! {
             Some(change) = registrations.next() => {
-                let state = &mut *term.state();
-                complaints.note("katalystcustomconfigs", &change);
+                let state = &mut *controller.state();
+                warnings.note("katalystcustomconfigs", &change);
                 state.registrations.apply(change);
-                targets.extend(follow_registered_kinds(term, state));
-                queue_stale_entries(term, state);
-                term.queue_every_kind(state);
-                term.queue_registrations();
+                targets.extend(follow_registered_kinds(controller, state));
+                queue_stale_entries(controller, state);
+                controller.queue_every_kind(state);
+                controller.queue_registrations();
             }
             Some(change) = node_configs.next() => {
-                let (state, is_list) = (&mut *term.state(), matches!(change, Change::Listed(_)));
-                complaints.note("customnodeconfigs", &change);
+                let state = &mut *controller.state();
+                let is_list = matches!(change, Change::Listed(_));
+                warnings.note("customnodeconfigs", &change);
                 for name in state.node_configs.apply(change) {
-                    term.node_config_changed(state, &name);
+                    controller.node_config_changed(state, &name);
                 }
                 if is_list {
-                    term.context.cache().nodes.keys().for_each(|name| term.context.node_config_queue.add(name));
-                    term.queue_every_kind(state);
+                    controller.context.cache().nodes.keys().for_each(|name| controller.context.node_config_queue.add(name));
+                    controller.queue_every_kind(state);
                 }
             }
             Some(change) = revisions.next() => {
-                let state = &mut *term.state();
-                complaints.note("configrevisions", &change);
+                let state = &mut *controller.state();
+                warnings.note("configrevisions", &change);
                 state.revisions.apply(change);
-                term.queue_every_kind(state);
-                term.queue_registrations();
+                controller.queue_every_kind(state);
+                controller.queue_registrations();
             }
             Some((crd, change)) = targets.next() => {
-                complaints.note(&crd, &change);
-                if let Some(followed) = term.state().kinds.get_mut(&crd) {
-                    let keys = followed.targets.apply(change);
-                    if followed.role == Role::ByName {
-                        keys.iter().for_each(|key| followed.note_change(&key.name));
+                warnings.note(&crd, &change);
+                if let Some(watched) = controller.state().kinds.get_mut(&crd) {
+                    let keys = watched.targets.apply(change);
+                    if watched.role == Role::ByName {
+                        keys.iter().for_each(|key| watched.note_change(&key.name));
                     }
-                    followed.is_judged = false;
+                    watched.is_validated = false;
                 }
-                term.rollouts.add(&crd);
-                term.queue_registrations();
+                controller.rollouts.add(&crd);
+                controller.queue_registrations();
             }
         }
     }
 }
 
-impl Term<'_> {
+impl ConfigController<'_> {
     pub(super) fn node_config_changed(&self, state: &mut State, name: &String) {
         if state.node_configs.get(name).is_some_and(|stored| stored.listed.is_none()) {
-            for followed in state.kinds.values_mut() {
-                followed.newcomers.insert(name.clone());
+            for watched in state.kinds.values_mut() {
+                watched.newcomers.insert(name.clone());
             }
         }
         self.context.node_config_queue.add(name);
@@ -84,64 +87,67 @@ impl Term<'_> {
 }
 
 /// Returns the watches to add. One ends when its kind is dropped.
-fn follow_registered_kinds(term: &Term<'_>, state: &mut State) -> Vec<TargetChanges> {
+fn follow_registered_kinds(controller: &ConfigController<'_>, state: &mut State) -> Vec<TargetChanges> {
     if !state.registrations.is_complete() {
         return Vec::new();
     }
-    let mut roles = state.roles(&term.context.options.config);
-    for (crd, followed) in &mut state.kinds {
+    let mut roles = state.roles(&controller.context.options.config);
+    for (crd, watched) in &mut state.kinds {
         // Another version of the kind needs a new watch, which replaces this one below.
-        let is_same = roles.get(crd).is_some_and(|(kind, _)| *kind == followed.kind);
+        let is_same = roles.get(crd).is_some_and(|(kind, _)| *kind == watched.kind);
         let role = is_same.then(|| roles.remove(crd)).flatten().map_or(Role::Retired, |(_, role)| role);
-        if followed.role != role {
-            (followed.role, followed.is_judged, followed.changed) = (role, false, None);
-            followed.wishes.clear();
+        if watched.role != role {
+            watched.role = role;
+            watched.is_validated = false;
+            watched.changed = None;
+            watched.desired.clear();
         }
     }
-    let start = |(crd, (kind, role)): (String, (Kind, Role))| {
-        let (stop, api) = (CancellationToken::new(), Untyped::api(term.context.client.clone(), &kind, ""));
+    let start = |(crd, (kind, role)): (String, (GroupVersionResource, Role))| {
+        let stop = CancellationToken::new();
+        let api = RawObject::api(controller.context.client.clone(), &kind, "");
         let changes = watch(api, Config::default(), &crd, state::target).take_until(stop.clone().cancelled_owned());
         let newcomers = state.node_configs.iter().filter(|(_, stored)| stored.listed.is_none());
-        let followed = Followed {
+        let watched = WatchedKind {
             kind,
             role,
             targets: Store::default(),
-            verdicts: BTreeMap::new(),
+            validities: BTreeMap::new(),
             progress: BTreeMap::new(),
-            is_judged: false,
+            is_validated: false,
             rollout: None,
             changed: None,
-            receipts: Census::default(),
-            wishes: Default::default(),
+            apply_statuses: CountedMap::default(),
+            desired: Default::default(),
             newcomers: newcomers.map(|(name, _)| name.clone()).collect(),
             undecided_since: None,
             _watch: stop.drop_guard(),
         };
-        state.kinds.insert(crd.clone(), followed);
+        state.kinds.insert(crd.clone(), watched);
         changes.map(move |change| (crd.clone(), change)).boxed()
     };
     roles.into_iter().map(start).collect()
 }
 
-fn queue_stale_entries(term: &Term<'_>, state: &State) {
-    let options = &term.context.options.config;
+fn queue_stale_entries(controller: &ConfigController<'_>, state: &State) {
+    let options = &controller.context.options.config;
     for (name, stored) in state.node_configs.iter() {
         if stored.listed().iter().any(|listed| !state.is_named(&listed.config_type.crd_name(), options)) {
-            term.context.node_config_queue.add(name);
+            controller.context.node_config_queue.add(name);
         }
     }
 }
 
 #[derive(Default)]
-struct Complaints(BTreeMap<String, Complaint>);
+struct WatchWarnings(BTreeMap<String, ThrottledWarning>);
 
-impl Complaints {
+impl WatchWarnings {
     /// A missing kind is no fault: the feature may be unused, and a registration's status says it of a target.
     fn note<T>(&mut self, resource: &str, change: &Change<T>) {
         match change {
-            Change::Lost(error) if !error.is_kind_missing() => self.0.entry(resource.into()).or_default().raise(error),
+            Change::Lost(error) if !error.is_kind_missing() => self.0.entry(resource.into()).or_default().warn(error),
             Change::Listed(_) => {
-                self.0.remove(resource).unwrap_or_default().settle(format_args!("watching {resource} again"));
+                self.0.remove(resource).unwrap_or_default().resolve(format_args!("watching {resource} again"));
             }
             _ => {}
         }

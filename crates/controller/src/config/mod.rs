@@ -8,6 +8,7 @@
 //!
 //! Only the leader watches these objects, and it starts afresh with each term.
 
+mod counts;
 mod follow;
 mod node_configs;
 mod registrations;
@@ -15,7 +16,6 @@ mod rollout;
 mod state;
 mod status;
 mod store;
-mod tally;
 mod targets;
 mod write;
 
@@ -31,7 +31,7 @@ use crate::context::Context;
 const ROLLOUT_DELAY: Duration = Duration::from_millis(50);
 const STATUS_DELAY: Duration = Duration::from_millis(250);
 
-struct Term<'a> {
+struct ConfigController<'a> {
     context: &'a Context,
     state: Mutex<State>,
     /// Holds the names of CRDs, as does `statuses`.
@@ -47,18 +47,18 @@ pub(crate) async fn roll_out_configs(context: &Context) {
         return;
     }
     let [rollouts, statuses, registrations, orphans] = Default::default();
-    let term = &Term { context, state: Mutex::default(), rollouts, statuses, registrations, orphans };
+    let controller = &ConfigController { context, state: Mutex::default(), rollouts, statuses, registrations, orphans };
     tokio::join!(
-        follow::follow(term),
-        term.rollouts.run(4, |crd| rollout::reconcile(term, crd)),
-        term.statuses.run(4, |crd| targets::reconcile(term, crd)),
-        term.registrations.run(1, |_| registrations::reconcile(term)),
-        context.node_config_queue.run(8, |name| node_configs::reconcile(term, name)),
-        term.orphans.run(1, |name| node_configs::remove_if_orphaned(term, name)),
+        follow::follow(controller),
+        controller.rollouts.run(4, |crd| rollout::reconcile(controller, crd)),
+        controller.statuses.run(4, |crd| targets::reconcile(controller, crd)),
+        controller.registrations.run(1, |_| registrations::reconcile(controller)),
+        context.node_config_queue.run(8, |name| node_configs::reconcile(controller, name)),
+        controller.orphans.run(1, |name| node_configs::remove_if_orphaned(controller, name)),
     );
 }
 
-impl Term<'_> {
+impl ConfigController<'_> {
     fn state(&self) -> MutexGuard<'_, State> {
         lock(&self.state)
     }
@@ -72,7 +72,7 @@ impl Term<'_> {
     }
 
     fn queue_node_in_every_kind(&self, state: &mut State, node: &str) {
-        state.kinds.values_mut().for_each(|followed| followed.note_change(node));
+        state.kinds.values_mut().for_each(|watched| watched.note_change(node));
         self.queue_every_kind(state);
     }
 

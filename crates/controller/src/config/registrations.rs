@@ -3,12 +3,12 @@
 use std::collections::HashSet;
 
 use kube::ResourceExt;
-use plimsoll_api::config::{KatalystCustomConfig, REGISTRATION_FINALIZER, Untyped, kind_of};
-use plimsoll_core::config::{Key, Kind, Objection, Registration, Verdict};
-use plimsoll_kube::{ApiError, Doing};
+use plimsoll_api::config::{KatalystCustomConfig, REGISTRATION_FINALIZER, RawObject, kind_of};
+use plimsoll_core::config::{GroupVersionResource, ObjectKey, Registration, RegistrationError, Validity};
+use plimsoll_kube::{ApiCall, ApiError};
 use serde_json::json;
 
-use super::Term;
+use super::ConfigController;
 use super::state::{State, admit};
 use super::status::Condition;
 use super::write::Subject;
@@ -17,72 +17,89 @@ use crate::ConfigOptions;
 enum Finding {
     /// With the targets that are not.
     Valid(Vec<String>),
-    Invalid(Objection),
+    Invalid(RegistrationError),
     FreeToGo,
 }
 
-pub(super) async fn reconcile(term: &Term<'_>) -> Result<(), ApiError> {
+pub(super) async fn reconcile(controller: &ConfigController<'_>) -> Result<(), ApiError> {
     let (findings, strays): (Vec<_>, Vec<_>) = {
-        let (state, options) = (&mut *term.state(), &term.context.options.config);
+        let state = &mut *controller.state();
+        let options = &controller.context.options.config;
         if !state.registrations.is_complete() {
             return Ok(());
         }
         forget_what_is_gone(state);
-        let judge = |(object, read): &(Untyped, _)| Some((object.clone(), judge(state, options, object, read)?));
+        let validate =
+            |(object, read): &(RawObject, _)| Some((object.clone(), validate(state, options, object, read)?));
         let strays = (state.revisions.iter())
             .filter(|(name, stored)| !state.is_named(&stored.kind.crd_name(), options) && !state.spared.contains(*name))
             .map(|(name, stored)| (name.clone(), stored.kind.clone(), stored.target.clone()));
-        (state.registrations.values().filter_map(judge).collect(), strays.collect())
+        (state.registrations.values().filter_map(validate).collect(), strays.collect())
     };
-    let (kind, mut result) = (kind_of::<KatalystCustomConfig>(), Ok(()));
+    let kind = kind_of::<KatalystCustomConfig>();
+    let mut result = Ok(());
     for (object, finding) in findings {
-        result = describe(Subject { term, kind: &kind, object: &object }, finding).await.and(result);
+        result = describe(Subject { controller, kind: &kind, object: &object }, finding).await.and(result);
     }
     for (name, kind, target) in strays {
-        result = clear_up(term, name, &kind, &target).await.and(result);
+        result = clear_up(controller, name, &kind, &target).await.and(result);
     }
     result
 }
 
 /// A slip in a registration must not cost a live target its history.
-async fn clear_up(term: &Term<'_>, revision: String, kind: &Kind, target: &Key) -> Result<(), ApiError> {
-    let api = Untyped::api(term.context.client.clone(), kind, &target.namespace);
-    match api.get(&target.name).doing(format!("read {} {target}", kind.resource)).await {
-        Err(error) if error.is_not_found() || error.is_kind_missing() => term.delete_revision(&revision).await,
+async fn clear_up(
+    controller: &ConfigController<'_>,
+    revision: String,
+    kind: &GroupVersionResource,
+    target: &ObjectKey,
+) -> Result<(), ApiError> {
+    let api = RawObject::api(controller.context.client.clone(), kind, &target.namespace);
+    match api.get(&target.name).in_order_to(format!("read {} {target}", kind.resource)).await {
+        Err(error) if error.is_not_found() || error.is_kind_missing() => controller.delete_revision(&revision).await,
         Err(error) if !error.is_forbidden() => Err(error),
         _ => {
-            term.state().spared.insert(revision);
+            controller.state().spared.insert(revision);
             Ok(())
         }
     }
 }
 
 /// `None` until its targets have been listed and judged.
-fn judge(state: &State, options: &ConfigOptions, object: &Untyped, registration: &Registration) -> Option<Finding> {
-    let unless_leaving =
-        |objection| if object.is_terminating() { Finding::FreeToGo } else { Finding::Invalid(objection) };
-    if let Err(objection) = admit(registration, options) {
-        return Some(unless_leaving(objection));
+fn validate(
+    state: &State,
+    options: &ConfigOptions,
+    object: &RawObject,
+    registration: &Registration,
+) -> Option<Finding> {
+    let unless_leaving = |error| if object.is_terminating() { Finding::FreeToGo } else { Finding::Invalid(error) };
+    if let Err(error) = admit(registration, options) {
+        return Some(unless_leaving(error));
     }
     let live = state.admitted(options).filter(|(object, _)| !object.is_terminating()).map(|(_, rival)| rival);
-    let (rules, kind) = (registration.rules(live), &registration.kind);
-    let followed = state.kinds.get(&kind.crd_name()).filter(|followed| !followed.targets.is_awaited())?;
-    Some(match (followed.targets.fault(), rules) {
-        (Some(fault), _) if fault.is_kind_missing() && followed.kind == *kind => {
-            unless_leaving(Objection::KindMissing(kind.clone()))
+    let rules = registration.rules(live);
+    let kind = &registration.kind;
+    let watched = state.kinds.get(&kind.crd_name()).filter(|watched| !watched.targets.is_awaited())?;
+    Some(match (watched.targets.fault(), rules) {
+        (Some(fault), _) if fault.is_kind_missing() && watched.kind == *kind => {
+            unless_leaving(RegistrationError::KindMissing(kind.clone()))
         }
-        (_, Err(overlap @ Objection::Overlap(_))) => unless_leaving(overlap),
-        (Some(fault), _) if fault.is_forbidden() => unless_leaving(Objection::KindForbidden(kind.clone())),
+        (_, Err(overlap @ RegistrationError::Overlap(_))) => unless_leaving(overlap),
+        (Some(fault), _) if fault.is_forbidden() => unless_leaving(RegistrationError::KindForbidden(kind.clone())),
         (Some(_), _) => return None,
         (None, _) if object.is_terminating() => {
             let residue: Vec<_> =
-                followed.targets.iter().map(|(key, _)| key).filter(|key| options.allows(key)).cloned().collect();
-            if residue.is_empty() { Finding::FreeToGo } else { Finding::Invalid(Objection::Terminating(residue)) }
+                watched.targets.iter().map(|(key, _)| key).filter(|key| options.allows(key)).cloned().collect();
+            if residue.is_empty() {
+                Finding::FreeToGo
+            } else {
+                Finding::Invalid(RegistrationError::Terminating(residue))
+            }
         }
-        (None, Err(objection)) => Finding::Invalid(objection),
-        (None, Ok(_)) if !followed.is_judged => return None,
+        (None, Err(error)) => Finding::Invalid(error),
+        (None, Ok(_)) if !watched.is_validated => return None,
         (None, Ok(_)) => {
-            let invalid = followed.verdicts.iter().filter(|(_, verdict)| matches!(verdict, Verdict::Invalid(_)));
+            let invalid = watched.validities.iter().filter(|(_, validity)| matches!(validity, Validity::Invalid(_)));
             let mut names: Vec<_> = invalid.map(|(key, _)| key.to_string()).collect();
             names.sort();
             Finding::Valid(names)
@@ -92,23 +109,23 @@ fn judge(state: &State, options: &ConfigOptions, object: &Untyped, registration:
 
 /// Makes at most one change, whose event queues the registrations again.
 async fn describe(subject: Subject<'_>, finding: Finding) -> Result<(), ApiError> {
-    let (fields, objection) = match finding {
+    let (fields, error) = match finding {
         Finding::FreeToGo => return subject.set_finalizer(&[REGISTRATION_FINALIZER], false).await.map(drop),
         Finding::Valid(invalid) => {
             (json!({ "invalidTargetConfigList": (!invalid.is_empty()).then_some(invalid) }), None)
         }
-        Finding::Invalid(objection) => (json!({}), Some((objection.reason(), objection.to_string()))),
+        Finding::Invalid(error) => (json!({}), Some((error.reason(), error.to_string()))),
     };
     let is_wanted = !plimsoll_api::is_released(subject.object);
-    let is_settled = objection.is_none() || !is_wanted;
-    if !subject.set_status(fields, &[Condition::valid(objection)]).await? && is_settled {
+    let is_settled = error.is_none() || !is_wanted;
+    if !subject.set_status(fields, &[Condition::valid(error)]).await? && is_settled {
         subject.set_finalizer(&[REGISTRATION_FINALIZER], is_wanted).await?;
     }
     Ok(())
 }
 
 fn forget_what_is_gone(state: &mut State) {
-    let targets = state.kinds.values().flat_map(|followed| followed.targets.values().map(|(object, _)| object));
+    let targets = state.kinds.values().flat_map(|watched| watched.targets.values().map(|(object, _)| object));
     let objects = state.registrations.values().map(|(object, _)| object).chain(targets);
     let present: HashSet<_> = objects.filter_map(ResourceExt::uid).collect();
     state.spared.retain(|name| state.revisions.get(name).is_some());

@@ -5,63 +5,65 @@ use std::time::{Duration, Instant};
 
 use plimsoll_api::config::ConfigRevision;
 use plimsoll_core::config::{
-    Content, Entry, Fault, History, Key, Kind, Listed, Member, Offer, Revision, Rollout, Target, Verdict,
+    Content, Entry, GroupVersionResource, History, Listed, NodeRef, ObjectKey, Revision, Rollout, RolloutInputs,
+    Target, TargetError, Validity,
 };
 use plimsoll_kube::{ApiError, now};
 
-use super::state::{Followed, Role, State};
-use super::tally::Receipt;
-use super::{STATUS_DELAY, Term};
+use super::counts::NodeApplyStatus;
+use super::state::{Role, State, WatchedKind};
+use super::{ConfigController, STATUS_DELAY};
 
 /// How long a kind that cannot be listed keeps a new node from the other kinds.
 const NEWCOMERS_WAIT: Duration = Duration::from_secs(15);
 
 #[derive(Default)]
 struct Decision {
-    verdicts: BTreeMap<Key, Verdict>,
+    validities: BTreeMap<ObjectKey, Validity>,
     rollout: Option<Rollout>,
     /// The nodes that it is about, unless it is about all.
     only: Option<BTreeSet<String>>,
-    wishes: HashMap<String, Option<Entry>>,
+    desired: HashMap<String, Option<Entry>>,
     unrecorded: Vec<ConfigRevision>,
     /// The names of revisions.
     surplus: Vec<String>,
 }
 
-pub(super) async fn reconcile(term: &Term<'_>, crd: String) -> Result<(), ApiError> {
-    let (mut decision, mut result) = (decide(term, &crd), Ok(()));
+pub(super) async fn reconcile(controller: &ConfigController<'_>, crd: String) -> Result<(), ApiError> {
+    let mut decision = decide(controller, &crd);
+    let mut result = Ok(());
     // Content is stored before a node is pointed at it, but a revision that cannot be stored holds nothing up.
     if let Some(Decision { unrecorded, .. }) = decision.take_if(|decision| !decision.unrecorded.is_empty()) {
         for revision in unrecorded {
-            result = term.store_revision(revision).await.and(result);
+            result = controller.store_revision(revision).await.and(result);
         }
-        decision = decide(term, &crd);
+        decision = decide(controller, &crd);
     }
     let surplus = decision.as_mut().map(|decision| std::mem::take(&mut decision.surplus));
-    adopt(term, &crd, decision);
+    adopt(controller, &crd, decision);
     for name in surplus.into_iter().flatten() {
-        result = term.delete_revision(&name).await.and(result);
+        result = controller.delete_revision(&name).await.and(result);
     }
     result
 }
 
 /// `None` while a view that it needs is incomplete.
-fn decide(term: &Term<'_>, crd: &str) -> Option<Decision> {
-    let state = &mut *term.state();
+fn decide(controller: &ConfigController<'_>, crd: &str) -> Option<Decision> {
+    let state = &mut *controller.state();
     let earlier = state.kinds.get_mut(crd)?.rollout.take();
-    let followed = state.kinds.get(crd)?;
+    let watched = state.kinds.get(crd)?;
     let has_histories = state.revisions.is_complete() || state.revisions.is_out_of_reach();
-    let views = [state.registrations.is_complete(), state.node_configs.is_complete(), followed.targets.is_complete()];
+    let views = [state.registrations.is_complete(), state.node_configs.is_complete(), watched.targets.is_complete()];
     if !has_histories || views.contains(&false) {
         return None;
     }
-    let live = followed.targets.values().filter(|(object, _)| !object.is_terminating());
-    Some(match &followed.role {
+    let live = watched.targets.values().filter(|(object, _)| !object.is_terminating());
+    Some(match &watched.role {
         Role::Retired => Decision::default(),
-        Role::Registered(Err(objection)) => {
-            let verdict = Verdict::Invalid(Fault::Unregistered(objection.to_string()));
-            let verdicts = live.map(|(_, target)| (target.key.clone(), verdict.clone())).collect();
-            Decision { verdicts, ..Decision::default() }
+        Role::Registered(Err(error)) => {
+            let validity = Validity::Invalid(TargetError::Unregistered(error.to_string()));
+            let validities = live.map(|(_, target)| (target.key.clone(), validity.clone())).collect();
+            Decision { validities, ..Decision::default() }
         }
         Role::ByName => {
             let by_name: HashMap<_, _> = live.map(|(object, Target { key, .. })| (&*key.name, (key, object))).collect();
@@ -69,70 +71,77 @@ fn decide(term: &Term<'_>, crd: &str) -> Option<Decision> {
                 let (key, object) = *by_name.get(node)?;
                 Some(Entry { target: key.clone(), hash: Content::hash_of(&object.status) })
             };
-            let only = followed.changed.clone();
-            Decision { wishes: wishes(state, &followed.kind, only.as_ref(), due), only, ..Decision::default() }
+            let only = watched.changed.clone();
+            Decision { desired: desired(state, &watched.kind, only.as_ref(), due), only, ..Decision::default() }
         }
         Role::Registered(Ok(rules)) => {
-            let admit = |(_, target): &(_, Target)| match term.context.options.config.allows(&target.key) {
+            let admit = |(_, target): &(_, Target)| match controller.context.options.config.allows(&target.key) {
                 true => target.clone(),
-                false => target.clone().refused(Fault::NamespaceNotAllowed),
+                false => target.clone().refused(TargetError::NamespaceNotAllowed),
             };
-            let (targets, histories) = (live.map(admit).collect(), histories(state, &followed.kind));
-            decide_by_precedence(state, followed, Offer { targets, rules: rules.clone(), histories }, earlier)
+            let targets = live.map(admit).collect();
+            let histories = histories(state, &watched.kind);
+            decide_by_precedence(state, watched, RolloutInputs { targets, rules: rules.clone(), histories }, earlier)
         }
     })
 }
 
-fn decide_by_precedence(state: &State, followed: &Followed, offer: Offer, earlier: Option<Rollout>) -> Decision {
-    let kind = &followed.kind;
-    let members = |only| {
-        Vec::from_iter(state.node_configs.select(only).into_iter().map(|(name, stored)| Member {
+fn decide_by_precedence(
+    state: &State,
+    watched: &WatchedKind,
+    inputs: RolloutInputs,
+    earlier: Option<Rollout>,
+) -> Decision {
+    let kind = &watched.kind;
+    let node_refs = |only| {
+        Vec::from_iter(state.node_configs.select(only).into_iter().map(|(name, stored)| NodeRef {
             name,
             labels: &stored.labels,
             entry: held(state, kind, name).map(Listed::entry),
         }))
     };
-    let amended = (earlier.zip(followed.changed.as_ref()))
-        .and_then(|(earlier, changed)| earlier.amend(&offer, changed, &members(Some(changed)), now()));
-    let only = amended.as_ref().and(followed.changed.clone());
-    let rollout = amended.unwrap_or_else(|| Rollout::new(offer, &members(None), now()));
+    let amended = (earlier.zip(watched.changed.as_ref()))
+        .and_then(|(earlier, changed)| earlier.amend(&inputs, changed, &node_refs(Some(changed)), now()));
+    let only = amended.as_ref().and(watched.changed.clone());
+    let rollout = amended.unwrap_or_else(|| Rollout::new(inputs, &node_refs(None), now()));
     let (unrecorded, surplus) = match state.revisions.is_complete() {
         true => (unrecorded(kind, &rollout), surplus(kind, &rollout)),
         false => Default::default(),
     };
-    let wishes = wishes(state, kind, only.as_ref(), |node| rollout.entry(node).cloned());
-    Decision { verdicts: rollout.verdicts.clone(), rollout: Some(rollout), only, wishes, unrecorded, surplus }
+    let desired = desired(state, kind, only.as_ref(), |node| rollout.entry(node).cloned());
+    Decision { validities: rollout.validities.clone(), rollout: Some(rollout), only, desired, unrecorded, surplus }
 }
 
-fn wishes(
+fn desired(
     state: &State,
-    kind: &Kind,
+    kind: &GroupVersionResource,
     only: Option<&BTreeSet<String>>,
     due: impl Fn(&str) -> Option<Entry>,
 ) -> HashMap<String, Option<Entry>> {
-    let wish = |(node, _): (&String, _)| {
+    let wanted = |(node, _): (&String, _)| {
         let entry = due(node);
         let is_held = held(state, kind, node) == entry.as_ref().map(|entry| Listed::new(kind, entry)).as_ref();
         (!is_held || state.in_flight.contains_key(node)).then(|| (node.clone(), entry))
     };
-    state.node_configs.select(only).into_iter().filter_map(wish).collect()
+    state.node_configs.select(only).into_iter().filter_map(wanted).collect()
 }
 
-fn held<'a>(state: &'a State, kind: &Kind, node: &String) -> Option<&'a Listed> {
+fn held<'a>(state: &'a State, kind: &GroupVersionResource, node: &String) -> Option<&'a Listed> {
     let listed = state.in_flight.get(node).or(state.node_configs.get(node)?.listed.as_ref())?;
     listed.iter().find(|listed| listed.config_type.is_same_resource(kind))
 }
 
-fn histories(state: &State, kind: &Kind) -> BTreeMap<Key, History> {
-    let mut revisions = BTreeMap::<Key, Vec<Revision>>::new();
+fn histories(state: &State, kind: &GroupVersionResource) -> BTreeMap<ObjectKey, History> {
+    let mut revisions = BTreeMap::<ObjectKey, Vec<Revision>>::new();
     for stored in state.revisions.values().filter(|stored| stored.kind.is_same_resource(kind)) {
         revisions.entry(stored.target.clone()).or_default().push(stored.revision.clone());
     }
     revisions.into_iter().map(|(key, revisions)| (key, History::from_iter(revisions))).collect()
 }
 
-fn unrecorded(kind: &Kind, rollout: &Rollout) -> Vec<ConfigRevision> {
-    let (Offer { targets, histories, .. }, progress) = (&rollout.offer, rollout.progress());
+fn unrecorded(kind: &GroupVersionResource, rollout: &Rollout) -> Vec<ConfigRevision> {
+    let RolloutInputs { targets, histories, .. } = &rollout.inputs;
+    let progress = rollout.progress();
     let record = |Target { key, hash, content, .. }: &Target| {
         let revision =
             histories.get(key).unwrap_or(&History::default()).record(hash, progress.get(key)?.is_released)?;
@@ -141,8 +150,9 @@ fn unrecorded(kind: &Kind, rollout: &Rollout) -> Vec<ConfigRevision> {
     targets.iter().filter_map(record).collect()
 }
 
-fn surplus(kind: &Kind, rollout: &Rollout) -> Vec<String> {
-    let (Offer { targets, histories, .. }, mut names) = (&rollout.offer, Vec::new());
+fn surplus(kind: &GroupVersionResource, rollout: &Rollout) -> Vec<String> {
+    let RolloutInputs { targets, histories, .. } = &rollout.inputs;
+    let mut names = Vec::new();
     for (key, history) in histories {
         let in_use: BTreeSet<_> =
             rollout.entries_in_use().filter(|entry| entry.target == *key).map(|entry| entry.hash.as_str()).collect();
@@ -158,34 +168,35 @@ fn surplus(kind: &Kind, rollout: &Rollout) -> Vec<String> {
 }
 
 /// With no decision, nothing moves.
-fn adopt(term: &Term<'_>, crd: &str, decision: Option<Decision>) {
-    let state = &mut *term.state();
-    let Some(followed) = state.kinds.get_mut(crd) else { return };
-    followed.undecided_since = decision.is_none().then(|| followed.undecided_since.unwrap_or_else(Instant::now));
-    let patience = followed.undecided_since.and_then(|since| NEWCOMERS_WAIT.checked_sub(since.elapsed()));
-    patience.into_iter().for_each(|left| term.rollouts.add_after(crd, left));
-    let is_final = patience.is_none() || followed.targets.is_out_of_reach();
-    followed.is_judged = decision.is_some();
-    followed.changed = decision.is_some().then(BTreeSet::new);
-    let Decision { verdicts, rollout, only, wishes, .. } = decision.unwrap_or_default();
-    let is_news = |(name, wish): &(&String, &Option<Entry>)| followed.wishes.get(*name) != Some(wish);
-    wishes.iter().filter(is_news).for_each(|(name, _)| term.context.node_config_queue.add(name));
-    followed.forget(only.as_ref());
-    followed.wishes.extend(wishes);
+fn adopt(controller: &ConfigController<'_>, crd: &str, decision: Option<Decision>) {
+    let state = &mut *controller.state();
+    let Some(watched) = state.kinds.get_mut(crd) else { return };
+    watched.undecided_since = decision.is_none().then(|| watched.undecided_since.unwrap_or_else(Instant::now));
+    let patience = watched.undecided_since.and_then(|since| NEWCOMERS_WAIT.checked_sub(since.elapsed()));
+    patience.into_iter().for_each(|left| controller.rollouts.add_after(crd, left));
+    let is_final = patience.is_none() || watched.targets.is_out_of_reach();
+    watched.is_validated = decision.is_some();
+    watched.changed = decision.is_some().then(BTreeSet::new);
+    let Decision { validities, rollout, only, desired, .. } = decision.unwrap_or_default();
+    let is_news = |(name, wanted): &(&String, &Option<Entry>)| watched.desired.get(*name) != Some(wanted);
+    desired.iter().filter(is_news).for_each(|(name, _)| controller.context.node_config_queue.add(name));
+    watched.forget(only.as_ref());
+    watched.desired.extend(desired);
     for (node, stored) in state.node_configs.select(only.as_ref()) {
-        if let Some(receipt) = Receipt::of(node, stored, &followed.kind) {
-            followed.receipts.insert(node, receipt);
+        if let Some(apply_status) = NodeApplyStatus::of(node, stored, &watched.kind) {
+            watched.apply_statuses.insert(node, apply_status);
         }
     }
-    followed.progress = rollout.as_ref().map(Rollout::progress).unwrap_or_default();
-    (followed.verdicts, followed.rollout) = (verdicts, rollout);
+    watched.progress = rollout.as_ref().map(Rollout::progress).unwrap_or_default();
+    watched.validities = validities;
+    watched.rollout = rollout;
     if is_final {
-        std::mem::take(&mut followed.newcomers).iter().for_each(|name| term.context.node_config_queue.add(name));
+        std::mem::take(&mut watched.newcomers).iter().for_each(|name| controller.context.node_config_queue.add(name));
     }
-    let valid = followed.targets.values().filter(|(_, target)| followed.progress.contains_key(&target.key));
+    let valid = watched.targets.values().filter(|(_, target)| watched.progress.contains_key(&target.key));
     if let Some(expiry) = valid.filter_map(|(_, target)| target.expires()).min() {
-        term.rollouts.add_after(crd, expiry.since(now()));
+        controller.rollouts.add_after(crd, expiry.since(now()));
     }
-    term.statuses.add_after(crd, STATUS_DELAY);
-    term.queue_registrations();
+    controller.statuses.add_after(crd, STATUS_DELAY);
+    controller.queue_registrations();
 }

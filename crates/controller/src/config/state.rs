@@ -5,26 +5,26 @@ use std::time::Instant;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::ResourceExt;
-use plimsoll_api::config::{ConfigRevision, Untyped};
+use plimsoll_api::config::{ConfigRevision, RawObject};
 use plimsoll_core::config::{
-    Census, Entry, Feedback, Key, Kind, Listed, Objection, Progress, Registration, Revision, Rollout, Rules, Target,
-    Verdict,
+    CountedMap, Entry, Feedback, GroupVersionResource, Listed, ObjectKey, Progress, Registration, RegistrationError,
+    Revision, Rollout, Rules, Target, Validity,
 };
 use serde_json::Value;
 use tokio_util::sync::DropGuard;
 
+use super::counts::NodeApplyStatus;
 use super::store::{Store, Versioned};
-use super::tally::Receipt;
 use crate::ConfigOptions;
 use crate::cache::SharedMap;
 
 #[derive(Default)]
 pub(super) struct State {
-    pub(super) registrations: Store<Key, (Untyped, Registration)>,
+    pub(super) registrations: Store<ObjectKey, (RawObject, Registration)>,
     pub(super) node_configs: Store<String, NodeConfig>,
     pub(super) revisions: Store<String, StoredRevision>,
     /// By the name of the CRD.
-    pub(super) kinds: BTreeMap<String, Followed>,
+    pub(super) kinds: BTreeMap<String, WatchedKind>,
     /// The entries on their way to a node. They count as held, or a canary could grow past its size.
     pub(super) in_flight: HashMap<String, Vec<Listed>>,
     /// By UID, the status that was last sent and what the API server kept of it: a CRD may prune fields.
@@ -34,22 +34,22 @@ pub(super) struct State {
 }
 
 /// A kind whose objects are watched.
-pub(super) struct Followed {
-    pub(super) kind: Kind,
+pub(super) struct WatchedKind {
+    pub(super) kind: GroupVersionResource,
     pub(super) role: Role,
-    pub(super) targets: Store<Key, (Untyped, Target)>,
-    pub(super) verdicts: BTreeMap<Key, Verdict>,
-    pub(super) progress: BTreeMap<Key, Progress>,
-    /// `verdicts` and `progress` are of the targets as they stand.
-    pub(super) is_judged: bool,
-    /// The last decision, which the next takes away to build on. `verdicts` and `progress` are copies that stay
+    pub(super) targets: Store<ObjectKey, (RawObject, Target)>,
+    pub(super) validities: BTreeMap<ObjectKey, Validity>,
+    pub(super) progress: BTreeMap<ObjectKey, Progress>,
+    /// `validities` and `progress` are of the targets as they stand.
+    pub(super) is_validated: bool,
+    /// The last decision, which the next takes away to build on. `validities` and `progress` are copies that stay
     /// meanwhile, since a target with no verdict loses its finalizer.
     pub(super) rollout: Option<Rollout>,
     /// The nodes that have changed since the last decision, if there was one.
     pub(super) changed: Option<BTreeSet<String>>,
-    pub(super) receipts: Census<Receipt>,
+    pub(super) apply_statuses: CountedMap<NodeApplyStatus>,
     /// The nodes whose entry is to change.
-    pub(super) wishes: HashMap<String, Option<Entry>>,
+    pub(super) desired: HashMap<String, Option<Entry>>,
     /// Nodes with no status yet. The first that they get must hold every kind, or an agent would drop the others.
     pub(super) newcomers: BTreeSet<String>,
     pub(super) undecided_since: Option<Instant>,
@@ -58,7 +58,7 @@ pub(super) struct Followed {
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Role {
-    Registered(Result<Rules, Objection>),
+    Registered(Result<Rules, RegistrationError>),
     /// Each object is for the node of the same name.
     ByName,
     /// No longer registered, and followed only until its targets have lost their finalizers.
@@ -78,22 +78,22 @@ pub(super) struct NodeConfig {
 }
 
 pub(super) struct StoredRevision {
-    pub(super) kind: Kind,
-    pub(super) target: Key,
+    pub(super) kind: GroupVersionResource,
+    pub(super) target: ObjectKey,
     pub(super) revision: Revision,
 }
 
-pub(super) fn registration(object: Untyped) -> Versioned<Key, (Untyped, Registration)> {
+pub(super) fn registration(object: RawObject) -> Versioned<ObjectKey, (RawObject, Registration)> {
     let read = Registration::read(object.key(), &object.spec);
     Versioned::new(object, read.key.clone(), |object| (object, read))
 }
 
-pub(super) fn target(object: Untyped) -> Versioned<Key, (Untyped, Target)> {
+pub(super) fn target(object: RawObject) -> Versioned<ObjectKey, (RawObject, Target)> {
     let read = object.to_target();
-    Versioned::new(object, read.key.clone(), |object| (Untyped { spec: Value::Null, ..object }, read))
+    Versioned::new(object, read.key.clone(), |object| (RawObject { spec: Value::Null, ..object }, read))
 }
 
-pub(super) fn node_config(object: Untyped) -> Versioned<String, NodeConfig> {
+pub(super) fn node_config(object: RawObject) -> Versioned<String, NodeConfig> {
     let name = object.name_any();
     Versioned::new(object, name, |object| NodeConfig {
         uid: object.uid().unwrap_or_default(),
@@ -114,7 +114,7 @@ pub(super) fn revision(object: ConfigRevision) -> Versioned<String, StoredRevisi
     })
 }
 
-impl Followed {
+impl WatchedKind {
     pub(super) fn note_change(&mut self, node: &str) {
         if let Some(changed) = &mut self.changed {
             changed.insert(node.to_owned());
@@ -124,12 +124,12 @@ impl Followed {
     /// Drops the wishes and receipts of all nodes, or of `only` some.
     pub(super) fn forget(&mut self, only: Option<&BTreeSet<String>>) {
         let Some(nodes) = only else {
-            (self.wishes, self.receipts) = Default::default();
+            (self.desired, self.apply_statuses) = Default::default();
             return;
         };
         for node in nodes {
-            self.wishes.remove(node);
-            self.receipts.remove(node);
+            self.desired.remove(node);
+            self.apply_statuses.remove(node);
         }
     }
 }
@@ -142,7 +142,7 @@ impl NodeConfig {
 
 impl State {
     /// What the roll-out of each kind rests on, by the name of its CRD.
-    pub(super) fn roles(&self, options: &ConfigOptions) -> BTreeMap<String, (Kind, Role)> {
+    pub(super) fn roles(&self, options: &ConfigOptions) -> BTreeMap<String, (GroupVersionResource, Role)> {
         let mut roles: BTreeMap<_, _> =
             options.config_kinds_by_name.iter().map(|kind| (kind.crd_name(), (kind.clone(), Role::ByName))).collect();
         let (leaving, live): (Vec<_>, Vec<_>) = self.admitted(options).partition(|(object, _)| object.is_terminating());
@@ -156,7 +156,7 @@ impl State {
     }
 
     /// The registrations that the controller's flags allow.
-    pub(super) fn admitted(&self, options: &ConfigOptions) -> impl Iterator<Item = &(Untyped, Registration)> {
+    pub(super) fn admitted(&self, options: &ConfigOptions) -> impl Iterator<Item = &(RawObject, Registration)> {
         self.registrations.values().filter(|(_, registration)| admit(registration, options).is_ok())
     }
 
@@ -168,7 +168,7 @@ impl State {
     }
 }
 
-pub(super) fn admit(registration: &Registration, options: &ConfigOptions) -> Result<(), Objection> {
-    options.allows(&registration.key).then_some(()).ok_or(Objection::NamespaceNotAllowed)?;
+pub(super) fn admit(registration: &Registration, options: &ConfigOptions) -> Result<(), RegistrationError> {
+    options.allows(&registration.key).then_some(()).ok_or(RegistrationError::NamespaceNotAllowed)?;
     registration.check_kind(&options.config_groups)
 }

@@ -1,10 +1,10 @@
 //! What the status of a target says.
 
 use k8s_openapi::jiff;
-use plimsoll_core::config::{Progress, Target, Verdict};
+use plimsoll_core::config::{Progress, Target, Validity};
 use serde_json::{Value, json};
 
-use super::tally::Tally;
+use super::counts::RolloutCounts;
 
 #[derive(Debug)]
 pub(super) struct Condition {
@@ -17,8 +17,8 @@ pub(super) struct Condition {
 }
 
 impl Condition {
-    pub(super) fn valid(objection: Option<(&'static str, String)>) -> Self {
-        match objection {
+    pub(super) fn valid(error: Option<(&'static str, String)>) -> Self {
+        match error {
             None => Self::new("Valid", "True", "Normal", String::new()),
             Some((reason, message)) => Self::new("Valid", "False", reason, message).trouble(),
         }
@@ -41,22 +41,22 @@ impl Condition {
 /// The counts and the conditions. `Valid` comes first, where Katalyst's tools look for it.
 pub(super) fn of_target(
     target: &Target,
-    verdict: &Verdict,
+    validity: &Validity,
     progress: Progress,
-    tally: &Tally,
+    counts: &RolloutCounts,
 ) -> (Value, [Condition; 3]) {
-    let fault = if let Verdict::Invalid(fault) = verdict { Some((fault.reason(), fault.to_string())) } else { None };
+    let fault = if let Validity::Invalid(fault) = validity { Some((fault.reason(), fault.to_string())) } else { None };
     let fields = json!({
         "currentHash": target.hash,
         "targetNodes": progress.nodes,
         "canaryNodes": progress.cutoff,
         "updatedTargetNodes": progress.updated,
-        "updatedNodes": tally.updated,
-        "appliedNodes": tally.applied,
-        "failedNodes": tally.failed,
+        "updatedNodes": counts.updated,
+        "appliedNodes": counts.applied,
+        "failedNodes": counts.failed,
     });
     let rolled_out = rolled_out(target, fault.is_none().then_some(progress));
-    (fields, [Condition::valid(fault), rolled_out, applied(tally)])
+    (fields, [Condition::valid(fault), rolled_out, applied(counts)])
 }
 
 fn rolled_out(target: &Target, progress: Option<Progress>) -> Condition {
@@ -77,10 +77,10 @@ fn rolled_out(target: &Target, progress: Option<Progress>) -> Condition {
     }
 }
 
-fn applied(tally: &Tally) -> Condition {
-    let Tally { updated, applied, failed, .. } = tally;
+fn applied(counts: &RolloutCounts) -> Condition {
+    let RolloutCounts { updated, applied, failed, .. } = counts;
     let count = format!("{applied} of {updated} updated nodes report that they run it");
-    match &tally.first_failure {
+    match &counts.first_failure {
         Some(first) => {
             let message = format!("{failed} of {updated} updated nodes cannot run it; {first}");
             Condition::new("Applied", "False", "Failed", message).trouble()

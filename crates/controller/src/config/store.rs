@@ -81,7 +81,8 @@ impl<K: Ord + Clone, T> Store<K, T> {
                 return Vec::new();
             }
             Change::Listed(objects) => {
-                (self.seen, self.view) = (objects.iter().map(|object| object.version).max().unwrap_or(0), Some(Ok(())));
+                self.seen = objects.iter().map(|object| object.version).max().unwrap_or(0);
+                self.view = Some(Ok(()));
                 let listed = objects.into_iter().map(|object| (object.key, (object.version, object.value)));
                 let earlier = std::mem::replace(&mut self.objects, listed.collect());
                 return earlier.into_keys().chain(self.objects.keys().cloned()).collect();

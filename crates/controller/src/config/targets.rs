@@ -3,80 +3,85 @@
 use std::collections::BTreeMap;
 
 use kube::ResourceExt;
-use plimsoll_api::config::{HASH_ANNOTATION, TARGET_FINALIZERS, Untyped};
-use plimsoll_core::config::{Fault, Key, Kind, Target, Verdict};
+use plimsoll_api::config::{HASH_ANNOTATION, RawObject, TARGET_FINALIZERS};
+use plimsoll_core::config::{GroupVersionResource, ObjectKey, Target, TargetError, Validity};
 use plimsoll_kube::ApiError;
 use serde_json::{Value, json};
 
-use super::Term;
-use super::state::{Followed, Role};
+use super::ConfigController;
+use super::counts::RolloutCounts;
+use super::state::{Role, WatchedKind};
 use super::status::{self, Condition};
-use super::tally::Tally;
 use super::write::Subject;
 use crate::metrics::{Metrics, show};
 
 enum Step {
     Release,
     Delete,
-    Describe { fields: Value, conditions: Box<[Condition; 3]>, verdict: Verdict, needs_finalizer: bool },
+    Describe { fields: Value, conditions: Box<[Condition; 3]>, validity: Validity, needs_finalizer: bool },
 }
 
-pub(super) async fn reconcile(term: &Term<'_>, crd: String) -> Result<(), ApiError> {
-    let Some((kind, steps)) = plan(term, &crd) else { return Ok(()) };
+pub(super) async fn reconcile(controller: &ConfigController<'_>, crd: String) -> Result<(), ApiError> {
+    let Some((kind, steps)) = plan(controller, &crd) else { return Ok(()) };
     let mut result = Ok(());
     for (object, step) in steps {
-        result = take(Subject { term, kind: &kind, object: &object }, step).await.and(result);
+        result = take(Subject { controller, kind: &kind, object: &object }, step).await.and(result);
     }
     result
 }
 
-fn plan(term: &Term<'_>, crd: &str) -> Option<(Kind, Vec<(Untyped, Step)>)> {
-    let state = &mut *term.state();
-    let followed = state.kinds.get(crd)?;
+fn plan(controller: &ConfigController<'_>, crd: &str) -> Option<(GroupVersionResource, Vec<(RawObject, Step)>)> {
+    let state = &mut *controller.state();
+    let watched = state.kinds.get(crd)?;
     let is_held =
-        |(object, _): &(Untyped, _)| object.finalizers().iter().any(|it| TARGET_FINALIZERS.contains(&it.as_str()));
-    let is_released = followed.targets.is_complete() && !followed.targets.values().any(is_held);
-    if followed.role == Role::Retired && (is_released || followed.targets.is_out_of_reach()) {
+        |(object, _): &(RawObject, _)| object.finalizers().iter().any(|it| TARGET_FINALIZERS.contains(&it.as_str()));
+    let is_released = watched.targets.is_complete() && !watched.targets.values().any(is_held);
+    if watched.role == Role::Retired && (is_released || watched.targets.is_out_of_reach()) {
         state.kinds.remove(crd);
-        measure(&term.context.metrics, crd, None);
+        measure(&controller.context.metrics, crd, None);
         return None;
     }
     // The decision that is due queues the kind again.
-    if !followed.is_judged || followed.role == Role::ByName {
+    if !watched.is_validated || watched.role == Role::ByName {
         return None;
     }
-    let mut registrations = state.registrations.values().filter(|(_, read)| read.kind.is_same_resource(&followed.kind));
+    let mut registrations = state.registrations.values().filter(|(_, read)| read.kind.is_same_resource(&watched.kind));
     let is_leaving = registrations.all(|(object, _)| plimsoll_api::is_released(object));
-    let tally = |(_, target): &(_, Target)| (target.key.clone(), Tally::of(target, &followed.receipts));
-    let tallies = followed.targets.values().map(tally).collect();
-    measure(&term.context.metrics, crd, Some((followed, &tallies)));
-    let steps = followed.targets.values().map(|(object, target)| {
-        let step = match followed.verdicts.get(&target.key) {
+    let counts = |(_, target): &(_, Target)| (target.key.clone(), RolloutCounts::of(target, &watched.apply_statuses));
+    let counts_by_target = watched.targets.values().map(counts).collect();
+    measure(&controller.context.metrics, crd, Some((watched, &counts_by_target)));
+    let steps = watched.targets.values().map(|(object, target)| {
+        let step = match watched.validities.get(&target.key) {
             None => Step::Release,
-            Some(Verdict::Expired) => Step::Delete,
-            Some(verdict) => {
-                let progress = followed.progress.get(&target.key).copied().unwrap_or_default();
-                let (fields, conditions) =
-                    status::of_target(target, verdict, progress, tallies.get(&target.key).unwrap_or(&Tally::default()));
-                let needs_finalizer = !is_leaving && *verdict != Verdict::Invalid(Fault::NamespaceNotAllowed);
-                Step::Describe { fields, conditions: Box::new(conditions), verdict: verdict.clone(), needs_finalizer }
+            Some(Validity::Expired) => Step::Delete,
+            Some(validity) => {
+                let progress = watched.progress.get(&target.key).copied().unwrap_or_default();
+                let (fields, conditions) = status::of_target(
+                    target,
+                    validity,
+                    progress,
+                    counts_by_target.get(&target.key).unwrap_or(&RolloutCounts::default()),
+                );
+                let needs_finalizer = !is_leaving && *validity != Validity::Invalid(TargetError::NamespaceNotAllowed);
+                Step::Describe { fields, conditions: Box::new(conditions), validity: validity.clone(), needs_finalizer }
             }
         };
         (object.clone(), step)
     });
-    Some((followed.kind.clone(), steps.collect()))
+    Some((watched.kind.clone(), steps.collect()))
 }
 
 /// Makes at most one change, whose event queues the kind again.
 async fn take(subject: Subject<'_>, step: Step) -> Result<(), ApiError> {
-    let (fields, conditions, verdict, needs_finalizer) = match step {
+    let (fields, conditions, validity, needs_finalizer) = match step {
         Step::Release => return subject.set_finalizer(&TARGET_FINALIZERS, false).await.map(drop),
         Step::Delete => return subject.delete().await,
-        Step::Describe { fields, conditions, verdict, needs_finalizer } => {
-            (fields, conditions, verdict, needs_finalizer)
+        Step::Describe { fields, conditions, validity, needs_finalizer } => {
+            (fields, conditions, validity, needs_finalizer)
         }
     };
-    let (object, hash) = (subject.object, fields["currentHash"].clone());
+    let object = subject.object;
+    let hash = fields["currentHash"].clone();
     if subject.set_status(fields, &*conditions).await?
         || subject.set_finalizer(&TARGET_FINALIZERS, needs_finalizer).await?
     {
@@ -84,29 +89,33 @@ async fn take(subject: Subject<'_>, step: Step) -> Result<(), ApiError> {
     }
     // Katalyst's older CRDs have no place for the hash in the status.
     let annotation = object.annotations().get(HASH_ANNOTATION);
-    let needs_annotation = verdict == Verdict::Valid && (annotation.is_some() || object.status["currentHash"] != hash);
-    if needs_annotation && json!(annotation) != hash && !subject.term.context.options.dry_run {
+    let needs_annotation =
+        validity == Validity::Valid && (annotation.is_some() || object.status["currentHash"] != hash);
+    if needs_annotation && json!(annotation) != hash && !subject.controller.context.options.dry_run {
         subject.patch_metadata(json!({ "annotations": { HASH_ANNOTATION: hash } })).await?;
     }
     Ok(())
 }
 
 /// Sets a kind's series, or removes them.
-fn measure(metrics: &Metrics, crd: &str, found: Option<(&Followed, &BTreeMap<Key, Tally>)>) {
-    let (followed, tallies) = found.unzip();
-    let invalid = |it: &Followed| it.verdicts.values().filter(|verdict| matches!(verdict, Verdict::Invalid(_))).count();
-    let total = |count: fn(&Tally) -> usize| tallies.map(|tallies| tallies.values().map(count).sum());
+fn measure(metrics: &Metrics, crd: &str, found: Option<(&WatchedKind, &BTreeMap<ObjectKey, RolloutCounts>)>) {
+    let (watched, counts_by_target) = found.unzip();
+    let invalid =
+        |it: &WatchedKind| it.validities.values().filter(|validity| matches!(validity, Validity::Invalid(_))).count();
+    let total = |count: fn(&RolloutCounts) -> usize| {
+        counts_by_target.map(|counts_by_target| counts_by_target.values().map(count).sum())
+    };
     for (family, state, count) in [
-        (&metrics.config_targets, "valid", followed.map(|followed| followed.progress.len())),
-        (&metrics.config_targets, "invalid", followed.map(invalid)),
+        (&metrics.config_targets, "valid", watched.map(|watched| watched.progress.len())),
+        (&metrics.config_targets, "invalid", watched.map(invalid)),
         (
             &metrics.config_nodes,
             "targeted",
-            followed.map(|it| it.progress.values().map(|progress| progress.nodes).sum()),
+            watched.map(|it| it.progress.values().map(|progress| progress.nodes).sum()),
         ),
-        (&metrics.config_nodes, "updated", total(|tally| tally.updated)),
-        (&metrics.config_nodes, "applied", total(|tally| tally.applied)),
-        (&metrics.config_nodes, "failed", total(|tally| tally.failed)),
+        (&metrics.config_nodes, "updated", total(|counts| counts.updated)),
+        (&metrics.config_nodes, "applied", total(|counts| counts.applied)),
+        (&metrics.config_nodes, "failed", total(|counts| counts.failed)),
     ] {
         show(family, &[("kind", crd), ("state", state)], count.map(|count| count as f64));
     }

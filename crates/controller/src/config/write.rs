@@ -2,21 +2,21 @@
 
 use kube::api::{DeleteParams, Patch, Preconditions};
 use kube::{Api, ResourceExt};
-use plimsoll_api::config::{ConfigRevision, Untyped};
-use plimsoll_core::config::Kind;
-use plimsoll_kube::{ApiError, Doing};
+use plimsoll_api::config::{ConfigRevision, RawObject};
+use plimsoll_core::config::GroupVersionResource;
+use plimsoll_kube::{ApiCall, ApiError};
 use serde_json::{Value, json};
 
 use super::status::{self, Condition};
-use super::{Term, state};
+use super::{ConfigController, state};
 use crate::context::{patch_params, post_params};
 
 /// An object to write to.
 #[derive(Clone, Copy)]
 pub(super) struct Subject<'a> {
-    pub(super) term: &'a Term<'a>,
-    pub(super) kind: &'a Kind,
-    pub(super) object: &'a Untyped,
+    pub(super) controller: &'a ConfigController<'a>,
+    pub(super) kind: &'a GroupVersionResource,
+    pub(super) object: &'a RawObject,
 }
 
 impl Subject<'_> {
@@ -28,7 +28,7 @@ impl Subject<'_> {
             Some(first) => finalizers.push(first),
             None => finalizers.retain(|finalizer| !ours.contains(finalizer)),
         }
-        if finalizers == self.object.finalizers() || self.term.context.options.dry_run {
+        if finalizers == self.object.finalizers() || self.controller.context.options.dry_run {
             return Ok(false);
         }
         self.patch_metadata(json!({ "finalizers": finalizers })).await.map(|()| true)
@@ -36,28 +36,32 @@ impl Subject<'_> {
 
     pub(super) async fn patch_metadata(self, mut metadata: Value) -> Result<(), ApiError> {
         metadata["resourceVersion"] = json!(self.object.resource_version());
-        let (action, patch) = (self.action("update"), Patch::Merge(json!({ "metadata": metadata })));
-        if !self.term.may(&action).await {
+        let action = self.action("update");
+        let patch = Patch::Merge(json!({ "metadata": metadata }));
+        if !self.controller.may(&action).await {
             return Ok(());
         }
-        unless_gone(self.api().patch(&self.object.name_any(), &patch_params(), &patch).doing(action).await)
+        unless_gone(self.api().patch(&self.object.name_any(), &patch_params(), &patch).in_order_to(action).await)
     }
 
     /// Merges `fields` and `conditions` into the status, and tells of new trouble. Returns whether it wrote.
     pub(super) async fn set_status(self, mut fields: Value, conditions: &[Condition]) -> Result<bool, ApiError> {
-        let (uid, stored) = (self.object.uid().unwrap_or_default(), &self.object.status);
-        let sent = self.term.state().written.get(&uid).filter(|(_, kept)| kept == stored).map(|(sent, _)| sent.clone());
+        let uid = self.object.uid().unwrap_or_default();
+        let stored = &self.object.status;
+        let sent =
+            self.controller.state().written.get(&uid).filter(|(_, kept)| kept == stored).map(|(sent, _)| sent.clone());
         let earlier = sent.as_ref().unwrap_or(stored);
         fields["observedGeneration"] = json!(self.object.metadata.generation);
         fields["conditions"] = status::merge(&earlier["conditions"], conditions, &status::this_second());
         if fields.as_object().into_iter().flatten().all(|(key, value)| earlier[key] == *value) {
             return Ok(false);
         }
-        let (action, mut kept) = (self.action("update the status of"), stored.clone());
-        if self.term.may(&action).await {
+        let action = self.action("update the status of");
+        let mut kept = stored.clone();
+        if self.controller.may(&action).await {
             let metadata = json!({ "resourceVersion": self.object.resource_version() });
             let patch = Patch::Merge(json!({ "metadata": metadata, "status": fields }));
-            match self.api().patch_status(&self.object.name_any(), &patch_params(), &patch).doing(action).await {
+            match self.api().patch_status(&self.object.name_any(), &patch_params(), &patch).in_order_to(action).await {
                 Ok(reply) => kept = reply.status,
                 // Its CRD has no status, or one of another shape. The Events still tell.
                 Err(error) if error.is_not_found() || error.is_kind_missing() || error.is_invalid() => {
@@ -71,58 +75,61 @@ impl Subject<'_> {
         let is_new = |trouble: &&Condition| trouble.is_trouble && !trouble.is_among(&earlier["conditions"]);
         for Condition { reason, message, .. } in conditions.iter().filter(is_new) {
             tracing::warn!("{} {}: {reason}: {message:?}", self.kind.resource, self.object.key());
-            if !self.term.context.options.dry_run {
-                self.term.context.pacer.wait().await;
-                self.term.context.events.warning(&self.object.reference, reason, message).await;
+            if !self.controller.context.options.dry_run {
+                self.controller.context.pacer.wait().await;
+                self.controller.context.events.warning(&self.object.reference, reason, message).await;
             }
         }
         let has_changed = kept != *stored;
-        self.term.state().written.insert(uid, (fields, kept));
+        self.controller.state().written.insert(uid, (fields, kept));
         Ok(has_changed)
     }
 
     /// Only as it stands: an edit may have given it more time.
     pub(super) async fn delete(self) -> Result<(), ApiError> {
         let unchanged = Preconditions { uid: self.object.uid(), resource_version: self.object.resource_version() };
-        let (action, params) = (self.action("delete"), DeleteParams::default().preconditions(unchanged));
-        if !self.term.may(&action).await {
+        let action = self.action("delete");
+        let params = DeleteParams::default().preconditions(unchanged);
+        if !self.controller.may(&action).await {
             return Ok(());
         }
-        unless_gone(self.api().delete(&self.object.name_any(), &params).doing(action).await)
+        unless_gone(self.api().delete(&self.object.name_any(), &params).in_order_to(action).await)
     }
 
     fn action(self, verb: &str) -> String {
         format!("{verb} {} {}", self.kind.resource, self.object.key())
     }
 
-    fn api(self) -> Api<Untyped> {
-        Untyped::api(self.term.context.client.clone(), self.kind, &self.object.key().namespace)
+    fn api(self) -> Api<RawObject> {
+        RawObject::api(self.controller.context.client.clone(), self.kind, &self.object.key().namespace)
     }
 }
 
-impl Term<'_> {
+impl ConfigController<'_> {
     pub(super) async fn store_revision(&self, revision: ConfigRevision) -> Result<(), ApiError> {
         if self.context.options.dry_run {
             return Ok(());
         }
         self.context.pacer.wait().await;
-        let (api, name) = (Api::<ConfigRevision>::all(self.context.client.clone()), revision.name_any());
-        let (exists, action) = (self.state().revisions.get(&name).is_some(), format!("store ConfigRevision {name}"));
+        let api = Api::<ConfigRevision>::all(self.context.client.clone());
+        let name = revision.name_any();
+        let exists = self.state().revisions.get(&name).is_some();
+        let action = format!("store ConfigRevision {name}");
         let stored = match exists {
-            true => api.patch(&name, &patch_params(), &Patch::Merge(&revision)).doing(action).await?,
-            false => api.create(&post_params(), &revision).doing(action).await?,
+            true => api.patch(&name, &patch_params(), &Patch::Merge(&revision)).in_order_to(action).await?,
+            false => api.create(&post_params(), &revision).in_order_to(action).await?,
         };
         self.state().revisions.remember(state::revision(stored));
         Ok(())
     }
 
     pub(super) async fn delete_revision(&self, name: &str) -> Result<(), ApiError> {
-        let (api, action) =
-            (Api::<ConfigRevision>::all(self.context.client.clone()), format!("delete ConfigRevision {name}"));
+        let api = Api::<ConfigRevision>::all(self.context.client.clone());
+        let action = format!("delete ConfigRevision {name}");
         if !self.may(&action).await {
             return Ok(());
         }
-        unless_gone(api.delete(name, &DeleteParams::default()).doing(action).await)
+        unless_gone(api.delete(name, &DeleteParams::default()).in_order_to(action).await)
     }
 }
 

@@ -8,8 +8,9 @@ use std::sync::LazyLock;
 
 use plimsoll_api::overcommit::{katalyst, keys};
 use plimsoll_core::overcommit::{
-    Decision, Field, KatalystMarks, Marks, PerResource, Ratio, Record, Resource, Size, Terms,
+    Decision, EnforcedAmounts, KatalystAnnotations, NodeAnnotations, PersistedState, Ratio, Size, StatusField,
 };
+use plimsoll_core::{PerResource, Resource};
 use serde::{Deserialize, Serialize};
 
 pub(crate) type Annotations = BTreeMap<String, String>;
@@ -18,7 +19,7 @@ const VERSION: u32 = 1;
 
 /// The fields of the terms, in the order on which the admission policy relies: CEL can split a string, but it
 /// cannot read JSON.
-pub(crate) const TERMS_FIELDS: [&str; 7] =
+pub(crate) const AMOUNT_FIELDS: [&str; 7] =
     ["allocatable", "capacity", "physicalAllocatable", "physicalCapacity", "basis", "ratio", "pinned"];
 
 #[derive(Serialize, Deserialize)]
@@ -32,7 +33,7 @@ static OUR_KEYS: LazyLock<Vec<String>> = LazyLock::new(|| {
     let mut all = vec![keys::RECORD.to_owned(), keys::OVERFULL.to_owned()];
     for resource in Resource::ALL.map(Resource::name) {
         all.extend([keys::terms(resource), katalyst::ratio(resource), katalyst::realtime_ratio(resource)]);
-        for field in Field::ALL.map(Field::name) {
+        for field in StatusField::ALL.map(StatusField::name) {
             all.extend([katalyst::original(field, resource), katalyst::overcommit(field, resource)]);
         }
     }
@@ -49,22 +50,23 @@ pub(crate) fn newer_version(annotations: &Annotations) -> Option<u32> {
     (record.version > VERSION).then_some(record.version)
 }
 
-pub(crate) fn read_marks(annotations: &Annotations) -> Option<Marks> {
-    let record = annotations.get(keys::RECORD).and_then(|text| serde_json::from_str::<Versioned<Record>>(text).ok());
+pub(crate) fn read_marks(annotations: &Annotations) -> Option<NodeAnnotations> {
+    let record =
+        annotations.get(keys::RECORD).and_then(|text| serde_json::from_str::<Versioned<PersistedState>>(text).ok());
     let overfull = annotations.get(keys::OVERFULL).map_or("", String::as_str);
-    Some(Marks {
-        terms: PerResource::try_from_fn(|resource| read_terms(annotations, resource))?,
+    Some(NodeAnnotations {
+        enforced: PerResource::try_from_fn(|resource| read_terms(annotations, resource))?,
         overfull: PerResource::from_fn(|resource| overfull.split(',').any(|name| name == resource.name())),
         record: record.map(|record| record.content),
     })
 }
 
-pub(crate) fn read_terms(annotations: &Annotations, resource: Resource) -> Option<Terms> {
+pub(crate) fn read_terms(annotations: &Annotations, resource: Resource) -> Option<EnforcedAmounts> {
     let mut pairs = annotations.get(&keys::terms(resource.name()))?.split(',');
     let [allocatable, capacity, physical_allocatable, physical_capacity, basis, ratio, pinned] =
-        TERMS_FIELDS.map(|name| pairs.next()?.strip_prefix(name)?.strip_prefix('='));
+        AMOUNT_FIELDS.map(|name| pairs.next()?.strip_prefix(name)?.strip_prefix('='));
     let quantity = |text: Option<&str>| text?.parse().ok();
-    Some(Terms {
+    Some(EnforcedAmounts {
         advertised: Size { allocatable: quantity(allocatable)?, capacity: quantity(capacity)? },
         physical: Size { allocatable: quantity(physical_allocatable)?, capacity: quantity(physical_capacity)? },
         basis: quantity(basis)?,
@@ -73,13 +75,13 @@ pub(crate) fn read_terms(annotations: &Annotations, resource: Resource) -> Optio
     })
 }
 
-pub(crate) fn read_katalyst(annotations: &Annotations, resource: Resource) -> KatalystMarks {
+pub(crate) fn read_katalyst(annotations: &Annotations, resource: Resource) -> KatalystAnnotations {
     let size = |key: fn(&str, &str) -> String| {
-        let amount = |field: Field| annotations.get(&key(field.name(), resource.name()))?.parse().ok();
+        let amount = |field: StatusField| annotations.get(&key(field.name(), resource.name()))?.parse().ok();
         Size::from_fn(|field| amount(field).unwrap_or_default())
     };
     let ratio = |key: fn(&str) -> String| annotations.get(&key(resource.name()));
-    KatalystMarks {
+    KatalystAnnotations {
         original: size(katalyst::original),
         overcommit: size(katalyst::overcommit),
         set_ratio: ratio(katalyst::ratio).and_then(|text| text.parse().ok()),
@@ -88,8 +90,8 @@ pub(crate) fn read_katalyst(annotations: &Annotations, resource: Resource) -> Ka
 }
 
 /// The annotations that follow from the terms alone, which the admission step keeps current too.
-pub(crate) fn write_terms(resource: Resource, terms: &Terms) -> Annotations {
-    let Terms { advertised, physical, basis, ratio, pinned } = terms;
+pub(crate) fn write_terms(resource: Resource, terms: &EnforcedAmounts) -> Annotations {
+    let EnforcedAmounts { advertised, physical, basis, ratio, pinned } = terms;
     let values: [&dyn std::fmt::Display; 7] = [
         &advertised.allocatable,
         &advertised.capacity,
@@ -99,9 +101,9 @@ pub(crate) fn write_terms(resource: Resource, terms: &Terms) -> Annotations {
         ratio,
         pinned,
     ];
-    let pairs: Vec<_> = TERMS_FIELDS.iter().zip(values).map(|(name, value)| format!("{name}={value}")).collect();
+    let pairs: Vec<_> = AMOUNT_FIELDS.iter().zip(values).map(|(name, value)| format!("{name}={value}")).collect();
     let mut annotations = Annotations::from([(keys::terms(resource.name()), pairs.join(","))]);
-    for field in Field::ALL {
+    for field in StatusField::ALL {
         annotations.insert(katalyst::original(field.name(), resource.name()), physical[field].to_string());
         annotations.insert(katalyst::overcommit(field.name(), resource.name()), advertised[field].to_string());
     }
@@ -110,10 +112,11 @@ pub(crate) fn write_terms(resource: Resource, terms: &Terms) -> Annotations {
 
 pub(super) fn write(decision: &Decision) -> Annotations {
     let mut annotations = Annotations::new();
-    let Some(marks) = &decision.marks else { return annotations };
+    let Some(marks) = &decision.annotations else { return annotations };
     for resource in Resource::ALL {
-        let (name, why) = (resource.name(), &decision.why[resource]);
-        annotations.extend(write_terms(resource, &marks.terms[resource]));
+        let name = resource.name();
+        let why = &decision.why[resource];
+        annotations.extend(write_terms(resource, &marks.enforced[resource]));
         annotations.insert(katalyst::ratio(name), why.ceiling.to_string());
         annotations.extend(why.realtime_ratio().map(|ratio| (katalyst::realtime_ratio(name), ratio.to_string())));
     }
@@ -142,7 +145,7 @@ mod tests {
         let marks = read_marks(&stored).unwrap();
         assert_eq!(marks.overfull, PerResource { cpu: true, memory: false });
         for resource in Resource::ALL {
-            assert!(write_terms(resource, &marks.terms[resource]).iter().all(|(key, value)| stored[key] == *value));
+            assert!(write_terms(resource, &marks.enforced[resource]).iter().all(|(key, value)| stored[key] == *value));
         }
         let written = serde_json::json!(Versioned { version: 1, content: marks.record });
         assert_eq!(written, serde_json::from_str::<serde_json::Value>(&stored[keys::RECORD]).unwrap());

@@ -9,8 +9,8 @@ use k8s_openapi::jiff;
 use kube::Api;
 use kube::api::{ApiResource, DynamicObject, Patch};
 use plimsoll_api::overcommit::{NodeOvercommitConfig, NodeOvercommitConfigStatus};
-use plimsoll_core::overcommit::Resource;
-use plimsoll_kube::{ApiError, Doing, lock};
+use plimsoll_core::Resource;
+use plimsoll_kube::{ApiCall, ApiError, lock};
 use serde_json::json;
 
 use super::status::{Outcome, Pool};
@@ -93,7 +93,8 @@ fn rest_left(context: &Context, history: &Mutex<HashMap<String, Written>>, name:
 
 /// `None` until every node of the pool has been decided, which queues the config again.
 fn assess(context: &Context, entry: &ConfigEntry, earlier: &[Condition]) -> Option<NodeOvercommitConfigStatus> {
-    let (cache, config) = (context.cache(), &entry.config);
+    let cache = context.cache();
+    let config = &entry.config;
     let rivals = cache
         .configs
         .values()
@@ -127,11 +128,12 @@ async fn write(
     let configs =
         Api::<DynamicObject>::all_with(context.client.clone(), &ApiResource::erase::<NodeOvercommitConfig>(&()));
     let params = patch_params();
-    let (name, patch) = (&entry.config.name, Patch::Merge(patch));
+    let name = &entry.config.name;
+    let patch = Patch::Merge(patch);
     context.pacer.wait().await;
     let reply = configs
         .patch_status(name, &params, &patch)
-        .doing(format!("update the status of NodeOvercommitConfig {name}"))
+        .in_order_to(format!("update the status of NodeOvercommitConfig {name}"))
         .await;
     match reply {
         // On older API servers a stored spec that breaks the CRD's rules blocks its status too. The Events still tell.

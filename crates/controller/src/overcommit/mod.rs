@@ -9,14 +9,15 @@ mod status;
 pub(crate) use configs::{STATUS_DELAY, report_on_configs};
 pub(crate) use nodes::reconcile_nodes;
 use plimsoll_api::node::NodeStatus;
-use plimsoll_core::overcommit::{Field, Resource, Size};
+use plimsoll_core::Resource;
+use plimsoll_core::overcommit::{Size, StatusField};
 pub(crate) use status::Outcome;
 
 pub(crate) fn status_size(status: Option<&NodeStatus>, resource: Resource) -> Size {
     let amount = |field| {
         let amounts = match field {
-            Field::Allocatable => &status?.allocatable,
-            Field::Capacity => &status?.capacity,
+            StatusField::Allocatable => &status?.allocatable,
+            StatusField::Capacity => &status?.capacity,
         };
         amounts.as_ref()?.get(resource.name())?.0.parse().ok()
     };

@@ -4,8 +4,9 @@ use k8s_openapi::api::core::v1::ObjectReference;
 use kube::Api;
 use kube::api::{PartialObjectMeta, Patch};
 use plimsoll_api::node::Node;
-use plimsoll_core::overcommit::{Amounts, Decision, Resource};
-use plimsoll_kube::{ApiError, Doing, now};
+use plimsoll_core::overcommit::Decision;
+use plimsoll_core::{Amounts, Resource};
+use plimsoll_kube::{ApiCall, ApiError, now};
 
 use super::patch::NodePatch;
 use super::{Outcome, annotations};
@@ -54,7 +55,8 @@ async fn reconcile(context: &Context, name: String) -> Result<(), ApiError> {
 }
 
 fn next_step(context: &Context, name: &str) -> Step {
-    let (enforcement, cache) = (context.admission.enforcement(), &mut *context.cache());
+    let enforcement = context.admission.enforcement();
+    let cache = &mut *context.cache();
     let Some(node) = cache.nodes.get(name) else { return Step::Gone };
     if node.superseded {
         return Step::Wait;
@@ -64,7 +66,7 @@ fn next_step(context: &Context, name: &str) -> Step {
         return Step::LeaveAlone;
     }
     // With overcommit off, a node that another program has amplified is that one's.
-    if !context.options.overcommit && !node.is_marked() {
+    if !context.options.overcommit && !node.is_managed() {
         return Step::LeaveAlone;
     }
     let load = cache.pods.load(name);
@@ -111,7 +113,7 @@ async fn carry_out(context: &Context, plan: &Plan) -> Result<(), ApiError> {
                 let advertised = Amounts::from_fn(|resource| node.state.status[resource].allocatable);
                 let failure = Some(error.to_string());
                 let failed = Outcome {
-                    grant: outcome.grant.clone(),
+                    applied_config: outcome.applied_config.clone(),
                     physical: outcome.physical,
                     advertised,
                     failure,
@@ -132,11 +134,12 @@ async fn carry_out(context: &Context, plan: &Plan) -> Result<(), ApiError> {
 
 async fn write(context: &Context, node: &NodeEntry, patch: &NodePatch) -> Result<(), ApiError> {
     let nodes = Api::<PartialObjectMeta<Node>>::all(context.client.clone());
-    let (params, body) = (patch_params(), Patch::Merge(&patch.body));
+    let params = patch_params();
+    let body = Patch::Merge(&patch.body);
     let action = format!("update Node {}", node.name);
     let result = match patch.to_status {
-        true => nodes.patch_status(&node.name, &params, &body).doing(action).await,
-        false => nodes.patch(&node.name, &params, &body).doing(action).await,
+        true => nodes.patch_status(&node.name, &params, &body).in_order_to(action).await,
+        false => nodes.patch(&node.name, &params, &body).in_order_to(action).await,
     };
     let outcome = match &result {
         Ok(_) => "written",
@@ -154,7 +157,8 @@ async fn write(context: &Context, node: &NodeEntry, patch: &NodePatch) -> Result
 /// Returns the earlier outcome.
 fn record(context: &Context, name: &str, outcome: Option<Outcome>) -> Option<Outcome> {
     let is_held_up = |outcome: &Option<Outcome>| i64::from(outcome.as_ref().is_some_and(|outcome| outcome.held_up));
-    let (held_up, mut earlier) = (is_held_up(&outcome), None);
+    let held_up = is_held_up(&outcome);
+    let mut earlier = None;
     context.update(|cache, dirty| earlier = cache.set_outcome(name, outcome, dirty));
     context.metrics.held_up_nodes.inc_by(held_up - is_held_up(&earlier));
     earlier
@@ -163,7 +167,8 @@ fn record(context: &Context, name: &str, outcome: Option<Outcome>) -> Option<Out
 async fn announce(context: &Context, plan: &Plan, earlier: Option<Outcome>) {
     let earlier = earlier.unwrap_or_else(|| Outcome { held_up: plan.node.state.tainted, ..Outcome::default() });
     if plan.outcome.held_up != earlier.held_up {
-        let (about, amounts) = (plan.node.reference(), describe(&plan.decision));
+        let about = plan.node.reference();
+        let amounts = describe(&plan.decision);
         context.pacer.wait().await;
         if plan.outcome.held_up {
             let note = format!("Advertising {amounts}. The node takes no new pods and steps down as its pods leave");

@@ -2,7 +2,8 @@
 
 use k8s_openapi::api::core::v1::Taint;
 use plimsoll_api::overcommit::keys;
-use plimsoll_core::overcommit::{Decision, Field, Resource};
+use plimsoll_core::Resource;
+use plimsoll_core::overcommit::{Decision, StatusField};
 use serde_json::{Value, json};
 
 use super::annotations;
@@ -32,7 +33,7 @@ impl NodePatch {
         let mut body = json!({ "metadata": { "resourceVersion": node.version, "annotations": changed } });
         if to_status {
             for (resource, field) in
-                Resource::ALL.into_iter().flat_map(|resource| Field::ALL.map(|field| (resource, field)))
+                Resource::ALL.into_iter().flat_map(|resource| StatusField::ALL.map(|field| (resource, field)))
             {
                 body["status"][field.name()][resource.name()] = json!(decision.status[resource][field]);
             }

@@ -5,14 +5,15 @@ use std::collections::BTreeSet;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use plimsoll_api::WireQuantity;
 use plimsoll_api::overcommit::{NodeOvercommitConfigStatus, Totals, katalyst};
-use plimsoll_core::overcommit::{Amounts, Config, Decision, Estimate, Grant, Limit, Marks, Resource};
+use plimsoll_core::overcommit::{AppliedConfig, Config, Decision, EstimateState, Limit, NodeAnnotations};
+use plimsoll_core::{Amounts, Resource};
 
 use crate::admission::Enforcement;
 
 /// What a decision for one node came to. The default is a node that was left alone.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Outcome {
-    pub(crate) grant: Option<Grant>,
+    pub(crate) applied_config: Option<AppliedConfig>,
     pub(super) at_target: bool,
     pub(crate) held_up: bool,
     pub(super) physical: Amounts,
@@ -33,15 +34,15 @@ impl Outcome {
     pub(super) fn new(decision: &Decision, enforced: bool, oversized_pods: BTreeSet<String>) -> Self {
         let why = &decision.why;
         Self {
-            grant: decision.marks.as_ref().and_then(Marks::grant).cloned(),
+            applied_config: decision.annotations.as_ref().and_then(NodeAnnotations::applied_config).cloned(),
             at_target: enforced
                 && Resource::ALL.iter().all(|&r| decision.status[r].allocatable == why[r].target.allocatable),
             held_up: why.any(|why| why.is_held_up()),
             physical: decision.physical(),
             advertised: Amounts::from_fn(|r| decision.status[r].allocatable),
-            estimate_expired: why.any(|why| why.estimate == Estimate::Expired),
-            estimate_awaited: why.any(|why| why.estimate == Estimate::Awaited && why.limit == Limit::Estimate),
-            estimate_undated: why.any(|why| matches!(why.estimate, Estimate::Undated(_))),
+            estimate_expired: why.any(|why| why.estimate == EstimateState::Expired),
+            estimate_awaited: why.any(|why| why.estimate == EstimateState::Awaited && why.limit == Limit::Estimate),
+            estimate_undated: why.any(|why| matches!(why.estimate, EstimateState::Undated(_))),
             static_memory: why.memory.limit == Limit::StaticMemoryManager,
             protected_memory: why.memory.limit == Limit::ProtectedMemory,
             unknown_pinning: why.any(|why| why.limit == Limit::UnknownPinning),
@@ -69,7 +70,9 @@ type Verdict = (Option<bool>, &'static str, String);
 
 impl Pool<'_> {
     pub(super) fn governed(&self) -> impl Iterator<Item = (&String, &Outcome)> + Clone {
-        let is_ours = |outcome: &Outcome| outcome.grant.as_ref().is_some_and(|grant| grant.config == self.config.name);
+        let is_ours = |outcome: &Outcome| {
+            outcome.applied_config.as_ref().is_some_and(|applied_config| applied_config.config == self.config.name)
+        };
         self.nodes.iter().copied().filter(move |(_, outcome)| is_ours(outcome))
     }
 
@@ -79,9 +82,9 @@ impl Pool<'_> {
 
     /// Nodes that are at the target of the spec as it is now, and not of an earlier one.
     pub(super) fn applied(&self) -> usize {
-        let is_current = |grant: &Grant| self.config.setting.as_ref() == Ok(&grant.setting);
+        let is_current = |applied_config: &AppliedConfig| self.config.setting.as_ref() == Ok(&applied_config.setting);
         self.governed()
-            .filter(|(_, outcome)| outcome.at_target && outcome.grant.as_ref().is_some_and(is_current))
+            .filter(|(_, outcome)| outcome.at_target && outcome.applied_config.as_ref().is_some_and(is_current))
             .count()
     }
 
@@ -91,7 +94,9 @@ impl Pool<'_> {
 
     /// A condition keeps its time from `earlier` unless its status has changed.
     pub(super) fn status(&self, earlier: &[Condition], now: &Time) -> NodeOvercommitConfigStatus {
-        let (valid, active, enforced) = (self.valid(), self.active(), self.enforced());
+        let valid = self.valid();
+        let active = self.active();
+        let enforced = self.enforced();
         let verdicts = [
             ("Ready", Some(self.ready([&valid, &active, &enforced]))),
             ("Valid", Some(valid)),
@@ -135,7 +140,8 @@ impl Pool<'_> {
         if let Some(unmet) = prerequisites.into_iter().find(|verdict| verdict.0 == Some(false)) {
             return unmet.clone();
         }
-        let (applied, matched) = (self.applied(), self.nodes.len());
+        let applied = self.applied();
+        let matched = self.nodes.len();
         if matched == 0 {
             (Some(false), "NoNodes", format!("No node has the label {}={}", katalyst::POOL_LABEL, self.config.pool))
         } else if let Some(failure) = self.governed().find_map(|(_, outcome)| outcome.failure.as_ref()) {

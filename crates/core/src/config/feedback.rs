@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Kind, Labels};
+use super::{GroupVersionResource, Labels};
 
 const DOMAIN: &str = ".applied.plimsoll.dev/";
 const VERSION: u32 = 1;
@@ -32,7 +32,7 @@ impl Feedback {
         }
     }
 
-    pub fn key(kind: &Kind, program: &str) -> String {
+    pub fn key(kind: &GroupVersionResource, program: &str) -> String {
         format!("{}{DOMAIN}{program}", kind.crd_name())
     }
 
@@ -52,8 +52,8 @@ mod tests {
 
     #[test]
     fn the_first_format_is_read_whole() {
-        let (key, text) =
-            ("ws.example.com.applied.plimsoll.dev/d", r#"{"version":1,"applied":"a","failed":"b","error":"c"}"#);
+        let key = "ws.example.com.applied.plimsoll.dev/d";
+        let text = r#"{"version":1,"applied":"a","failed":"b","error":"c"}"#;
         let feedback = Feedback::new(Some("a"), Some(("b", "c")));
         assert_eq!(Feedback::key(&"ws.v1.example.com".parse().unwrap(), "d"), key);
         assert_eq!(serde_json::to_string(&feedback).unwrap(), text);

@@ -11,13 +11,13 @@ use super::Content;
 /// A kind of target.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Kind {
+pub struct GroupVersionResource {
     pub group: String,
     pub version: String,
     pub resource: String,
 }
 
-impl Kind {
+impl GroupVersionResource {
     /// Whether the parts can stand in a URL or a file's name as they are.
     pub fn is_well_formed(&self) -> bool {
         let is_part = |part: &str| {
@@ -38,13 +38,13 @@ impl Kind {
 }
 
 /// `resource.version.group`, as kubectl takes it.
-impl fmt::Display for Kind {
+impl fmt::Display for GroupVersionResource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}.{}.{}", self.resource, self.version, self.group)
     }
 }
 
-impl FromStr for Kind {
+impl FromStr for GroupVersionResource {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -59,12 +59,12 @@ impl FromStr for Kind {
 
 /// An object's name. The namespace is empty for a cluster-scoped one.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Key {
+pub struct ObjectKey {
     pub namespace: String,
     pub name: String,
 }
 
-impl Key {
+impl ObjectKey {
     pub fn new(namespace: impl Into<String>, name: impl Into<String>) -> Self {
         Self { namespace: namespace.into(), name: name.into() }
     }
@@ -77,7 +77,7 @@ impl Key {
     }
 }
 
-impl fmt::Display for Key {
+impl fmt::Display for ObjectKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}{}{}", self.namespace, if self.namespace.is_empty() { "" } else { "/" }, self.name)
     }
@@ -86,14 +86,14 @@ impl fmt::Display for Key {
 /// What a node is to run for one kind.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Entry {
-    pub target: Key,
+    pub target: ObjectKey,
     pub hash: String,
 }
 
 impl Entry {
     /// The name of the ConfigRevision that holds this content. A digest keeps targets apart whose names are cut.
-    pub fn revision_name(&self, kind: &Kind) -> String {
-        let Key { namespace, name } = &self.target;
+    pub fn revision_name(&self, kind: &GroupVersionResource) -> String {
+        let ObjectKey { namespace, name } = &self.target;
         let digest = Content::hash_of(&json!([kind.crd_name(), namespace, name]));
         let plain = |text: &str| text.replace(|c: char| !c.is_ascii_alphanumeric(), "-").to_ascii_lowercase();
         format!("{}-{:.100}-{digest}-{:.64}", kind.resource, plain(name), plain(&self.hash))
@@ -104,14 +104,14 @@ impl Entry {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Listed {
-    pub config_type: Kind,
+    pub config_type: GroupVersionResource,
     pub config_namespace: String,
     pub config_name: String,
     pub hash: String,
 }
 
 impl Listed {
-    pub fn new(kind: &Kind, entry: &Entry) -> Self {
+    pub fn new(kind: &GroupVersionResource, entry: &Entry) -> Self {
         Self {
             config_type: kind.clone(),
             config_namespace: entry.target.namespace.clone(),
@@ -126,12 +126,12 @@ impl Listed {
     }
 
     pub fn entry(&self) -> Entry {
-        Entry { target: Key::new(&self.config_namespace, &self.config_name), hash: self.hash.clone() }
+        Entry { target: ObjectKey::new(&self.config_namespace, &self.config_name), hash: self.hash.clone() }
     }
 
     /// Katalyst sorts the list by this text.
     pub fn order(&self) -> String {
-        let Kind { group, version, resource } = &self.config_type;
+        let GroupVersionResource { group, version, resource } = &self.config_type;
         format!("{group}/{version}, Resource={resource}")
     }
 }
@@ -142,10 +142,10 @@ mod tests {
 
     #[test]
     fn a_kind_is_read_only_if_it_is_safe_in_a_path() {
-        let kind: Kind = "widgets.v1beta2.example.com".parse().unwrap();
+        let kind: GroupVersionResource = "widgets.v1beta2.example.com".parse().unwrap();
         assert_eq!([&kind.resource, &kind.version, &kind.group], ["widgets", "v1beta2", "example.com"]);
         for text in ["", "widgets", "widgets.example.com", "a.v1.", "a/b.v1.c", "a.v1.c/../d", "a.v1...", "A.v1.c"] {
-            assert!(text.parse::<Kind>().is_err(), "{text}");
+            assert!(text.parse::<GroupVersionResource>().is_err(), "{text}");
         }
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use super::{Key, Kind};
+use super::{GroupVersionResource, ObjectKey};
 
 /// The objects by which configuration is delivered cannot be targets themselves.
 const MACHINERY: [&str; 3] = [
@@ -15,39 +15,39 @@ const MACHINERY: [&str; 3] = [
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Registration {
-    pub key: Key,
-    pub kind: Kind,
+    pub key: ObjectKey,
+    pub kind: GroupVersionResource,
     allowed_keys: Vec<(i64, BTreeSet<String>)>,
 }
 
 /// What a registration allows its targets.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Rules {
-    pub(super) registration: Key,
+    pub(super) registration: ObjectKey,
     /// The label keys that a selector may use, by priority.
     pub(super) allowed_keys: BTreeMap<i64, BTreeSet<String>>,
 }
 
 /// Why a registration is not valid.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub enum Objection {
-    #[error("residue configs: {}", Key::list(.0))]
-    Terminating(Vec<Key>),
+pub enum RegistrationError {
+    #[error("residue configs: {}", ObjectKey::list(.0))]
+    Terminating(Vec<ObjectKey>),
     #[error("the controller does not take configuration from this namespace; see its --config-namespaces")]
     NamespaceNotAllowed,
     #[error("{} cannot be a target; the controller's --config-groups lists the groups that can", .0.crd_name())]
-    KindNotAllowed(Kind),
+    KindNotAllowed(GroupVersionResource),
     #[error("the cluster does not serve {0}; install its CRD, or correct spec.targetType")]
-    KindMissing(Kind),
+    KindMissing(GroupVersionResource),
     #[error("the controller may not watch {}; grant it the rules in docs/security.md", .0.crd_name())]
-    KindForbidden(Kind),
-    #[error("the same kind is registered by {}; nothing rolls out until only one is left", Key::list(.0))]
-    Overlap(Vec<Key>),
+    KindForbidden(GroupVersionResource),
+    #[error("the same kind is registered by {}; nothing rolls out until only one is left", ObjectKey::list(.0))]
+    Overlap(Vec<ObjectKey>),
     #[error("duplicated priority: [{0}]")]
     DuplicatePriority(i64),
 }
 
-impl Objection {
+impl RegistrationError {
     pub fn reason(&self) -> &'static str {
         match self {
             Self::Terminating(_) => "Terminating",
@@ -62,7 +62,7 @@ impl Objection {
 }
 
 impl Registration {
-    pub fn read(key: Key, spec: &Value) -> Self {
+    pub fn read(key: ObjectKey, spec: &Value) -> Self {
         let allowed_keys = spec["nodeLabelSelectorAllowedKeyList"].as_array().into_iter().flatten().map(|item| {
             let keys = serde_json::from_value(item["keyList"].clone()).unwrap_or_default();
             (item["priority"].as_i64().unwrap_or_default(), keys)
@@ -72,23 +72,23 @@ impl Registration {
     }
 
     /// What speaks against even looking at the kind's objects.
-    pub fn check_kind(&self, groups: &[String]) -> Result<(), Objection> {
+    pub fn check_kind(&self, groups: &[String]) -> Result<(), RegistrationError> {
         if !groups.contains(&self.kind.group) || MACHINERY.contains(&self.kind.crd_name().as_str()) {
-            return Err(Objection::KindNotAllowed(self.kind.clone()));
+            return Err(RegistrationError::KindNotAllowed(self.kind.clone()));
         }
-        self.kind.is_well_formed().then_some(()).ok_or_else(|| Objection::KindMissing(self.kind.clone()))
+        self.kind.is_well_formed().then_some(()).ok_or_else(|| RegistrationError::KindMissing(self.kind.clone()))
     }
 
-    pub fn rules<'a>(&self, all: impl IntoIterator<Item = &'a Self>) -> Result<Rules, Objection> {
+    pub fn rules<'a>(&self, all: impl IntoIterator<Item = &'a Self>) -> Result<Rules, RegistrationError> {
         let is_rival = |other: &&Self| other.key != self.key && other.kind.is_same_resource(&self.kind);
         let rivals: Vec<_> = all.into_iter().filter(is_rival).map(|rival| rival.key.clone()).collect();
         if !rivals.is_empty() {
-            return Err(Objection::Overlap(rivals));
+            return Err(RegistrationError::Overlap(rivals));
         }
         let mut allowed_keys = BTreeMap::new();
         for (priority, keys) in &self.allowed_keys {
             if allowed_keys.insert(*priority, keys.clone()).is_some() {
-                return Err(Objection::DuplicatePriority(*priority));
+                return Err(RegistrationError::DuplicatePriority(*priority));
             }
         }
         Ok(Rules { registration: self.key.clone(), allowed_keys })
@@ -100,7 +100,7 @@ impl Rules {
     /// Allows the keys `a` and `b` at the priorities 0 and 1.
     pub(super) fn example() -> Self {
         let keys = BTreeSet::from(["a".to_owned(), "b".to_owned()]);
-        Self { registration: Key::new("ns", "kcc"), allowed_keys: [(0, keys.clone()), (1, keys)].into() }
+        Self { registration: ObjectKey::new("ns", "kcc"), allowed_keys: [(0, keys.clone()), (1, keys)].into() }
     }
 }
 
@@ -115,7 +115,7 @@ mod tests {
             priorities.iter().map(|priority| json!({ "priority": priority, "keyList": ["a"] })).collect();
         let kind = json!({ "group": group, "version": version, "resource": resource });
         Registration::read(
-            Key::new("ns", name),
+            ObjectKey::new("ns", name),
             &json!({ "targetType": kind, "nodeLabelSelectorAllowedKeyList": keys }),
         )
     }
@@ -135,7 +135,7 @@ mod tests {
         ] {
             let this = registration("this", kind, priorities);
             let got = this.check_kind(&groups).and_then(|()| this.rules([&this, &other]));
-            assert_eq!(got.map(drop).map_err(|objection| objection.reason()), want, "{kind:?}");
+            assert_eq!(got.map(drop).map_err(|error| error.reason()), want, "{kind:?}");
         }
     }
 }

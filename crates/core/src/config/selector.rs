@@ -58,7 +58,8 @@ impl Selector {
 /// Tries no value, each listed value, and more spellings of the lowest allowed numbers than the tests can rule out.
 fn can_all_pass(tests: &[&Test]) -> bool {
     let passes = |value: Option<&str>| tests.iter().all(|test| test.passes(value));
-    let (mut lowest, mut ruled_out) = (0, 0);
+    let mut lowest = 0;
+    let mut ruled_out = 0;
     for test in tests {
         match test {
             Test::In(values) => return values.iter().any(|value| passes(Some(value))),
@@ -76,7 +77,8 @@ impl FromStr for Selector {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let (tokens, mut tests) = (&mut tokens(text).peekable(), Vec::new());
+        let tokens = &mut tokens(text).peekable();
+        let mut tests = Vec::new();
         while tokens.peek().is_some() {
             if !tests.is_empty() {
                 expect(tokens, ",")?;

@@ -16,13 +16,13 @@ use std::time::Duration;
 use governor::Governor;
 pub use governor::{Hundredths, MAX_RATIO};
 use peak::NodeHistory;
-pub use pod::Pod;
+pub use pod::PodHistory;
 pub use pressure::{OomCounters, OomKill, OomWatch, PressureLimits, Signs};
 use serde::{Deserialize, Serialize};
 pub use summary::{Figures, Pressure, Summary};
 pub use target_load::TargetLoad;
 
-use crate::overcommit::Resource;
+use crate::Resource;
 
 pub const DEFAULT_WARM_UP: Duration = Duration::from_secs(300);
 /// A long run of samples fades with this half-life.
@@ -61,7 +61,7 @@ impl Tick {
 
 /// One resource of a node's shared pool.
 #[derive(Clone, Copy, Debug)]
-pub struct Pool {
+pub struct SharedPool {
     pub resource: Resource,
     /// The physical amount.
     pub allocatable: f64,
@@ -87,17 +87,19 @@ pub struct Estimate {
 }
 
 impl Estimator {
-    /// Call it once after each round of [`Pod::record`].
+    /// Call it once after each round of [`PodHistory::record`].
     pub fn step<'a>(
         &mut self,
         method: Method,
-        pool: Pool,
-        pods: impl Iterator<Item = &'a Pod>,
+        pool: SharedPool,
+        pods: impl Iterator<Item = &'a PodHistory>,
         tick: Tick,
     ) -> Estimate {
-        let (sums, size) = (peak::Sums::over(pods, pool, tick), pool.allocatable);
+        let sums = peak::Sums::over(pods, pool, tick);
+        let size = pool.allocatable;
         self.node.learn(&sums, pool, tick);
-        let (peak, requested) = (self.node.predict(&sums, pool), sums.requested());
+        let peak = self.node.predict(&sums, pool);
+        let requested = sums.requested();
         let wanted = match method {
             // New pods may request what the present ones are not expected to use.
             Method::Peak => (requested + size - peak) / size,

@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{DAY, Pod, Pool, Tick, are_amounts};
-use crate::overcommit::Resource;
+use super::{DAY, PodHistory, SharedPool, Tick, are_amounts};
+use crate::Resource;
 
 struct Weights {
     /// On the pods' known bursts, taken as independent and as simultaneous.
@@ -80,8 +80,9 @@ pub(super) struct Sums {
 }
 
 impl Sums {
-    pub(super) fn over<'a>(pods: impl Iterator<Item = &'a Pod>, pool: Pool, tick: Tick) -> Self {
-        let (mut sums, weights) = (Self::default(), weights(pool.resource));
+    pub(super) fn over<'a>(pods: impl Iterator<Item = &'a PodHistory>, pool: SharedPool, tick: Tick) -> Self {
+        let mut sums = Self::default();
+        let weights = weights(pool.resource);
         for pod in pods {
             let Some(usage) = pod.usage.filter(|_| pod.observed >= tick.warm_up) else {
                 sums.unmeasured += 1;
@@ -89,7 +90,8 @@ impl Sums {
                 sums.unmeasured_charge += pod.request.max(pod.peak * weights.usage);
                 continue;
             };
-            let (burst, unused) = (pod.peak - pod.mean, (pod.request - pod.peak).max(0.0));
+            let burst = pod.peak - pod.mean;
+            let unused = (pod.request - pod.peak).max(0.0);
             if unused > 0.0 {
                 let size = weights.surprise + weights.surprise_by_size * pod.request / pool.allocatable;
                 let youth = 1.0 + SURPRISE_OF_YOUTH * YOUTH / (YOUTH + pod.observed * tick.pace);
@@ -119,20 +121,20 @@ impl Sums {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct NodeHistory {
     /// Usage as a share of requests.
-    load: Record,
+    load: PeakRecord,
     /// Usage above the means, as a share of the slack.
-    surge: Record,
+    surge: PeakRecord,
     observed: f64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-struct Record {
+struct PeakRecord {
     lately: f64,
     highest: f64,
 }
 
 impl NodeHistory {
-    pub(super) fn learn(&mut self, sums: &Sums, pool: Pool, tick: Tick) {
+    pub(super) fn learn(&mut self, sums: &Sums, pool: SharedPool, tick: Tick) {
         if sums.request <= 0.0 || pool.allocatable <= 0.0 {
             return;
         }
@@ -147,7 +149,7 @@ impl NodeHistory {
         self.observed += tick.span();
     }
 
-    pub(super) fn predict(&self, sums: &Sums, pool: Pool) -> f64 {
+    pub(super) fn predict(&self, sums: &Sums, pool: SharedPool) -> f64 {
         let weights = weights(pool.resource);
         let bursts = weights.pooled_bursts * sums.burst_squared.sqrt() + weights.summed_bursts * sums.burst;
         let assumed_surge = weights.assumed_surge * 0.5f64.powf(self.observed / ASSUMED_SURGE_HALF_LIFE);

@@ -7,7 +7,7 @@ const MEAN_WINDOW: f64 = 7.0 * DAY;
 
 /// One resource of one pod. Its history is three numbers, however long it runs. This is part of a stored format.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Pod {
+pub struct PodHistory {
     pub request: f64,
     /// `None` if the last sample is missing.
     #[serde(skip)]
@@ -18,7 +18,7 @@ pub struct Pod {
     pub(super) observed: f64,
 }
 
-impl Pod {
+impl PodHistory {
     pub fn new(request: f64) -> Self {
         Self { request, ..Self::default() }
     }

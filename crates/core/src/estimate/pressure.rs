@@ -4,7 +4,7 @@
 //! and one that is killed there counts as an OOM kill of the machine.
 
 use super::Pressure;
-use crate::overcommit::{PerResource, Resource};
+use crate::{PerResource, Resource};
 
 /// The share of a resource in use from which stalls, and kills of unknown cause, are taken to be the node's.
 const HIGH_USE: f64 = 0.75;

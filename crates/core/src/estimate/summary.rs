@@ -4,8 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Quantity;
-use crate::overcommit::PerResource;
+use crate::{PerResource, Quantity};
 
 const VERSION: u32 = 1;
 

@@ -1,4 +1,4 @@
-use crate::overcommit::Resource;
+use crate::Resource;
 
 /// The settings of Katalyst's formula, each above 0 and at most 1.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -9,8 +9,8 @@ const SAMPLES_PER_WARM_UP: usize = 30;
 struct Node {
     estimator: Estimator,
     method: Method,
-    pool: Pool,
-    pods: Vec<Pod>,
+    pool: SharedPool,
+    pods: Vec<PodHistory>,
     tick: Tick,
 }
 
@@ -19,8 +19,8 @@ impl Node {
         Self {
             estimator: Estimator::default(),
             method: Method::Peak,
-            pool: Pool { resource: Resource::Cpu, allocatable: 32.0, is_under_pressure: false, is_blind: false },
-            pods: vec![Pod::new(2.0); pods],
+            pool: SharedPool { resource: Resource::Cpu, allocatable: 32.0, is_under_pressure: false, is_blind: false },
+            pods: vec![PodHistory::new(2.0); pods],
             tick: Tick::new(SAMPLE, DEFAULT_WARM_UP),
         }
     }
@@ -94,7 +94,7 @@ fn one_busy_sample_takes_the_room_away() {
 #[test]
 fn pressure_leaves_room_for_no_further_pod_and_the_ratio_returns_slowly() {
     let (mut node, ratio) = Node::grown();
-    node.pods.extend([Pod::new(2.0); 4]);
+    node.pods.extend([PodHistory::new(2.0); 4]);
     node.pool.is_under_pressure = true;
     assert_eq!(node.run(5 * SAMPLES_PER_WARM_UP, 0.1), 1.23);
     node.pool.is_under_pressure = false;
@@ -112,7 +112,8 @@ fn a_node_that_could_miss_pressure_keeps_its_ratio_or_falls_but_never_rises() {
 
 #[test]
 fn a_steady_node_with_noise_rests() {
-    let (mut node, mut random) = (Node::new(20), fastrand::Rng::with_seed(17));
+    let mut node = Node::new(20);
+    let mut random = fastrand::Rng::with_seed(17);
     let mut hours =
         |hours: usize| Vec::from_iter((0..hours * 360).map(|_| node.sample(|_| Some(0.4 + 0.3 * random.f64())).ratio));
     hours(1);
@@ -123,7 +124,7 @@ fn a_steady_node_with_noise_rests() {
 
 #[test]
 fn small_pods_above_their_requests_on_an_empty_node_do_not_spoil_its_future() {
-    let mut node = Node { pods: vec![Pod::new(0.05); 3], ..Node::new(0) };
+    let mut node = Node { pods: vec![PodHistory::new(0.05); 3], ..Node::new(0) };
     assert_eq!(node.run(10 * SAMPLES_PER_WARM_UP, 0.2), 1.0);
     node.pods = Node::new(16).pods;
     assert!((node.run(10 * SAMPLES_PER_WARM_UP, 0.1) - Node::grown().1).abs() < 0.05);
@@ -155,13 +156,13 @@ proptest! {
         ),
     ) {
         let mut node = Node::new(4);
-        node.pool = Pool { allocatable, resource: Resource::ALL[usize::from(is_cpu)], ..node.pool };
+        node.pool = SharedPool { allocatable, resource: Resource::ALL[usize::from(is_cpu)], ..node.pool };
         for (seconds, usages) in rounds {
             node.tick = Tick::new(Duration::from_secs(seconds), DEFAULT_WARM_UP);
             let ratio = node.sample(|index| Some(usages[index])).ratio.value();
             let used: f64 = node.pods.iter().map(|pod| pod.usage.unwrap_or(pod.request)).sum();
             prop_assert!((1.0..=10.0).contains(&ratio));
-            prop_assert!(node.estimator.is_sound() && node.pods.iter().all(Pod::is_sound));
+            prop_assert!(node.estimator.is_sound() && node.pods.iter().all(PodHistory::is_sound));
             prop_assert!(ratio == 1.0 || ratio * allocatable - 8.0 <= allocatable - used + 1e-9);
         }
     }

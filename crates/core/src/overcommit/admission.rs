@@ -2,15 +2,15 @@
 
 use std::cmp::Ordering;
 
-use super::{Ratio, Resource, Size};
-use crate::Quantity;
+use super::{Ratio, Size};
+use crate::{Quantity, Resource};
 
 /// Memory that moves by no more than one part in this many is the same hardware under another kernel or firmware.
 pub const MEMORY_TOLERANCE_DIVISOR: u8 = 20;
 
 /// What one resource of a node is held to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Terms {
+pub struct EnforcedAmounts {
     pub advertised: Size,
     /// What the kubelet last reported.
     pub physical: Size,
@@ -33,7 +33,7 @@ pub struct StatusWrite {
     pub already_found: Option<Size>,
 }
 
-impl Terms {
+impl EnforcedAmounts {
     /// The terms after `write`, whose amounts are then replaced by the advertised ones.
     ///
     /// Only lost hardware lowers those. Any other fall is left to the controller, which can see the pods.
@@ -77,18 +77,25 @@ pub(super) fn resize(resource: Resource, before: Quantity, after: Quantity) -> O
 
 #[cfg(test)]
 mod tests {
-    use super::super::amounts::size;
+    use super::super::size::size;
     use super::*;
     use crate::quantity::q;
 
-    fn doubled(physical: &str, advertised: &str, pinned: &str) -> Terms {
-        let (physical, advertised) = (size(physical), size(advertised));
-        Terms { advertised, physical, basis: physical.capacity, ratio: "2".parse().unwrap(), pinned: q(pinned) }
+    fn doubled(physical: &str, advertised: &str, pinned: &str) -> EnforcedAmounts {
+        let physical = size(physical);
+        let advertised = size(advertised);
+        EnforcedAmounts {
+            advertised,
+            physical,
+            basis: physical.capacity,
+            ratio: "2".parse().unwrap(),
+            pinned: q(pinned),
+        }
     }
 
     #[test]
     fn only_an_amount_that_was_never_advertised_is_physical() {
-        let terms = doubled("30/32", "60/64", "0");
+        let enforced = doubled("30/32", "60/64", "0");
         for (case, incoming, labelled, noted, want) in [
             ("heartbeat", "30/32", "60/64", "0/0", "30/32"),
             ("another client patches a condition", "60/64", "60/64", "0/0", "30/32"),
@@ -105,19 +112,20 @@ mod tests {
                 noted_by_katalyst: size(noted),
                 already_found: None,
             };
-            assert_eq!(terms.admit(Resource::Cpu, &write).physical, size(want), "{case}");
+            assert_eq!(enforced.admit(Resource::Cpu, &write).physical, size(want), "{case}");
         }
     }
 
     #[test]
     fn admitting_a_write_twice_changes_nothing() {
-        let terms = doubled("30/32", "56/60", "4");
+        let enforced = doubled("30/32", "56/60", "4");
         for report in ["30/32", "28/32", "14/16", "1/2", "58/60", "62/64"] {
-            let write = StatusWrite { stored: terms.advertised, incoming: size(report), ..StatusWrite::default() };
-            let once = terms.admit(Resource::Cpu, &write);
-            let (incoming, already_found) = (once.advertised, Some(once.physical));
+            let write = StatusWrite { stored: enforced.advertised, incoming: size(report), ..StatusWrite::default() };
+            let once = enforced.admit(Resource::Cpu, &write);
+            let incoming = once.advertised;
+            let already_found = Some(once.physical);
             let again = StatusWrite { incoming, labelled_advertised: incoming, already_found, ..write };
-            assert_eq!(terms.admit(Resource::Cpu, &again), once, "{report}");
+            assert_eq!(enforced.admit(Resource::Cpu, &again), once, "{report}");
         }
     }
 
@@ -125,7 +133,7 @@ mod tests {
     fn only_lost_hardware_lowers_the_amounts() {
         let cpu = (Resource::Cpu, doubled("30/32", "56/60", "4"));
         let memory = (Resource::Memory, doubled("90Gi/100Gi", "180Gi/200Gi", "0"));
-        for (case, (resource, terms), reports, want) in [
+        for (case, (resource, enforced), reports, want) in [
             ("more is reserved", cpu, &["26/32"][..], "56/60"),
             ("half the CPUs are gone", cpu, &["14/16"], "24/28"),
             ("and then more is reserved", cpu, &["14/16", "12/16"], "24/28"),
@@ -134,11 +142,12 @@ mod tests {
             ("a new kernel keeps more memory", memory, &["85Gi/95Gi"], "180Gi/200Gi"),
             ("small losses add up", memory, &["85Gi/95Gi", "84Gi/94Gi"], "168Gi/188Gi"),
         ] {
-            let terms = reports.iter().fold(terms, |terms, report| {
-                let write = StatusWrite { stored: terms.advertised, incoming: size(report), ..StatusWrite::default() };
-                terms.admit(resource, &write)
+            let enforced = reports.iter().fold(enforced, |enforced, report| {
+                let write =
+                    StatusWrite { stored: enforced.advertised, incoming: size(report), ..StatusWrite::default() };
+                enforced.admit(resource, &write)
             });
-            assert_eq!(terms.advertised, size(want), "{case}");
+            assert_eq!(enforced.advertised, size(want), "{case}");
         }
     }
 }

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Amounts, Resource, admission};
-use crate::{Quantity, Timestamp};
+use super::admission;
+use crate::{Amounts, Quantity, Resource, Timestamp};
 
 /// How long a DaemonSet or static pod that has left keeps its share.
 pub const DAEMON_GRACE: Duration = Duration::from_secs(600);
@@ -15,7 +15,7 @@ const LATE_BINDING: Duration = Duration::from_secs(60);
 
 /// What pods ask of one node.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Load {
+pub struct PodDemand {
     /// By the pods that are bound to it and have not finished.
     pub requested: Amounts,
     /// By those of them that the kubelet has accepted.
@@ -64,7 +64,7 @@ impl Fall {
     }
 }
 
-impl Load {
+impl PodDemand {
     /// The daemons that have a share now. One that is `recorded` and unknown here left while nobody was watching.
     pub(super) fn daemons_with(&self, recorded: &BTreeMap<String, Daemon>, now: Timestamp) -> BTreeMap<String, Daemon> {
         let mut daemons = self.daemons.clone();

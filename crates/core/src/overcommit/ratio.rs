@@ -1,9 +1,8 @@
 use std::fmt;
 use std::str::FromStr;
 
-use super::Resource;
-use crate::Quantity;
 use crate::decimal::{self, Decimal};
+use crate::{Quantity, Resource};
 
 const BILLION: u64 = 1_000_000_000;
 

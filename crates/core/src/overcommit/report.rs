@@ -2,12 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Amounts, PerResource, Ratio, Resource, Setting, WrittenRatio};
-use crate::{Quantity, Timestamp};
+use super::{Ratio, Setting, WrittenRatio};
+use crate::{Amounts, PerResource, Quantity, Resource, Timestamp};
 
 /// What an agent says about its node. `None` is what it does not say.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Report {
+pub struct AgentReport {
     pub estimates: PerResource<Option<WrittenRatio>>,
     /// Katalyst's agent gives no date, so its estimates never expire.
     pub expires: Option<Timestamp>,
@@ -59,7 +59,7 @@ impl Reported {
         Self { estimated, unknown_pinning: PerResource { cpu: false, memory: expected.report }, ..Self::default() }
     }
 
-    pub(super) fn updated(self, report: &Report, expected: Expected) -> Self {
+    pub(super) fn updated(self, report: &AgentReport, expected: Expected) -> Self {
         let estimated = PerResource::from_fn(|r| self.estimated[r] || report.estimates[r].is_some());
         let is_told = PerResource { cpu: report.pinned_cpus.is_some(), memory: report.static_memory.is_some() };
         let will_estimate = report.estimator_is_on.unwrap_or(self.awaits_estimate || expected.estimate);
@@ -85,7 +85,7 @@ impl Reported {
 
 /// Where a node's estimate for one resource stands.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Estimate {
+pub enum EstimateState {
     /// The config ignores estimates, or none is expected and none ever came.
     Unused,
     /// The config asks for one or an agent is to give one, and none has come yet.
@@ -112,26 +112,32 @@ pub enum Limit {
 pub(super) struct Bound {
     pub(super) ratio: WrittenRatio,
     pub(super) limit: Limit,
-    pub(super) estimate: Estimate,
+    pub(super) estimate: EstimateState,
 }
 
-pub(super) fn bound(resource: Resource, setting: &Setting, report: &Report, known: &Reported, now: Timestamp) -> Bound {
+pub(super) fn bound(
+    resource: Resource,
+    setting: &Setting,
+    report: &AgentReport,
+    known: &Reported,
+    now: Timestamp,
+) -> Bound {
     let estimate = match (&report.estimates[resource], report.expires) {
-        _ if setting.dynamic == Some(false) => Estimate::Unused,
-        (Some(ratio), None) => Estimate::Undated(ratio.clone()),
-        (Some(ratio), Some(expires)) if now < expires => Estimate::Dated(ratio.clone()),
-        _ if known.estimated[resource] => Estimate::Expired,
-        _ if setting.dynamic == Some(true) || known.awaits_estimate => Estimate::Awaited,
-        _ => Estimate::Unused,
+        _ if setting.dynamic == Some(false) => EstimateState::Unused,
+        (Some(ratio), None) => EstimateState::Undated(ratio.clone()),
+        (Some(ratio), Some(expires)) if now < expires => EstimateState::Dated(ratio.clone()),
+        _ if known.estimated[resource] => EstimateState::Expired,
+        _ if setting.dynamic == Some(true) || known.awaits_estimate => EstimateState::Awaited,
+        _ => EstimateState::Unused,
     };
     let ceiling = &setting.ratios[resource];
     let (ratio, limit) = match &estimate {
         _ if ceiling.value() == Ratio::ONE => (ceiling.clone(), Limit::Config),
         _ if resource == Resource::Memory && known.static_memory => (Ratio::ONE.into(), Limit::StaticMemoryManager),
         _ if resource == Resource::Memory && known.protected_memory => (Ratio::ONE.into(), Limit::ProtectedMemory),
-        Estimate::Awaited | Estimate::Expired => (Ratio::ONE.into(), Limit::Estimate),
+        EstimateState::Awaited | EstimateState::Expired => (Ratio::ONE.into(), Limit::Estimate),
         _ if known.unknown_pinning[resource] => (Ratio::ONE.into(), Limit::UnknownPinning),
-        Estimate::Dated(ratio) | Estimate::Undated(ratio) if ratio.value() < ceiling.value() => {
+        EstimateState::Dated(ratio) | EstimateState::Undated(ratio) if ratio.value() < ceiling.value() => {
             (ratio.clone(), Limit::Estimate)
         }
         _ => (ceiling.clone(), Limit::Config),
@@ -148,22 +154,24 @@ mod tests {
     const AN_ESTIMATE: Expected = Expected { report: false, estimate: true };
 
     /// The ratios, under a ceiling of 3, of a node that joins and then sees these reports and expectations.
-    fn ratios_after(dynamic: Option<bool>, steps: &[(&Report, Expected)]) -> String {
+    fn ratios_after(dynamic: Option<bool>, steps: &[(&AgentReport, Expected)]) -> String {
         let setting = Setting { ratios: PerResource::from_fn(|_| "3".parse().unwrap()), dynamic };
         let first = Reported::at_first(PerResource::default(), steps[0].1);
         let known = steps.iter().fold(first, |known, &(report, expected)| known.updated(report, expected));
         let report = steps.last().unwrap().0;
         Resource::ALL
-            .map(|resource| bound(resource, &setting, report, &known, Timestamp(0)).ratio.to_string())
+            .map(|resource| bound(resource, &setting, report, &known, Timestamp::from_millis(0)).ratio.to_string())
             .join(" ")
     }
 
     #[test]
     fn a_node_waits_for_an_estimate_wherever_one_is_to_be_expected() {
-        let silence = &Report::default();
-        let estimator = |is_on| Report { estimator_is_on: Some(is_on), ..Report::default() };
-        let estimate =
-            |cpu: &str| Report { estimates: PerResource { cpu: cpu.parse().ok(), memory: None }, ..Report::default() };
+        let silence = &AgentReport::default();
+        let estimator = |is_on| AgentReport { estimator_is_on: Some(is_on), ..AgentReport::default() };
+        let estimate = |cpu: &str| AgentReport {
+            estimates: PerResource { cpu: cpu.parse().ok(), memory: None },
+            ..AgentReport::default()
+        };
         for (case, dynamic, steps, want) in [
             ("none is expected", None, &[(silence, NOTHING)][..], "3 3"),
             ("one is expected", None, &[(silence, AN_ESTIMATE)], "1 1"),
@@ -179,10 +187,10 @@ mod tests {
 
     #[test]
     fn what_is_not_known_is_not_amplified() {
-        let silence = &Report::default();
-        let unknown = &Report { unknown_pinning: PerResource::from_fn(|_| true), ..Report::default() };
-        let unpinned = &Report { pinned_cpus: Some(0), static_memory: Some(false), ..Report::default() };
-        let protected = &Report { protected_memory: Some(true), ..unpinned.clone() };
+        let silence = &AgentReport::default();
+        let unknown = &AgentReport { unknown_pinning: PerResource::from_fn(|_| true), ..AgentReport::default() };
+        let unpinned = &AgentReport { pinned_cpus: Some(0), static_memory: Some(false), ..AgentReport::default() };
+        let protected = &AgentReport { protected_memory: Some(true), ..unpinned.clone() };
         for (case, steps, want) in [
             ("the agent cannot tell", &[(unpinned, NOTHING), (unknown, NOTHING)][..], "1 1"),
             ("and then its report is lost", &[(unknown, NOTHING), (silence, NOTHING)], "1 1"),
@@ -197,7 +205,7 @@ mod tests {
 
     #[test]
     fn missing_or_stale_data_never_raises_a_ratio() {
-        let now = Timestamp(100);
+        let now = Timestamp::from_millis(100);
         for (case, dynamic, estimate, expires, reported_before, want) in [
             ("never reported", None, None, None, false, "3"),
             ("a lower estimate", None, Some("1.74"), Some(101), true, "1.74"),
@@ -210,7 +218,8 @@ mod tests {
         ] {
             let setting = Setting { ratios: PerResource::from_fn(|_| "3".parse().unwrap()), dynamic };
             let estimates = PerResource::from_fn(|_| estimate.map(|text: &str| text.parse().unwrap()));
-            let report = Report { estimates, expires: expires.map(Timestamp), ..Report::default() };
+            let report =
+                AgentReport { estimates, expires: expires.map(Timestamp::from_millis), ..AgentReport::default() };
             let known = Reported { estimated: PerResource::from_fn(|_| reported_before), ..Reported::default() };
             assert_eq!(bound(Resource::Cpu, &setting, &report, &known, now).ratio.to_string(), want, "{case}");
         }
@@ -219,9 +228,10 @@ mod tests {
     #[test]
     fn the_static_memory_manager_holds_memory_at_one_even_after_the_report_is_lost() {
         let setting = Setting { ratios: PerResource::from_fn(|_| "2".parse().unwrap()), dynamic: Some(false) };
-        let report = Report { static_memory: Some(true), pinned_cpus: Some(4), ..Report::default() };
-        let known = Reported::default().updated(&report, NOTHING).updated(&Report::default(), NOTHING);
-        let limit = |resource| bound(resource, &setting, &Report::default(), &known, Timestamp(0)).limit;
+        let report = AgentReport { static_memory: Some(true), pinned_cpus: Some(4), ..AgentReport::default() };
+        let known = Reported::default().updated(&report, NOTHING).updated(&AgentReport::default(), NOTHING);
+        let limit =
+            |resource| bound(resource, &setting, &AgentReport::default(), &known, Timestamp::from_millis(0)).limit;
         assert_eq!((limit(Resource::Cpu), limit(Resource::Memory)), (Limit::Config, Limit::StaticMemoryManager));
         assert_eq!(known.pinned_cpus, 4);
     }

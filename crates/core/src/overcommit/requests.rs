@@ -1,7 +1,6 @@
 //! What a pod takes from its node's allocatable, by the rule of the scheduler and the kubelet.
 
-use super::{Amounts, PerResource, Resource};
-use crate::Quantity;
+use crate::{Amounts, PerResource, Quantity, Resource};
 
 /// A request, which differs between spec and status while it is being resized in place.
 #[derive(Clone, Copy, Debug, Default)]
@@ -45,7 +44,9 @@ impl PodRequests {
     }
 
     fn containers_at_peak(&self, resource: Resource) -> Quantity {
-        let (mut sidecars, mut apps, mut start_up) = (Quantity::ZERO, Quantity::ZERO, Quantity::ZERO);
+        let mut sidecars = Quantity::ZERO;
+        let mut apps = Quantity::ZERO;
+        let mut start_up = Quantity::ZERO;
         for container in &self.containers {
             let amount = self.effective(&container.requests, resource).unwrap_or_default();
             match container.role {

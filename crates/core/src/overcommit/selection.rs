@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{PerResource, Ratio, RatioError, Resource, WrittenRatio};
-use crate::Timestamp;
+use super::{Ratio, RatioError, WrittenRatio};
 use crate::names::is_label_value;
+use crate::{PerResource, Resource, Timestamp};
 
 /// A NodeOvercommitConfig.
 #[derive(Clone, Debug, PartialEq)]
@@ -29,7 +29,7 @@ pub struct Setting {
 
 /// A setting that was given to a node. The node keeps it, so that it outlives a bad edit of the config.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Grant {
+pub struct AppliedConfig {
     pub config: String,
     pub pool: String,
     #[serde(flatten)]
@@ -75,16 +75,20 @@ impl Config {
         (self.created, Reverse(&self.name))
     }
 
-    fn grant(&self, pool: &str, earlier: Option<&Grant>) -> Option<Grant> {
+    fn applied_config(&self, pool: &str, earlier: Option<&AppliedConfig>) -> Option<AppliedConfig> {
         match &self.setting {
-            Ok(setting) => (self.pool == pool).then(|| Grant {
+            Ok(setting) => (self.pool == pool).then(|| AppliedConfig {
                 config: self.name.clone(),
                 pool: pool.to_owned(),
                 setting: setting.clone(),
             }),
             Err(error) => {
                 let still_aimed_here = self.pool == pool || matches!(error, ConfigError::Selector(_));
-                earlier.filter(|grant| still_aimed_here && grant.config == self.name && grant.pool == pool).cloned()
+                earlier
+                    .filter(|applied_config| {
+                        still_aimed_here && applied_config.config == self.name && applied_config.pool == pool
+                    })
+                    .cloned()
             }
         }
     }
@@ -92,16 +96,16 @@ impl Config {
 
 /// Picks the setting for a node in `pool`. A bad config goes on granting what it last granted to this node, and
 /// otherwise counts as absent.
-pub(super) fn select(pool: &str, configs: &[&Config], earlier: Option<&Grant>) -> Option<Grant> {
-    let grants = configs.iter().filter_map(|config| Some((config.precedence(), config.grant(pool, earlier)?)));
-    grants.max_by(|a, b| a.0.cmp(&b.0)).map(|(_, grant)| grant).filter(|_| !pool.is_empty())
+pub(super) fn select(pool: &str, configs: &[&Config], earlier: Option<&AppliedConfig>) -> Option<AppliedConfig> {
+    let grants = configs.iter().filter_map(|config| Some((config.precedence(), config.applied_config(pool, earlier)?)));
+    grants.max_by(|a, b| a.0.cmp(&b.0)).map(|(_, applied_config)| applied_config).filter(|_| !pool.is_empty())
 }
 
 #[cfg(test)]
 pub(super) fn config(name: &str, created: i64, pool: &str, ratios: &[(&str, &str)]) -> Config {
     let ratios = ratios.iter().map(|&(key, text)| (key.to_owned(), text.to_owned())).collect();
     let setting = Setting::validate(pool, &ratios, None, "10".parse().unwrap());
-    Config { name: name.into(), created: Timestamp(created), pool: pool.into(), setting }
+    Config { name: name.into(), created: Timestamp::from_millis(created), pool: pool.into(), setting }
 }
 
 #[cfg(test)]
@@ -125,8 +129,9 @@ mod tests {
             ("a bad newcomer changes nothing", "p", vec![cpu("a", 1, "p", "2"), cpu("b", 2, "p", "25")], Some("a 2")),
         ] {
             for configs in [configs.iter().collect::<Vec<_>>(), configs.iter().rev().collect()] {
-                let grant = select(pool, &configs, earlier.as_ref());
-                let got = grant.map(|grant| format!("{} {}", grant.config, grant.setting.ratios.cpu));
+                let applied_config = select(pool, &configs, earlier.as_ref());
+                let got = applied_config
+                    .map(|applied_config| format!("{} {}", applied_config.config, applied_config.setting.ratios.cpu));
                 assert_eq!(got.as_deref(), want, "{case}");
             }
         }

@@ -2,17 +2,17 @@
 
 use std::time::Duration;
 
-use super::amounts::size;
 use super::selection::config;
+use super::size::size;
 use super::*;
-use crate::{Quantity, Timestamp};
+use crate::{Amounts, PerResource, Quantity, Resource, Timestamp};
 
 pub(super) struct World {
     pub(super) hardware: PerResource<Size>,
     pub(super) node: NodeState,
     pub(super) configs: Vec<Config>,
-    pub(super) report: Report,
-    pub(super) load: Load,
+    pub(super) report: AgentReport,
+    pub(super) load: PodDemand,
     pub(super) enforced: bool,
     pub(super) now: Timestamp,
     pub(super) writes: usize,
@@ -26,10 +26,10 @@ impl World {
             hardware,
             node: NodeState { pool: "pool".into(), status: hardware, ..NodeState::default() },
             configs: Vec::new(),
-            report: Report::default(),
-            load: Load::default(),
+            report: AgentReport::default(),
+            load: PodDemand::default(),
             enforced: true,
-            now: Timestamp(1_000_000),
+            now: Timestamp::from_millis(1_000_000),
             writes: 0,
         }
     }
@@ -43,8 +43,9 @@ impl World {
     }
 
     pub(super) fn decision(&self) -> Option<Decision> {
-        let (configs, Self { node, report, load, .. }) = (self.configs.iter().collect::<Vec<_>>(), self);
-        decide(&Situation {
+        let configs = self.configs.iter().collect::<Vec<_>>();
+        let Self { node, report, load, .. } = self;
+        decide(&NodeInputs {
             node,
             configs: &configs,
             report,
@@ -63,7 +64,7 @@ impl World {
             self.node.tainted = decision.tainted;
         }
         self.node.status = decision.status;
-        self.node.marks = decision.marks;
+        self.node.annotations = decision.annotations;
         self.label();
         self.writes += usize::from(self.node != before);
         self.node != before
@@ -76,7 +77,7 @@ impl World {
     /// A write to the status by anyone but the controller, through the admission step.
     pub(super) fn write_status(&mut self, incoming: PerResource<Size>, labelled: PerResource<Size>) {
         let stored = std::mem::replace(&mut self.node.status, incoming);
-        let Some(marks) = self.node.marks.as_mut().filter(|_| self.enforced) else { return };
+        let Some(annotations) = self.node.annotations.as_mut().filter(|_| self.enforced) else { return };
         for r in Resource::ALL {
             let write = StatusWrite {
                 stored: stored[r],
@@ -84,8 +85,8 @@ impl World {
                 labelled_advertised: labelled[r],
                 ..StatusWrite::default()
             };
-            marks.terms[r] = marks.terms[r].admit(r, &write);
-            self.node.status[r] = marks.terms[r].advertised;
+            annotations.enforced[r] = annotations.enforced[r].admit(r, &write);
+            self.node.status[r] = annotations.enforced[r].advertised;
         }
         self.label();
     }
@@ -100,8 +101,8 @@ impl World {
 
     fn label(&mut self) {
         for r in Resource::ALL {
-            let overcommit = if self.node.marks.is_some() { self.node.status[r] } else { Size::default() };
-            self.node.katalyst[r] = KatalystMarks { overcommit, ..KatalystMarks::default() };
+            let overcommit = if self.node.annotations.is_some() { self.node.status[r] } else { Size::default() };
+            self.node.katalyst[r] = KatalystAnnotations { overcommit, ..KatalystAnnotations::default() };
         }
     }
 }
@@ -141,14 +142,14 @@ impl Run {
             3..=6 => self.bind(),
             7 if !self.pods.is_empty() => drop(self.pods.swap_remove(self.random.usize(..self.pods.len()))),
             8 => self.world.write_status(self.world.node.status, self.world.labelled()),
-            9 if self.stale.marks.is_some() && self.world.node.marks.is_some() => {
+            9 if self.stale.annotations.is_some() && self.world.node.annotations.is_some() => {
                 self.world.write_status(self.stale.status, self.stale.status);
             }
             10 => self.resize(),
             11 => self.controller_up = self.random.u8(..4) > 0,
             12 => self.report(),
             13 => self.world.wait(self.random.u64(..40)),
-            14 if self.controller_up && self.stale.marks.is_some() && self.world.node.marks.is_some() => {
+            14 if self.controller_up && self.stale.annotations.is_some() && self.world.node.annotations.is_some() => {
                 self.turn_terms_back()
             }
             _ => self.world.heartbeat(),
@@ -170,8 +171,8 @@ impl Run {
 
     /// Someone applies an old copy of the annotations, which no admission step sees.
     fn turn_terms_back(&mut self) {
-        if let (Some(marks), Some(stale)) = (&mut self.world.node.marks, &self.stale.marks) {
-            marks.terms = stale.terms;
+        if let (Some(annotations), Some(stale)) = (&mut self.world.node.annotations, &self.stale.annotations) {
+            annotations.enforced = stale.enforced;
         }
     }
 
@@ -179,7 +180,8 @@ impl Run {
         let before = self.world.hardware;
         self.world.hardware.cpu = size(self.pick(&CPUS));
         self.world.hardware.memory = size(self.pick(&MEMORY));
-        let (after, unmanaged) = (self.world.hardware, self.world.node.marks.is_none());
+        let after = self.world.hardware;
+        let unmanaged = self.world.node.annotations.is_none();
         let lost = |r: Resource| after[r].capacity.times(10) < before[r].capacity.times(9);
         if unmanaged || Resource::ALL.into_iter().any(lost) {
             // Lost hardware, or a kubelet left to itself, ends every promise.
@@ -191,34 +193,36 @@ impl Run {
 
     fn report(&mut self) {
         let estimate = self.pick(&[None, Some("1.00"), Some("1.74"), Some("2.40")]);
-        self.world.report = estimate.map_or_else(Report::default, |estimate| Report {
+        self.world.report = estimate.map_or_else(AgentReport::default, |estimate| AgentReport {
             estimates: PerResource::from_fn(|_| estimate.parse().ok()),
             expires: Some(self.world.now + Duration::from_secs(60)),
             pinned_cpus: Some(self.random.u32(..8)),
-            ..Report::default()
+            ..AgentReport::default()
         });
     }
 
     fn check(&mut self, before: &NodeState) {
         let World { node, load, hardware, report, now, .. } = &self.world;
         for r in Resource::ALL {
-            let (shown, physical) = (node.status[r].allocatable, hardware[r].allocatable);
+            let shown = node.status[r].allocatable;
+            let physical = hardware[r].allocatable;
             assert!(shown >= load.requested[r], "{r:?}: {shown} is advertised under {}", load.requested[r]);
             assert!(shown <= self.highest[r].max(physical.times(HIGHEST_RATIO)), "{r:?}: the ratio compounded");
             self.highest[r] = self.highest[r].max(shown);
-            let believed = node.marks.as_ref().map_or(node.status[r], |marks| marks.terms[r].physical);
+            let believed =
+                node.annotations.as_ref().map_or(node.status[r], |annotations| annotations.enforced[r].physical);
             let is_real = |field| CPUS.iter().chain(&MEMORY).any(|real| size(real)[field] == believed[field]);
-            assert!(Field::ALL.into_iter().all(is_real), "{r:?}: {believed:?} passes for physical");
-            let Some(marks) = &node.marks else { continue };
+            assert!(StatusField::ALL.into_iter().all(is_real), "{r:?}: {believed:?} passes for physical");
+            let Some(annotations) = &node.annotations else { continue };
             let report_is_stale = report.expires.is_none_or(|expires| *now >= expires);
             if self.controller_up && self.has_reported && report_is_stale {
-                assert_eq!(marks.terms[r].ratio, Ratio::ONE, "{r:?}: a stale report still amplifies");
+                assert_eq!(annotations.enforced[r].ratio, Ratio::ONE, "{r:?}: a stale report still amplifies");
             }
         }
         self.has_reported =
-            node.marks.is_some() && (self.has_reported || (self.controller_up && report.expires.is_some()));
+            node.annotations.is_some() && (self.has_reported || (self.controller_up && report.expires.is_some()));
         let in_no_pool = node.pool != "pool" || self.world.configs.is_empty();
-        if in_no_pool && before.marks.is_none() && !before.tainted {
+        if in_no_pool && before.annotations.is_none() && !before.tainted {
             assert_eq!(node, before, "a node in no pool was touched");
         }
     }
@@ -229,7 +233,8 @@ fn no_sequence_of_events_breaks_the_rules() {
     for seed in 0..500 {
         println!("seed {seed}");
         let world = World::new();
-        let (stale, random) = (world.node.clone(), fastrand::Rng::with_seed(seed));
+        let stale = world.node.clone();
+        let random = fastrand::Rng::with_seed(seed);
         let mut run = Run {
             world,
             random,
@@ -251,7 +256,7 @@ fn no_sequence_of_events_breaks_the_rules() {
         }
 
         run.world.configs.clear();
-        run.world.load = Load::default();
+        run.world.load = PodDemand::default();
         for _ in 0..3 {
             run.world.settle();
             run.world.heartbeat();

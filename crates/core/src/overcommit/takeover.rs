@@ -1,23 +1,24 @@
 //! Finding the physical size of a node that carries no marks of Plimsoll's.
 
-use super::{Ratio, Resource, Size};
-use crate::Quantity;
+use super::{Ratio, Size};
+use crate::{Quantity, Resource};
 
 /// Katalyst's annotations for one resource. Amounts that are missing are zero.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct KatalystMarks {
+pub struct KatalystAnnotations {
     pub original: Size,
     pub overcommit: Size,
     pub set_ratio: Option<Ratio>,
     pub realtime_ratio: Option<Ratio>,
 }
 
-impl KatalystMarks {
+impl KatalystAnnotations {
     /// The physical size behind `status`, which Katalyst's webhook may or may not have amplified.
     pub(super) fn physical(&self, resource: Resource, status: Size, pinned: Quantity) -> Size {
         let ratio = self.set_ratio.map_or(Ratio::ONE, |set| self.realtime_ratio.map_or(set, |live| set.min(live)));
         Size::from_fn(|field| {
-            let (shown, original) = (status[field], self.original[field]);
+            let shown = status[field];
+            let original = self.original[field];
             let enforced = shown == self.overcommit[field];
             // Until its controller has set the amounts, the webhook multiplies by itself, in floating point.
             let product = ratio.amplify(resource, original, Quantity::ZERO);
@@ -36,7 +37,7 @@ impl KatalystMarks {
 
 #[cfg(test)]
 mod tests {
-    use super::super::amounts::size;
+    use super::super::size::size;
     use super::*;
 
     #[test]
@@ -50,13 +51,13 @@ mod tests {
             ("its webhook is gone and the node has grown", "46/48", "30/32", "60/64", Some("2"), "46/48"),
             ("a ratio that Plimsoll would refuse", "9k/9600", "30/32", "9k/9600", None, "30/32"),
         ] {
-            let marks = KatalystMarks {
+            let annotations = KatalystAnnotations {
                 original: size(original),
                 overcommit: size(overcommit),
                 set_ratio: ratio.map(|text: &str| text.parse().unwrap()),
                 realtime_ratio: None,
             };
-            assert_eq!(marks.physical(Resource::Cpu, size(status), Quantity::ZERO), size(want), "{case}");
+            assert_eq!(annotations.physical(Resource::Cpu, size(status), Quantity::ZERO), size(want), "{case}");
         }
     }
 }

@@ -65,7 +65,8 @@ impl Contribution {
     /// The report that replaces this one, and why any of its values were refused. In place of a refused value, the
     /// last good one stays.
     pub fn replaced_by(&self, fields: &[RawField]) -> (Self, Vec<String>) {
-        let (mut parts, mut refusals) = (BTreeMap::<Field, Vec<Value>>::new(), Vec::new());
+        let mut parts = BTreeMap::<Field, Vec<Value>>::new();
+        let mut refusals = Vec::new();
         for raw in fields {
             let Ok(field) = raw.field().map_err(|refusal| refusals.push(refusal)) else { continue };
             let so_far = parts.entry(field).or_default();

@@ -42,7 +42,8 @@ pub(super) fn decode(shape: &Shape, value: &Value, depth: usize) -> Result<Value
             Ok(unless_empty(texts.cloned().collect()))
         }
         Shape::Map(inner) | Shape::Metadata(inner) => {
-            let (given, mut entries) = (value.as_object().ok_or_else(|| wanted("an object"))?, Map::new());
+            let given = value.as_object().ok_or_else(|| wanted("an object"))?;
+            let mut entries = Map::new();
             if given.len() > MAX_ENTRIES {
                 return Err(format!(" has more than {MAX_ENTRIES} entries"));
             }

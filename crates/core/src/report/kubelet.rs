@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use crate::Quantity;
-use crate::topology::{Device, Holdings, NumaNode, Observation, PodKey, account};
+use crate::topology::{Allocations, Device, NumaNode, Observation, PodKey, account};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ZoneSettings {
@@ -27,7 +27,8 @@ pub fn crowded_resources<'a>(seen: &Observation, settings: &'a ZoneSettings) -> 
 /// Sockets, with NUMA nodes in them and devices in those. Readers subtract the allocations from the allocatable.
 pub fn zones(seen: &Observation, settings: &ZoneSettings) -> Value {
     // A manager that is off reserves nothing in any one zone.
-    let (mut allocatable, everything) = (seen.allocatable.clone(), seen.machine.everything());
+    let mut allocatable = seen.allocatable.clone();
+    let everything = seen.machine.everything();
     if allocatable.cpus.is_empty() {
         allocatable.cpus = everything.cpus;
     }
@@ -35,9 +36,9 @@ pub fn zones(seen: &Observation, settings: &ZoneSettings) -> Value {
         allocatable.memory = everything.memory;
     }
     let mut holders: Vec<_> = seen.holders().map(|(key, pod)| (consumer(seen, key), pod.total())).collect();
-    holders.retain(|(_, held)| *held != Holdings::default());
+    holders.retain(|(_, held)| *held != Allocations::default());
     holders.sort_by_key(|(_, held)| held.memory.iter().any(|block| block.zones.len() > 1));
-    let empty = account(&seen.machine, &allocatable, &Holdings::default());
+    let empty = account(&seen.machine, &allocatable, &Allocations::default());
     let mut allocations = allocations(seen, &allocatable, &holders);
 
     let mut device_types = settings.device_types.clone();
@@ -85,13 +86,13 @@ fn consumer(seen: &Observation, key: &PodKey) -> String {
 /// What each pod takes from each zone, by the same account as the NodeResourceTopology's.
 fn allocations(
     seen: &Observation,
-    allocatable: &Holdings,
-    holders: &[(String, Holdings)],
+    allocatable: &Allocations,
+    holders: &[(String, Allocations)],
 ) -> BTreeMap<u32, Vec<Value>> {
     let mut allocations = BTreeMap::<u32, Vec<Value>>::new();
     let mut offered =
-        Holdings { cpus: allocatable.cpus.clone(), memory: allocatable.memory.clone(), devices: Vec::new() };
-    let mut held = Holdings::default();
+        Allocations { cpus: allocatable.cpus.clone(), memory: allocatable.memory.clone(), devices: Vec::new() };
+    let mut held = Allocations::default();
     for (consumer, holdings) in holders {
         // Only memory depends on the earlier pods. Devices are counted for this pod alone, as there can be very many.
         offered.devices = holdings.devices.iter().flat_map(|device| entries_of(device, allocatable)).cloned().collect();
@@ -119,15 +120,15 @@ fn allocations(
 }
 
 /// The entries for one device in `holdings`, which keep them sorted.
-fn entries_of<'a>(device: &'a Device, holdings: &'a Holdings) -> impl Iterator<Item = &'a Device> {
+fn entries_of<'a>(device: &'a Device, holdings: &'a Allocations) -> impl Iterator<Item = &'a Device> {
     let first = holdings.devices.partition_point(|entry| entry.identity() < device.identity());
     holdings.devices[first..].iter().take_while(|entry| entry.identity() == device.identity())
 }
 
 /// The devices near one NUMA node or, with `None`, near none.
 fn device_zones(
-    allocatable: &Holdings,
-    holders: &[(String, Holdings)],
+    allocatable: &Allocations,
+    holders: &[(String, Allocations)],
     device_types: &BTreeMap<String, String>,
     near: Option<u32>,
 ) -> Vec<Value> {
@@ -171,7 +172,7 @@ mod tests {
     use super::super::Field;
     use super::super::contribution::contribution;
     use super::*;
-    use crate::topology::{Machine, MemoryBlock, PodHoldings};
+    use crate::topology::{Machine, MemoryBlock, PodAllocations};
 
     #[test]
     fn memory_only_nodes_unknown_pods_and_devices_without_a_zone_all_have_a_place() {
@@ -190,20 +191,22 @@ mod tests {
         let gpu =
             |id: &str, zones: &[u32]| Device { resource: "x/gpu".into(), id: id.into(), zone: zones.first().copied() };
         let memory = vec![MemoryBlock { resource: "memory".into(), bytes: 10 << 30, zones: [0, 1].into() }];
-        let held = Holdings { cpus: "3-5".parse().unwrap(), memory, devices: vec![gpu("a", &[0])] };
+        let held = Allocations { cpus: "3-5".parse().unwrap(), memory, devices: vec![gpu("a", &[0])] };
         let seen = Observation {
             machine: Machine { nodes: nodes.into(), ..Machine::default() },
-            allocatable: Holdings {
+            allocatable: Allocations {
                 cpus: "1-7".parse().unwrap(),
                 memory: Vec::new(),
                 devices: vec![gpu("a", &[0]), gpu("b", &[0]), gpu("c", &[])],
             },
-            listed: [(PodKey::new("ns", "new"), PodHoldings { pod_level: held, ..PodHoldings::default() })].into(),
+            listed: [(PodKey::new("ns", "new"), PodAllocations { pod_level: held, ..PodAllocations::default() })]
+                .into(),
             ..Observation::default()
         };
         let settings = ZoneSettings { device_types: [("x/gpu".into(), "GPU".into())].into(), sibling_distance: 12 };
         let tree = &contribution(&[(Field::TopologyZone, zones(&seen, &settings))]).values[&Field::TopologyZone];
-        let (first, second) = (&tree[1]["children"][0], &tree[2]["children"]);
+        let first = &tree[1]["children"][0];
+        let second = &tree[2]["children"];
         assert_eq!((&tree[0]["type"], &tree[0]["name"]), (&json!("GPU"), &json!("c")));
         assert_eq!(first["resources"]["allocatable"], json!({ "cpu": "3", "memory": "8Gi", "x/gpu": "2" }));
         assert_eq!(

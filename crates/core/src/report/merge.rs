@@ -64,11 +64,13 @@ fn within_limits<'a>(
     let mut sized: Vec<_> =
         sources.into_iter().map(|(name, contribution)| (size(name, contribution), name, contribution)).collect();
     sized.sort_by_key(|&(size, name, _)| (!name.starts_with(BUILT_IN), size, name));
-    let (mut total, mut metadata) = (0, 0);
+    let mut total = 0;
+    let mut metadata = 0;
     sized.retain(|&((bytes, metadata_bytes), name, _)| {
         let fits = total + bytes <= MAX_TOTAL_BYTES && metadata + metadata_bytes <= MAX_METADATA_BYTES;
         if fits {
-            (total, metadata) = (total + bytes, metadata + metadata_bytes);
+            total += bytes;
+            metadata += metadata_bytes;
         } else {
             problems
                 .entry(name.to_owned())
@@ -193,7 +195,9 @@ mod tests {
                 (Field::NodeResourceProperties, properties),
             ])
         };
-        let (one, two, three) = (source("1"), source("2"), source("3"));
+        let one = source("1");
+        let two = source("2");
+        let three = source("3");
         assert_eq!(merge([("b", &one), ("a", &two)]).values[&Field::Annotations], json!({ "k": "2" }));
         let merged = merge([("b", &one), ("a", &two), ("plimsoll/kubelet", &three)]);
         assert_eq!(
@@ -211,7 +215,8 @@ mod tests {
     #[test]
     fn the_largest_report_goes_when_all_together_could_not_be_stored() {
         let of_size = |kib: usize| contribution(&[(Field::TopologyPolicy, json!("x".repeat(kib << 10)))]);
-        let (large, medium) = (of_size(500), of_size(300));
+        let large = of_size(500);
+        let medium = of_size(300);
         let merged = merge([("a", &large), ("b", &medium), ("c", &medium)]);
         assert!(merged.problems.keys().eq(["a"]) && merged.claims[&Field::TopologyPolicy][""].iter().eq(["b", "c"]));
         let escaped = contribution(&[(Field::TopologyPolicy, json!("<".repeat(200 << 10)))]);

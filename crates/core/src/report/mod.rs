@@ -18,6 +18,6 @@ pub use contribution::{Contribution, RawField};
 pub use kubelet::{MAX_DEVICE_ZONES, ZoneSettings, crowded_resources, zones};
 pub use labels::{NODE_LABELS, copy_node_labels};
 pub use merge::{BUILT_IN, Merged, merge};
-pub use plan::{Plan, SOURCES, plan};
+pub use plan::{ReportPatch, SOURCES, plan};
 pub use shape::Field;
 pub use sources::Sources;

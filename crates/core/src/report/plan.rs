@@ -17,26 +17,27 @@ const VERSION: u32 = 1;
 
 /// This is a stored format.
 #[derive(Default, Serialize, Deserialize)]
-struct Record {
+struct Ownership {
     version: u32,
     fields: Claims,
 }
 
 /// JSON merge patches for the three parts of the object. `None` means that a part is as it should be.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Plan {
+pub struct ReportPatch {
     pub metadata: Option<Value>,
     pub spec: Option<Value>,
     pub status: Option<Value>,
 }
 
 /// The metadata has to be written first: it claims an entry before that is written, and until it is gone.
-pub fn plan(stored: &Value, merged: &Merged) -> Plan {
+pub fn plan(stored: &Value, merged: &Merged) -> ReportPatch {
     let annotations = &stored["metadata"]["annotations"];
-    let earlier: Record =
+    let earlier: Ownership =
         annotations[SOURCES].as_str().and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
     let mut wanted = json!({ "metadata": {}, "spec": {}, "status": {} });
-    let (mut before, mut claims) = (wanted.clone(), Claims::new());
+    let mut before = wanted.clone();
+    let mut claims = Claims::new();
     for field in Field::ALL {
         let (part, key) = field.path();
         let present = Some(&stored[part][key]).filter(|value| !(field == Field::TopologyPolicy && **value == "none"));
@@ -59,10 +60,10 @@ pub fn plan(stored: &Value, merged: &Merged) -> Plan {
         then.extend(now);
         claims.extend((!then.is_empty()).then_some((field, then)));
     }
-    let record = (!claims.is_empty()).then(|| json!(Record { version: VERSION, fields: claims }).to_string());
+    let record = (!claims.is_empty()).then(|| json!(Ownership { version: VERSION, fields: claims }).to_string());
     wanted["metadata"]["annotations"][SOURCES] = json!(record);
     let [metadata, spec, status] = ["metadata", "spec", "status"].map(|part| difference(&before[part], &wanted[part]));
-    Plan { metadata, spec, status }
+    ReportPatch { metadata, spec, status }
 }
 
 fn claims_entry<T>(field: Field, claims: &BTreeMap<String, T>, entry: &str) -> bool {
@@ -129,7 +130,7 @@ mod tests {
         let merged = merge([("gpu", &contribution(fields))]);
         (0..5)
             .find(|_| {
-                let Plan { metadata, spec, status } = plan(stored, &merged);
+                let ReportPatch { metadata, spec, status } = plan(stored, &merged);
                 let patches = [("metadata", metadata), ("spec", spec), ("status", status)];
                 patches
                     .into_iter()
@@ -176,7 +177,10 @@ mod tests {
         settle(&mut stored, &everything());
         stored["status"]["resources"] = json!({ "capacity": { "gpu": "abc", "junk": [] } });
         let status = Some(json!({ "resources": { "capacity": { "gpu": "2", "junk": null } } }));
-        assert_eq!(plan(&stored, &merge([("gpu", &contribution(&everything()))])), Plan { status, ..Plan::default() });
+        assert_eq!(
+            plan(&stored, &merge([("gpu", &contribution(&everything()))])),
+            ReportPatch { status, ..ReportPatch::default() }
+        );
     }
 
     #[test]

@@ -66,17 +66,18 @@ mod tests {
 
     #[test]
     fn restarts_do_not_prolong_the_grace_of_a_source_that_is_gone() {
-        let (grace, mut sources) = (Duration::from_millis(300), Sources::default());
+        let grace = Duration::from_millis(300);
+        let mut sources = Sources::default();
         for name in ["gone", "returns"] {
             sources.report(name, &[]);
-            sources.set_gone(name, Timestamp(100));
+            sources.set_gone(name, Timestamp::from_millis(100));
         }
         for restart in [200, 300] {
-            sources = sources.restored(Timestamp(restart));
-            assert_eq!(sources.expire(grace, Timestamp(restart)), Some(Timestamp(400)));
+            sources = sources.restored(Timestamp::from_millis(restart));
+            assert_eq!(sources.expire(grace, Timestamp::from_millis(restart)), Some(Timestamp::from_millis(400)));
         }
         sources.report("returns", &[]);
-        assert_eq!(sources.expire(grace, Timestamp(400)), None);
+        assert_eq!(sources.expire(grace, Timestamp::from_millis(400)), None);
         assert!(sources.presence().eq([("returns", true)]));
     }
 }

@@ -1,6 +1,6 @@
 use std::collections::BTreeMap;
 
-use super::{Holdings, MemoryBlock};
+use super::{Allocations, MemoryBlock};
 use crate::{CpuSet, Quantity};
 
 pub(super) const CPU: &str = "cpu";
@@ -43,7 +43,7 @@ impl NumaNode {
 
 impl Machine {
     /// What a kubelet that reserved nothing would call allocatable.
-    pub fn everything(&self) -> Holdings {
+    pub fn everything(&self) -> Allocations {
         let mut memory = Vec::new();
         for (&id, node) in &self.nodes {
             let capacity = node.memory_capacity();
@@ -54,6 +54,10 @@ impl Machine {
                 MemoryBlock { resource, bytes, zones: [id].into() }
             }));
         }
-        Holdings { cpus: self.nodes.values().flat_map(|node| node.cpus.iter()).collect(), memory, devices: Vec::new() }
+        Allocations {
+            cpus: self.nodes.values().flat_map(|node| node.cpus.iter()).collect(),
+            memory,
+            devices: Vec::new(),
+        }
     }
 }

@@ -1,7 +1,7 @@
 //! What each NUMA zone has and has left, in the terms of the NodeResourceTopologyMatch scheduler plugin.
 
+mod allocations;
 mod fingerprint;
-mod holdings;
 mod machine;
 mod pinning;
 mod placement;
@@ -10,8 +10,8 @@ mod policy;
 mod snapshot;
 mod zones;
 
+pub use allocations::{Allocations, Device, MemoryBlock, PodAllocations};
 pub use fingerprint::fingerprint;
-pub use holdings::{Device, Holdings, MemoryBlock, PodHoldings};
 pub use machine::{Machine, NumaNode};
 pub use pinning::{Checkpoints, PinnedCpus, Pinning};
 pub use pods::{

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Holdings, NodePods, Observation, Phase, PodFacts, PodHoldings};
+use super::{Allocations, NodePods, Observation, Phase, PodAllocations, PodFacts};
 use crate::CpuSet;
 
 /// What the managers' checkpoints say. They can be read while the kubelet is down, and unlike its list they have the
@@ -14,7 +14,7 @@ pub struct Checkpoints {
     /// The same for the memory manager.
     pub pins_memory: Option<bool>,
     /// By the UID that the kubelet knows.
-    pub pods: BTreeMap<String, PodHoldings>,
+    pub pods: BTreeMap<String, PodAllocations>,
 }
 
 /// `None` is what is not known, which must never be taken for a manager that is off.
@@ -44,7 +44,7 @@ impl Checkpoints {
                 None => self.pods.values().find(|recorded| shares_a_pinned_container(recorded, listed)),
             };
             for (name, held) in recorded.iter().flat_map(|recorded| &recorded.containers) {
-                if !listed.containers.contains_key(name) && *held != Holdings::default() {
+                if !listed.containers.contains_key(name) && *held != Allocations::default() {
                     listed.init_containers.insert(name.clone(), held.clone());
                 }
             }
@@ -52,13 +52,13 @@ impl Checkpoints {
     }
 
     /// Whether the kubelet offers nothing to pin although a manager is on, as it does for a moment when it starts.
-    pub fn contradict(&self, allocatable: &Holdings) -> bool {
+    pub fn contradict(&self, allocatable: &Allocations) -> bool {
         (self.pins_cpus == Some(true) && allocatable.cpus.is_empty())
             || (self.pins_memory == Some(true) && allocatable.memory.is_empty())
     }
 }
 
-fn shares_a_pinned_container(recorded: &PodHoldings, listed: &PodHoldings) -> bool {
+fn shares_a_pinned_container(recorded: &PodAllocations, listed: &PodAllocations) -> bool {
     let mut pinned = listed.containers.iter().filter(|(_, held)| !held.cpus.is_empty());
     pinned.any(|(name, held)| recorded.containers.get(name).is_some_and(|recorded| recorded.cpus == held.cpus))
 }
@@ -116,10 +116,10 @@ mod tests {
     use super::super::{ContainerFacts, PodKey};
     use super::*;
 
-    fn holding(containers: &[(&str, &str)]) -> PodHoldings {
-        let held = |cpus: &str| Holdings { cpus: cpus.parse().unwrap(), ..Holdings::default() };
+    fn holding(containers: &[(&str, &str)]) -> PodAllocations {
+        let held = |cpus: &str| Allocations { cpus: cpus.parse().unwrap(), ..Allocations::default() };
         let containers = containers.iter().map(|&(name, cpus)| (name.to_owned(), held(cpus))).collect();
-        PodHoldings { containers, ..PodHoldings::default() }
+        PodAllocations { containers, ..PodAllocations::default() }
     }
 
     /// The pod `a` has an init container of four CPUs, two of which its app reuses. `gone` was deleted.
@@ -137,7 +137,7 @@ mod tests {
 
     fn observed(checkpoints: &Checkpoints, pods: Option<NodePods>) -> Observation {
         let mut observation = Observation {
-            allocatable: Holdings { cpus: "1-7".parse().unwrap(), ..Holdings::default() },
+            allocatable: Allocations { cpus: "1-7".parse().unwrap(), ..Allocations::default() },
             listed: [(PodKey::new("", "a"), holding(&[("app", "1-2")]))].into(),
             pods,
             ..Observation::default()

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::machine::CPU;
-use super::{Device, Holdings, Machine};
+use super::{Allocations, Device, Machine};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Zone {
@@ -21,7 +21,7 @@ pub struct ZoneResource {
     pub available: u64,
 }
 
-pub(crate) fn account(machine: &Machine, allocatable: &Holdings, held: &Holdings) -> BTreeMap<u32, Zone> {
+pub(crate) fn account(machine: &Machine, allocatable: &Allocations, held: &Allocations) -> BTreeMap<u32, Zone> {
     let mut zones: BTreeMap<u32, Zone> = machine
         .nodes
         .iter()
@@ -34,7 +34,7 @@ pub(crate) fn account(machine: &Machine, allocatable: &Holdings, held: &Holdings
 }
 
 /// Every zone lists `cpu`, even with none to give: the scheduler skips a zone that lacks a requested resource.
-fn count_cpus(zones: &mut BTreeMap<u32, Zone>, machine: &Machine, allocatable: &Holdings, held: &Holdings) {
+fn count_cpus(zones: &mut BTreeMap<u32, Zone>, machine: &Machine, allocatable: &Allocations, held: &Allocations) {
     for (zone, node) in zones.values_mut().zip(machine.nodes.values()) {
         let usable = node.cpus.intersection(&allocatable.cpus);
         let cpus = ZoneResource {
@@ -46,7 +46,7 @@ fn count_cpus(zones: &mut BTreeMap<u32, Zone>, machine: &Machine, allocatable: &
     }
 }
 
-fn count_memory(zones: &mut BTreeMap<u32, Zone>, machine: &Machine, allocatable: &Holdings, held: &Holdings) {
+fn count_memory(zones: &mut BTreeMap<u32, Zone>, machine: &Machine, allocatable: &Allocations, held: &Allocations) {
     for block in allocatable.memory.iter().filter(|block| block.bytes > 0) {
         let Some((id, node)) = block.zones.first().and_then(|id| machine.nodes.get_key_value(id)) else { continue };
         let entry = zones.entry(*id).or_default().resources.entry(block.resource.clone()).or_default();
@@ -69,7 +69,7 @@ fn count_memory(zones: &mut BTreeMap<u32, Zone>, machine: &Machine, allocatable:
     }
 }
 
-fn count_devices(zones: &mut BTreeMap<u32, Zone>, allocatable: &Holdings, held: &Holdings) {
+fn count_devices(zones: &mut BTreeMap<u32, Zone>, allocatable: &Allocations, held: &Allocations) {
     let taken: BTreeSet<_> = held.devices.iter().map(Device::identity).collect();
     let mut counts = BTreeMap::<(u32, &str), ZoneResource>::new();
     for device in &allocatable.devices {

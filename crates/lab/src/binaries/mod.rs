@@ -37,7 +37,7 @@ impl Release {
         }
     }
 
-    fn folder_variable(self) -> &'static str {
+    fn directory_variable(self) -> &'static str {
         match self {
             Self::Current => "PLIMSOLL_LAB_BIN",
             Self::Older => "PLIMSOLL_LAB_BIN_1_31",
@@ -59,19 +59,20 @@ impl Release {
 pub struct Binaries(BTreeMap<&'static str, PathBuf>);
 
 impl Binaries {
-    /// Takes the programs from the folder that the user names, else from PATH, else from a cache that it fills.
+    /// Takes the programs from the directory that the user names, else from PATH, else from a cache that it fills.
     pub fn find_or_install(release: Release) -> Result<Self> {
-        let variable = release.folder_variable();
-        if let Some(folder) = env::var_os(variable).filter(|folder| !folder.is_empty()) {
-            return Self::in_folders(&[std::path::absolute(&folder)?])
-                .with_context(|| format!("{variable} names {folder:?}; complete that folder, or unset the variable"));
+        let variable = release.directory_variable();
+        if let Some(directory) = env::var_os(variable).filter(|directory| !directory.is_empty()) {
+            return Self::in_directories(&[std::path::absolute(&directory)?]).with_context(|| {
+                format!("{variable} names {directory:?}; complete that directory, or unset the variable")
+            });
         }
-        if let (Release::Current, Ok(found)) = (release, Self::in_folders(&search_path())) {
+        if let (Release::Current, Ok(found)) = (release, Self::in_directories(&search_path())) {
             return Ok(found);
         }
         Self::cached(release).with_context(|| {
             format!(
-                "cannot install Kubernetes {}; put its programs and etcd in a folder, and set {variable} to it",
+                "cannot install Kubernetes {}; put its programs and etcd in a directory, and set {variable} to it",
                 release.version()
             )
         })
@@ -85,18 +86,18 @@ impl Binaries {
         Ok(self.0.get(program).with_context(|| format!("the lab has no {program}"))?)
     }
 
-    fn in_folders(folders: &[PathBuf]) -> Result<Self> {
-        let locate = |name| Ok((name, find(name, folders).with_context(|| format!("{name} is missing"))?));
+    fn in_directories(directories: &[PathBuf]) -> Result<Self> {
+        let locate = |name| Ok((name, find(name, directories).with_context(|| format!("{name} is missing"))?));
         KUBERNETES_PROGRAMS.into_iter().chain(["etcd"]).map(locate).collect::<Result<_>>().map(Self)
     }
 
     fn cached(release: Release) -> Result<Self> {
-        let is_whole = |prefix: &Path| Self::in_folders(&[prefix.join("bin")]).is_ok();
+        let is_whole = |prefix: &Path| Self::in_directories(&[prefix.join("bin")]).is_ok();
         let prefix = cached(release.version(), is_whole, |prefix| match conda() {
             Some(conda) => install_with(conda, prefix, &release.conda_packages()),
             None => official::Sources::default().install(release.version(), &prefix.join("bin")),
         })?;
-        Self::in_folders(&[prefix.join("bin")])
+        Self::in_directories(&[prefix.join("bin")])
     }
 }
 
@@ -144,7 +145,7 @@ pub fn python() -> Result<PathBuf> {
         .join("bin/python3"))
 }
 
-/// A folder in the cache, which `install` fills unless that has been done.
+/// A directory in the cache, which `install` fills unless that has been done.
 pub(crate) fn cached(
     name: &str,
     is_whole: impl Fn(&Path) -> bool,
@@ -191,9 +192,9 @@ pub fn run(command: &mut Command) -> Result<String> {
 }
 
 fn search_path() -> Vec<PathBuf> {
-    env::split_paths(&env::var_os("PATH").unwrap_or_default()).filter(|folder| folder.is_absolute()).collect()
+    env::split_paths(&env::var_os("PATH").unwrap_or_default()).filter(|directory| directory.is_absolute()).collect()
 }
 
-fn find(name: &str, folders: &[PathBuf]) -> Option<PathBuf> {
-    folders.iter().map(|folder| folder.join(name)).find(|path| path.is_file())
+fn find(name: &str, directories: &[PathBuf]) -> Option<PathBuf> {
+    directories.iter().map(|directory| directory.join(name)).find(|path| path.is_file())
 }

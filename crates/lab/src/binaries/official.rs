@@ -43,11 +43,12 @@ impl Sources {
     }
 
     fn install_etcd(&self, arch: &str, bin: &Path) -> Result<()> {
-        let (folder, name) = (format!("{}/{ETCD_VERSION}", self.etcd), format!("etcd-{ETCD_VERSION}-linux-{arch}"));
-        let checksums = String::from_utf8(download(&format!("{folder}/SHA256SUMS"))?)?;
+        let directory = format!("{}/{ETCD_VERSION}", self.etcd);
+        let name = format!("etcd-{ETCD_VERSION}-linux-{arch}");
+        let checksums = String::from_utf8(download(&format!("{directory}/SHA256SUMS"))?)?;
         let checksum = checksums.lines().find(|line| line.ends_with(&format!("{name}.tar.gz")));
         let archive = verified(
-            &format!("{folder}/{name}.tar.gz"),
+            &format!("{directory}/{name}.tar.gz"),
             checksum.context("etcd lists no checksum for this platform")?,
         )?;
         for entry in tar::Archive::new(flate2::read::GzDecoder::new(archive.as_slice())).entries()? {
@@ -72,7 +73,8 @@ fn architecture() -> Result<&'static str> {
 /// `checksum` is a line as `sha256sum` prints it, with or without the file's name.
 fn verified(url: &str, checksum: &str) -> Result<Vec<u8>> {
     let content = download(url)?;
-    let (want, got) = (checksum.split_whitespace().next().unwrap_or_default(), sha256(&content));
+    let want = checksum.split_whitespace().next().unwrap_or_default();
+    let got = sha256(&content);
     ensure!(got == want, "{url} has the SHA-256 {got}, but its publisher gives {want:?}");
     Ok(content)
 }
@@ -108,7 +110,8 @@ mod tests {
 
     /// Installs from a loopback server on which each program's content is its name, but for the `tampered` file.
     async fn install(bin: &Path, tampered: &str) -> Result<()> {
-        let (arch, mut files) = (architecture()?, Vec::new());
+        let arch = architecture()?;
+        let mut files = Vec::new();
         for program in KUBERNETES_PROGRAMS {
             let path = format!("/v1.2.3/bin/linux/{arch}/{program}");
             files.extend([(format!("{path}.sha256"), sha256(program.as_bytes()).into_bytes()), (path, program.into())]);
@@ -125,7 +128,8 @@ mod tests {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
         let url = format!("http://{}", listener.local_addr()?);
         tokio::spawn(axum::serve(listener, router).into_future());
-        let (sources, bin) = (Sources { kubernetes: url.clone(), etcd: url }, bin.to_owned());
+        let sources = Sources { kubernetes: url.clone(), etcd: url };
+        let bin = bin.to_owned();
         tokio::task::spawn_blocking(move || sources.install("1.2.3", &bin)).await?
     }
 

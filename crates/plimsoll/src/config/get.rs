@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result};
 use kube::api::ListParams;
 use kube::{Client, ResourceExt};
-use plimsoll_api::config::{CustomNodeConfig, Untyped, kind_of};
-use plimsoll_core::config::{Fault, Feedback, Kind, Listed, Member, Verdict, standings};
-use plimsoll_kube::{ClusterOptions, Doing, parse_name};
+use plimsoll_api::config::{CustomNodeConfig, RawObject, kind_of};
+use plimsoll_core::config::{Feedback, GroupVersionResource, Listed, NodeRef, TargetError, Validity, target_matches};
+use plimsoll_kube::{ApiCall, ClusterOptions, parse_name};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -48,7 +48,7 @@ struct KindView {
 #[derive(Serialize)]
 struct Candidate {
     target: String,
-    standing: &'static str,
+    target_match: &'static str,
     message: String,
 }
 
@@ -61,9 +61,10 @@ struct Program {
 }
 
 pub(super) async fn show(options: Options) -> Result<()> {
-    let (client, node) = (options.cluster.connect().await?.client, options.node);
-    let node_configs = Untyped::api(client.clone(), &kind_of::<CustomNodeConfig>(), "");
-    let node_config = node_configs.get_opt(&node).doing("read the CustomNodeConfig").await?.with_context(|| {
+    let client = options.cluster.connect().await?.client;
+    let node = options.node;
+    let node_configs = RawObject::api(client.clone(), &kind_of::<CustomNodeConfig>(), "");
+    let node_config = node_configs.get_opt(&node).in_order_to("read the CustomNodeConfig").await?.with_context(|| {
         format!(
             "{node} has no CustomNodeConfig; check the name with `kubectl get nodes`, and that `plimsoll controller` \
              runs"
@@ -73,7 +74,9 @@ pub(super) async fn show(options: Options) -> Result<()> {
     let kinds: BTreeMap<_, _> = match &options.kind {
         Some(text) => vec![super::find_kind(&registrations, text)?],
         None => {
-            let listed = Listed::all(&node_config.status).map(|listed| listed.config_type).filter(Kind::is_well_formed);
+            let listed = Listed::all(&node_config.status)
+                .map(|listed| listed.config_type)
+                .filter(GroupVersionResource::is_well_formed);
             listed.chain(registrations.iter().map(|registration| registration.kind.clone())).collect()
         }
     }
@@ -87,12 +90,13 @@ pub(super) async fn show(options: Options) -> Result<()> {
     options.output.show(&view, render)
 }
 
-async fn examine(client: &Client, kind: &Kind, node_config: &Untyped) -> KindView {
+async fn examine(client: &Client, kind: &GroupVersionResource, node_config: &RawObject) -> KindView {
     let listed = Listed::all(&node_config.status).find(|listed| listed.config_type.is_same_resource(kind));
-    let (entry, mut view) =
-        (listed.map(|listed| listed.entry()), KindView { kind: kind.crd_name(), ..KindView::default() });
+    let entry = listed.map(|listed| listed.entry());
+    let mut view = KindView { kind: kind.crd_name(), ..KindView::default() };
     if let Some(entry) = &entry {
-        (view.target, view.hash) = (Some(entry.target.to_string()), Some(entry.hash.clone()));
+        view.target = Some(entry.target.to_string());
+        view.hash = Some(entry.hash.clone());
         match plimsoll_config::fetch(client, kind, entry).await {
             Ok(content) => view.config = Some(content.config),
             Err(problem) => view.problems.push(problem),
@@ -108,8 +112,8 @@ async fn examine(client: &Client, kind: &Kind, node_config: &Untyped) -> KindVie
         })
         .collect();
 
-    let api = Untyped::api(client.clone(), kind, "");
-    let objects = match api.list(&ListParams::default()).doing(format!("list {}", view.kind)).await {
+    let api = RawObject::api(client.clone(), kind, "");
+    let objects = match api.list(&ListParams::default()).in_order_to(format!("list {}", view.kind)).await {
         Ok(list) => list.items,
         Err(error) => {
             view.problems.push(error.to_string());
@@ -117,25 +121,25 @@ async fn examine(client: &Client, kind: &Kind, node_config: &Untyped) -> KindVie
         }
     };
     let live = || objects.iter().filter(|object| !object.is_terminating());
-    let verdicts = live().filter_map(|object| Some((object.key(), verdict(object)?))).collect();
-    let targets: Vec<_> = live().map(Untyped::to_target).collect();
+    let validities = live().filter_map(|object| Some((object.key(), validity(object)?))).collect();
+    let targets: Vec<_> = live().map(RawObject::to_target).collect();
     let targets = Vec::from_iter(&targets);
-    let member = &Member { name: &node_config.name_any(), labels: node_config.labels(), entry: entry.clone() };
-    view.targets = (standings(&targets, &verdicts, member).into_iter())
-        .map(|(target, standing)| Candidate {
+    let member = &NodeRef { name: &node_config.name_any(), labels: node_config.labels(), entry: entry.clone() };
+    view.targets = (target_matches(&targets, &validities, member).into_iter())
+        .map(|(target, target_match)| Candidate {
             target: target.key.to_string(),
-            standing: standing.name(),
-            message: standing.to_string(),
+            target_match: target_match.name(),
+            message: target_match.to_string(),
         })
         .collect();
     view
 }
 
 /// The controller's, which rests on its flags and on every node.
-fn verdict(object: &Untyped) -> Option<Verdict> {
+fn validity(object: &RawObject) -> Option<Validity> {
     let valid = object.status["conditions"].as_array()?.iter().find(|condition| condition["type"] == "Valid")?;
-    let fault = || Verdict::Invalid(Fault::Invalid(valid["message"].as_str().unwrap_or_default().into()));
-    Some(if valid["status"] == "True" { Verdict::Valid } else { fault() })
+    let fault = || Validity::Invalid(TargetError::Invalid(valid["message"].as_str().unwrap_or_default().into()));
+    Some(if valid["status"] == "True" { Validity::Valid } else { fault() })
 }
 
 fn render(view: &NodeView) -> Result<String> {
@@ -150,7 +154,7 @@ fn render(view: &NodeView) -> Result<String> {
         }
         if !kind.targets.is_empty() {
             let rows =
-                kind.targets.iter().map(|row| vec![row.target.clone(), row.standing.into(), row.message.clone()]);
+                kind.targets.iter().map(|row| vec![row.target.clone(), row.target_match.into(), row.message.clone()]);
             parts.push(table(&["TARGET", "STANDING", "WHY"], &[], rows));
         }
         if !kind.programs.is_empty() {

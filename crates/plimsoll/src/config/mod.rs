@@ -6,9 +6,9 @@ mod revisions;
 use anyhow::{Result, bail};
 use kube::api::ListParams;
 use kube::{Api, Client};
-use plimsoll_api::config::{KatalystCustomConfig, Untyped, kind_of, target_policy};
-use plimsoll_core::config::{Kind, Registration};
-use plimsoll_kube::{Doing, parse_name};
+use plimsoll_api::config::{KatalystCustomConfig, RawObject, kind_of, target_policy};
+use plimsoll_core::config::{GroupVersionResource, Registration};
+use plimsoll_kube::{ApiCall, parse_name};
 
 use crate::output;
 
@@ -46,14 +46,14 @@ pub(crate) async fn execute(command: Command) -> Result<()> {
 }
 
 async fn registrations(client: &Client) -> Result<Vec<Registration>> {
-    let api: Api<Untyped> = Untyped::api(client.clone(), &kind_of::<KatalystCustomConfig>(), "");
-    let all = api.list(&ListParams::default()).doing("list KatalystCustomConfigs").await?;
+    let api: Api<RawObject> = RawObject::api(client.clone(), &kind_of::<KatalystCustomConfig>(), "");
+    let all = api.list(&ListParams::default()).in_order_to("list KatalystCustomConfigs").await?;
     let read = all.iter().map(|object| Registration::read(object.key(), &object.spec));
     Ok(read.filter(|registration| registration.kind.is_well_formed()).collect())
 }
 
 /// Whether a user could mean `kind` by `text`: its plural or singular, with or without the group.
-fn is_called(kind: &Kind, text: &str) -> bool {
+fn is_called(kind: &GroupVersionResource, text: &str) -> bool {
     let text = text.to_ascii_lowercase();
     let (resource, rest) = text.split_once('.').unwrap_or((&text, &kind.group));
     let endings = [("", ""), ("", "s"), ("", "es"), ("y", "ies")];
@@ -62,11 +62,12 @@ fn is_called(kind: &Kind, text: &str) -> bool {
     endings.into_iter().any(is_its_name) && (rest == kind.group || rest == format!("{}.{}", kind.version, kind.group))
 }
 
-fn find_kind(registrations: &[Registration], text: &str) -> Result<Kind> {
+fn find_kind(registrations: &[Registration], text: &str) -> Result<GroupVersionResource> {
     let mut kinds: Vec<_> = registrations.iter().map(|registration| &registration.kind).collect();
     kinds.sort_by_key(|kind| kind.crd_name());
     kinds.dedup_by_key(|kind| kind.crd_name());
-    let names = |kinds: &[&Kind]| kinds.iter().map(|kind| kind.crd_name()).collect::<Vec<_>>().join(", ");
+    let names =
+        |kinds: &[&GroupVersionResource]| kinds.iter().map(|kind| kind.crd_name()).collect::<Vec<_>>().join(", ");
     match kinds.iter().copied().filter(|kind| is_called(kind, text)).collect::<Vec<_>>()[..] {
         [kind] => Ok(kind.clone()),
         [] if kinds.is_empty() => {

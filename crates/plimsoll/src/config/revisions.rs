@@ -3,9 +3,9 @@
 use anyhow::{Context, Result, bail};
 use kube::api::{ListParams, Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
-use plimsoll_api::config::{ConfigRevision, Untyped};
-use plimsoll_core::config::{History, Key, Kind, Revision};
-use plimsoll_kube::{ClusterOptions, Doing, parse_name};
+use plimsoll_api::config::{ConfigRevision, RawObject};
+use plimsoll_core::config::{GroupVersionResource, History, ObjectKey, Revision};
+use plimsoll_kube::{ApiCall, ClusterOptions, parse_name};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -68,8 +68,8 @@ struct RevisionView {
 
 /// A target with its stored revisions, oldest first.
 struct Found {
-    kind: Kind,
-    object: Untyped,
+    kind: GroupVersionResource,
+    object: RawObject,
     revisions: Vec<ConfigRevision>,
 }
 
@@ -110,8 +110,9 @@ pub(super) async fn history(options: HistoryOptions) -> Result<()> {
 pub(super) async fn rollback(options: RollbackOptions) -> Result<()> {
     let client = options.cluster.connect().await?.client;
     let found = options.target.find(&client).await?;
-    let (target, history) = (found.object.to_target(), found.history());
-    let Key { namespace, name } = &target.key;
+    let target = found.object.to_target();
+    let history = found.history();
+    let ObjectKey { namespace, name } = &target.key;
     let earlier = history.before(&target.hash).map(|revision| revision.number);
     let number = (options.to_revision.or(earlier)).with_context(|| {
         format!("{} has no earlier revision that was stable; name one with --to-revision", target.key)
@@ -129,8 +130,8 @@ pub(super) async fn rollback(options: RollbackOptions) -> Result<()> {
     steps.extend(target.paused.then(|| json!({ "op": "remove", "path": "/spec/paused" })));
     let patch = Patch::<()>::Json(serde_json::from_value(steps.into())?);
     let params = PatchParams { dry_run: options.dry_run, ..PatchParams::default() };
-    let api = Untyped::api(client, &found.kind, namespace);
-    api.patch(name, &params, &patch).doing(format!("roll {} back", target.key)).await?;
+    let api = RawObject::api(client, &found.kind, namespace);
+    api.patch(name, &params, &patch).in_order_to(format!("roll {} back", target.key)).await?;
 
     let is_last_stable = history.last_stable().is_some_and(|last: &Revision| last.hash == stored.hash);
     let notes = [
@@ -144,19 +145,20 @@ pub(super) async fn rollback(options: RollbackOptions) -> Result<()> {
 
 impl TargetOptions {
     async fn find(&self, client: &Client) -> Result<Found> {
-        let (kind, name) = (super::find_kind(&super::registrations(client).await?, &self.target.0)?, &self.target.1);
-        let api = Untyped::api(client.clone(), &kind, self.namespace.as_deref().unwrap_or_default());
+        let kind = super::find_kind(&super::registrations(client).await?, &self.target.0)?;
+        let name = &self.target.1;
+        let api = RawObject::api(client.clone(), &kind, self.namespace.as_deref().unwrap_or_default());
         let named = ListParams::default().fields(&format!("metadata.name={name}"));
-        let mut objects = api.list(&named).doing(format!("read {}", kind.crd_name())).await?.items;
+        let mut objects = api.list(&named).in_order_to(format!("read {}", kind.crd_name())).await?.items;
         if objects.len() > 1 {
-            let keys: Vec<_> = objects.iter().map(Untyped::key).collect();
-            bail!("there are several such targets, {}; choose one with -n", Key::list(&keys));
+            let keys: Vec<_> = objects.iter().map(RawObject::key).collect();
+            bail!("there are several such targets, {}; choose one with -n", ObjectKey::list(&keys));
         }
         let object = objects
             .pop()
             .with_context(|| format!("there is no target {name}; see `kubectl get {} -A`", kind.crd_name()))?;
         let all = Api::<ConfigRevision>::all(client.clone());
-        let mut revisions = all.list(&ListParams::default()).doing("list ConfigRevisions").await?.items;
+        let mut revisions = all.list(&ListParams::default()).in_order_to("list ConfigRevisions").await?.items;
         revisions.retain(|stored| stored.spec.kind().is_same_resource(&kind) && stored.spec.target() == object.key());
         revisions.sort_by_key(|stored| stored.spec.revision);
         if revisions.is_empty() {

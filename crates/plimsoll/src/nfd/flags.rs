@@ -3,60 +3,68 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use plimsoll_core::go_flags::{Flags, Kind};
+use plimsoll_input::go_flags::{FlagType, Flags};
 
 use super::PROGRAM;
 
-const FLAGS: [(&str, Kind, &str); 15] = [
-    ("api-auth-token-file", Kind::Text, "the token for an https kubelet config URI (default: the service account's)"),
+const FLAGS: [(&str, FlagType, &str); 15] = [
+    (
+        "api-auth-token-file",
+        FlagType::Text,
+        "the token for an https kubelet config URI (default: the service account's)",
+    ),
     (
         "config",
-        Kind::Text,
+        FlagType::Text,
         "a file with an excludeList (default /etc/kubernetes/node-feature-discovery/nfd-topology-updater.conf)",
     ),
-    ("grpc-health", Kind::Integer, "the port for gRPC health; 0 for none (default 8082, or none if -port is given)"),
-    ("kubeconfig", Kind::Text, "the kubeconfig file (default: the pod's service account)"),
+    (
+        "grpc-health",
+        FlagType::Integer,
+        "the port for gRPC health; 0 for none (default 8082, or none if -port is given)",
+    ),
+    ("kubeconfig", FlagType::Text, "the kubeconfig file (default: the pod's service account)"),
     (
         "kubelet-config-uri",
-        Kind::Text,
+        FlagType::Text,
         "file:///PATH or https://HOST:PORT/configz (default https://$NODE_ADDRESS:10250/configz)",
     ),
     (
         "kubelet-state-dir",
-        Kind::Text,
-        "the kubelet's folder, watched for changes; empty for none (default /host-var/lib/kubelet)",
+        FlagType::Text,
+        "the kubelet's directory, watched for changes; empty for none (default /host-var/lib/kubelet)",
     ),
-    ("metrics", Kind::Integer, "the port for /metrics; 0 for none (default 8081, or none if -port is given)"),
-    ("no-publish", Kind::Switch, "print the object instead of writing it"),
-    ("oneshot", Kind::Switch, "scan once and exit"),
+    ("metrics", FlagType::Integer, "the port for /metrics; 0 for none (default 8081, or none if -port is given)"),
+    ("no-publish", FlagType::Switch, "print the object instead of writing it"),
+    ("oneshot", FlagType::Switch, "scan once and exit"),
     (
         "podresources-socket",
-        Kind::Text,
+        FlagType::Text,
         "the kubelet's socket (default /host-var/lib/kubelet/pod-resources/kubelet.sock)",
     ),
-    ("pods-fingerprint", Kind::Switch, "publish the pod fingerprint (default true)"),
-    ("port", Kind::Integer, "the port for /healthz, /readyz and /metrics; 0 for none (default 8080)"),
+    ("pods-fingerprint", FlagType::Switch, "publish the pod fingerprint (default true)"),
+    ("port", FlagType::Integer, "the port for /healthz, /readyz and /metrics; 0 for none (default 8080)"),
     (
         "sleep-interval",
-        Kind::Duration,
+        FlagType::Duration,
         "how often to scan when nothing has signalled a change; 0 for never (default 60s)",
     ),
-    ("version", Kind::Switch, "print the version and exit"),
-    ("watch-namespace", Kind::Text, "subtract only this namespace's pods (default *, for all)"),
+    ("version", FlagType::Switch, "print the version and exit"),
+    ("watch-namespace", FlagType::Text, "subtract only this namespace's pods (default *, for all)"),
 ];
 
 /// klog's flags, of which only `-v` has an effect.
-const LOGGING: [(Kind, &str); 3] = [
-    (Kind::Integer, "v log_file_max_size"),
-    (Kind::Text, "vmodule log_dir log_file log_backtrace_at stderrthreshold alsologtostderrthreshold"),
+const LOGGING: [(FlagType, &str); 3] = [
+    (FlagType::Integer, "v log_file_max_size"),
+    (FlagType::Text, "vmodule log_dir log_file log_backtrace_at stderrthreshold alsologtostderrthreshold"),
     (
-        Kind::Switch,
+        FlagType::Switch,
         "logtostderr alsologtostderr add_dir_header one_output skip_headers skip_log_headers \
          legacy_stderr_threshold_behavior",
     ),
 ];
 
-pub(super) fn kind_of(name: &str) -> Option<Kind> {
+pub(super) fn kind_of(name: &str) -> Option<FlagType> {
     let logging =
         || LOGGING.iter().find(|(_, names)| names.split(' ').any(|known| known == name)).map(|&(kind, _)| kind);
     FLAGS.iter().find(|(known, ..)| *known == name).map(|&(_, kind, _)| kind).or_else(logging)
@@ -87,7 +95,8 @@ impl NfdFlags for Flags {
     fn ports(&self) -> Ports {
         let older = |name, default| self.integer(name).or(self.integer("port").is_none().then_some(default));
         let open = |port: Option<i64>| port.filter(|&port| port > 0);
-        let (metrics, grpc_health) = (open(older("metrics", 8081)), open(older("grpc-health", 8082)));
+        let metrics = open(older("metrics", 8081));
+        let grpc_health = open(older("grpc-health", 8082));
         Ports { http: open(self.integer("port").or(Some(8080))), metrics, grpc_health }
     }
 
@@ -101,7 +110,7 @@ impl NfdFlags for Flags {
 }
 
 /// NFD's manifests mount the host's `/sys` at `/host-sys`, and so on.
-pub(super) fn host_folder(name: &str) -> PathBuf {
+pub(super) fn host_directory(name: &str) -> PathBuf {
     let mounted = PathBuf::from(format!("/host-{name}"));
     if mounted.exists() { mounted } else { Path::new("/").join(name) }
 }

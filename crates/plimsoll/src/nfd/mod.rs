@@ -16,8 +16,8 @@ use plimsoll_agent::topology::{Destination, Owner, PublishError, Publisher, to_o
 use plimsoll_agent::{
     ConfigUri, FingerprintOptions, Host, KubeletAccess, Role, SensorSetup, TrustOptions, from_environment,
 };
-use plimsoll_core::go_flags::{Flags, Stop};
 use plimsoll_core::topology::{Settings, Topology};
+use plimsoll_input::go_flags::{Flags, Stop};
 use plimsoll_kube::{ClusterOptions, Connection, Health};
 use probes::Probes;
 use tokio_util::sync::CancellationToken;
@@ -153,8 +153,8 @@ fn settings(flags: &Flags, extras: &Extras, node: &str) -> Result<Settings> {
 }
 
 fn host(flags: &Flags, extras: &Extras) -> Host {
-    let usual_root = flags::host_folder("var").join("lib/kubelet");
-    let sys = extras.sys_root.clone().unwrap_or_else(|| flags::host_folder("sys"));
+    let usual_root = flags::host_directory("var").join("lib/kubelet");
+    let sys = extras.sys_root.clone().unwrap_or_else(|| flags::host_directory("sys"));
     Host {
         root: "/".into(),
         cgroups: sys.join("fs/cgroup"),

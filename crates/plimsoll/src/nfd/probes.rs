@@ -9,7 +9,7 @@ use plimsoll_agent::{ResourcesError, SensorError};
 use plimsoll_api::health::health_check_response::ServingStatus;
 use plimsoll_api::health::health_server::{self, HealthServer};
 use plimsoll_api::health::{HealthCheckRequest, HealthCheckResponse};
-use plimsoll_core::go_flags::Flags;
+use plimsoll_input::go_flags::Flags;
 use plimsoll_kube::{Check, Health, Listener, now};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -36,7 +36,7 @@ impl Probes {
     pub(super) fn new(health: &Health) -> Self {
         let build_info: Family<[(&str, &str); 1], Gauge> =
             health.metric("nfd_topology_updater_build_info", "The version, with the start time as its value");
-        build_info.get_or_create(&[("version", VERSION)]).set(now().0 / 1000);
+        build_info.get_or_create(&[("version", VERSION)]).set(now().seconds());
         let scan_errors = health.metric("nfd_topology_updater_scan_errors", "Scans that failed");
         Self { scan_errors, live: health.liveness("kubelet"), kubelet_was_seen: false, kubelet_lost_at: None }
     }
@@ -116,7 +116,8 @@ mod tests {
     fn liveness_fails_only_when_a_socket_that_worked_stays_dead() {
         let dead = ResourcesError::Unreachable { socket: "s".into(), cause: String::new(), flag: "" };
         let dead = PublishError::Sensor(SensorError::from(dead).into());
-        let (health, start) = (Health::default(), Instant::now());
+        let health = Health::default();
+        let start = Instant::now();
         let mut probes = Probes::new(&health);
         for (seconds, error, live) in [
             (0, Some(&dead), true),

@@ -3,9 +3,9 @@
 use anyhow::{Context, Result};
 use plimsoll_api::overcommit::katalyst::POOL_LABEL;
 use plimsoll_controller::{NodeView, Scope};
-use plimsoll_core::Quantity;
 use plimsoll_core::estimate::Figures;
-use plimsoll_core::overcommit::{Estimate, Limit, PerResource, Reasoning, Resource};
+use plimsoll_core::overcommit::{Breakdown, EstimateState, Limit};
+use plimsoll_core::{PerResource, Quantity, Resource};
 use plimsoll_kube::parse_name;
 use serde::Serialize;
 
@@ -85,13 +85,14 @@ impl Bound {
 
 impl Steps {
     pub(super) fn of(node: &NodeView, resource: Resource) -> Self {
-        let (why, shown) = (node.decision.as_ref().map(|decision| &decision.why[resource]), node.shown[resource]);
+        let why = node.decision.as_ref().map(|decision| &decision.why[resource]);
+        let shown = node.shown[resource];
         let (estimate_state, estimate) = match why.map(|why| &why.estimate) {
-            None | Some(Estimate::Unused) => ("Unused", None),
-            Some(Estimate::Awaited) => ("Awaited", None),
-            Some(Estimate::Expired) => ("Expired", None),
-            Some(Estimate::Dated(ratio)) => ("Fresh", Some(ratio.to_string())),
-            Some(Estimate::Undated(ratio)) => ("Undated", Some(ratio.to_string())),
+            None | Some(EstimateState::Unused) => ("Unused", None),
+            Some(EstimateState::Awaited) => ("Awaited", None),
+            Some(EstimateState::Expired) => ("Expired", None),
+            Some(EstimateState::Dated(ratio)) => ("Fresh", Some(ratio.to_string())),
+            Some(EstimateState::Undated(ratio)) => ("Undated", Some(ratio.to_string())),
         };
         Self {
             physical: node.physical()[resource],
@@ -102,7 +103,7 @@ impl Steps {
             target: why.map_or(shown, |why| why.target.allocatable),
             requested: node.requested[resource],
             floor: why.map(|why| why.floor).unwrap_or_default(),
-            advertised: why.map_or(shown, Reasoning::advertised),
+            advertised: why.map_or(shown, Breakdown::advertised),
             bound_by: match why.map(|why| (why.is_held_up(), why.limit)) {
                 Some((true, _)) => Bound::Floor,
                 Some((_, Limit::Config)) if node.config().is_some() => Bound::Config,
@@ -120,13 +121,13 @@ impl Steps {
 }
 
 pub(crate) async fn show(options: Options) -> Result<()> {
-    let mut survey = options.target.survey(Scope::Node(&options.node)).await?;
-    let nodes = survey.nodes();
+    let mut snapshot = options.target.snapshot(Scope::Node(&options.node)).await?;
+    let nodes = snapshot.nodes();
     let node = nodes.first().with_context(|| format!("there is no node {}; see `kubectl get nodes`", options.node))?;
     let rivals = Vec::from_iter(
-        survey.configs().map(|(config, ..)| config).filter(|it| it.pool == node.pool && !it.pool.is_empty()),
+        snapshot.configs().map(|(config, ..)| config).filter(|it| it.pool == node.pool && !it.pool.is_empty()),
     );
-    let mut attention = finding::of_configs(&survey);
+    let mut attention = finding::of_configs(&snapshot);
     attention.retain(|finding| {
         finding.reason != "Unused" && rivals.iter().any(|config| finding.objects.contains(&config.name))
     });

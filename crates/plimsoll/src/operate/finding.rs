@@ -1,7 +1,8 @@
 //! What needs attention, with its remedy.
 
-use plimsoll_controller::{NodeView, Survey};
-use plimsoll_core::overcommit::{Estimate, Limit, Reasoning, Resource};
+use plimsoll_controller::{ClusterSnapshot, NodeView};
+use plimsoll_core::Resource;
+use plimsoll_core::overcommit::{Breakdown, EstimateState, Limit};
 use serde::Serialize;
 
 use crate::output::{Colour, coloured, printable, some_of};
@@ -52,7 +53,7 @@ pub(super) fn of_nodes(nodes: &[NodeView]) -> Vec<Finding> {
     let named = |test: &dyn Fn(&NodeView) -> bool| {
         Vec::from_iter(nodes.iter().filter(|node| test(node)).map(|node| node.name.clone()))
     };
-    let by_reason = |test: fn(&Reasoning) -> bool| {
+    let by_reason = |test: fn(&Breakdown) -> bool| {
         named(&|node| node.decision.as_ref().is_some_and(|decision| decision.why.any(test)))
     };
     let is_behind = |node: &NodeView| {
@@ -68,7 +69,7 @@ pub(super) fn of_nodes(nodes: &[NodeView]) -> Vec<Finding> {
             "The agent is silent, so the ratio is back at 1",
             "Check the agent's pod and the clock there, or set enableDynamicOvercommit to false.",
         )
-        .about(by_reason(|why| why.estimate == Estimate::Expired && why.limit == Limit::Estimate)),
+        .about(by_reason(|why| why.estimate == EstimateState::Expired && why.limit == Limit::Estimate)),
         Finding::error(
             "LargerThanNode",
             "Pods request more than their node physically has",
@@ -80,7 +81,7 @@ pub(super) fn of_nodes(nodes: &[NodeView]) -> Vec<Finding> {
             "No agent has reported an estimate, so the ratio stays at 1",
             "Run the agent there with an estimator, or set enableDynamicOvercommit to false.",
         )
-        .about(by_reason(|why| why.estimate == Estimate::Awaited && why.limit == Limit::Estimate)),
+        .about(by_reason(|why| why.estimate == EstimateState::Awaited && why.limit == Limit::Estimate)),
         Finding::warning(
             "HeldUp",
             "Pods request more than the target, so no new pod is scheduled",
@@ -119,8 +120,8 @@ pub(super) fn of_nodes(nodes: &[NodeView]) -> Vec<Finding> {
 }
 
 /// What the controller says of the configs that nodes do not show.
-pub(super) fn of_configs(survey: &Survey) -> Vec<Finding> {
-    let findings = survey.configs().filter_map(|(config, status, is_released)| {
+pub(super) fn of_configs(snapshot: &ClusterSnapshot) -> Vec<Finding> {
+    let findings = snapshot.configs().filter_map(|(config, status, is_released)| {
         let ready = status.conditions.iter().find(|condition| condition.type_ == "Ready");
         let (reason, message) = ready.map_or(("", ""), |ready| (&ready.reason, &ready.message));
         let finding = match (&config.setting, reason) {

@@ -9,7 +9,7 @@ pub(crate) mod release;
 pub(crate) mod status;
 
 use anyhow::Result;
-use plimsoll_controller::{Limits, Scope, Survey};
+use plimsoll_controller::{ClusterSnapshot, Limits, Scope};
 use plimsoll_core::config::Selector;
 use plimsoll_kube::ClusterOptions;
 
@@ -39,7 +39,7 @@ struct Selection {
 }
 
 impl Target {
-    async fn survey(&self, scope: Scope<'_>) -> Result<Survey> {
-        Ok(Survey::read(&self.cluster.connect().await?.client, scope, self.limits).await?)
+    async fn snapshot(&self, scope: Scope<'_>) -> Result<ClusterSnapshot> {
+        Ok(ClusterSnapshot::read(&self.cluster.connect().await?.client, scope, self.limits).await?)
     }
 }

@@ -4,10 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use plimsoll_api::overcommit::katalyst::POOL_LABEL;
-use plimsoll_controller::{NodeView, Scope, Survey};
-use plimsoll_core::Quantity;
+use plimsoll_controller::{ClusterSnapshot, NodeView, Scope};
 use plimsoll_core::config::Selector;
-use plimsoll_core::overcommit::{PerResource, Resource};
+use plimsoll_core::{PerResource, Quantity, Resource};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -23,7 +22,7 @@ const MAX_LISTED: usize = 25;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Options {
-    /// A file or folder with NodeOvercommitConfigs, or - for the standard input; can be repeated. A file with Nodes in
+    /// A file or directory with NodeOvercommitConfigs, or - for the standard input; can be repeated. A file with Nodes in
     /// it is a dump, and stands in for the cluster
     #[arg(short, long, env = "PLIMSOLL_FILENAME", value_name = "FILE", required = true)]
     filename: Vec<PathBuf>,
@@ -89,25 +88,25 @@ pub(crate) async fn show(options: Options) -> Result<()> {
         !proposals.is_empty() || is_dump_alone && !dumped.configs.is_empty(),
         "there is no {KIND} in the input; name a file that has one with -f"
     );
-    let mut survey = if dumped.dump.has_nodes() {
+    let mut snapshot = if dumped.dump.has_nodes() {
         // A dump may come in several files. What lies beside the nodes has the last word on what is stored.
         written.dump.append(dumped.dump);
         if !written.dump.has_pods() {
             output::note("Warning: the dump has no pods, so no node seems held up; dump nodes,pods,noc,kcnr with -A.");
         }
         let selector: Selector = options.selection.selector.parse().map_err(anyhow::Error::msg)?;
-        let mut survey = Survey::from_dump(written.dump, &selector, options.target.limits);
+        let mut snapshot = ClusterSnapshot::from_dump(written.dump, &selector, options.target.limits);
         for config in written.configs.iter().chain(&dumped.configs).filter(is_stored) {
-            survey.add_stored(config).with_context(|| cannot_use(config))?;
+            snapshot.add_stored(config).with_context(|| cannot_use(config))?;
         }
-        survey
+        snapshot
     } else {
-        options.target.survey(Scope::Selected(&options.selection.selector)).await?
+        options.target.snapshot(Scope::Selected(&options.selection.selector)).await?
     };
     for manifest in &proposals {
-        check(manifest).and_then(|()| Ok(survey.propose(manifest)?)).with_context(|| cannot_use(manifest))?;
+        check(manifest).and_then(|()| Ok(snapshot.propose(manifest)?)).with_context(|| cannot_use(manifest))?;
     }
-    let nodes = survey.nodes();
+    let nodes = snapshot.nodes();
     for name in proposals.iter().filter_map(|manifest| manifest["metadata"]["name"].as_str()) {
         if !nodes.iter().any(|node| node.config() == Some(name)) {
             output::note(&format!(
@@ -155,7 +154,7 @@ impl Plan {
                 Change { before: node.shown[r], after, target, requested: node.requested[r], bound_by }
             }),
         };
-        let mut changed = Vec::from_iter(nodes.iter().map(change).filter(|node| node.changes.any(Change::is_news)));
+        let mut changed = Vec::from_iter(nodes.iter().map(change).filter(|node| node.changes.any(Change::changed)));
         changed.sort_by_key(|node| !node.held_up);
         Self { unchanged: nodes.len() - changed.len(), nodes: changed }
     }
@@ -166,7 +165,7 @@ impl Plan {
 
     fn render(&self, listed: usize) -> String {
         let rows = self.nodes.iter().take(listed).flat_map(|node| {
-            Resource::ALL.into_iter().filter(|&r| node.changes[r].is_news()).map(move |r| {
+            Resource::ALL.into_iter().filter(|&r| node.changes[r].changed()).map(move |r| {
                 let Change { before, after, target, requested, bound_by } = node.changes[r];
                 let amounts = [before, after, target, requested].map(|it| amount(r, it));
                 [&[node.name.clone(), r.name().into()][..], &amounts, &[bound_by.words().into()]].concat()
@@ -198,7 +197,7 @@ impl Plan {
 }
 
 impl Change {
-    fn is_news(&self) -> bool {
+    fn changed(&self) -> bool {
         self.before != self.after || self.bound_by == Bound::Floor
     }
 }

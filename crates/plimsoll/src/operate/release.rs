@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use plimsoll_controller::release::{self, Holdout};
-use plimsoll_controller::{NodeView, Scope, Survey};
-use plimsoll_core::overcommit::Resource;
+use plimsoll_controller::{ClusterSnapshot, NodeView, Scope};
+use plimsoll_core::Resource;
 use plimsoll_kube::parse_duration;
 use serde::Serialize;
 
@@ -37,7 +37,7 @@ pub(crate) struct Options {
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Outcome {
+struct ReleaseResult {
     released: bool,
     /// The configs that this run has set aside, or taken up again.
     configs: Vec<String>,
@@ -64,20 +64,21 @@ pub(crate) async fn run(options: Options) -> Result<ExitCode> {
         let configs = release::set_configs_aside(client, false).await?;
         release::set_registrations_aside(client, false).await?;
         let said = format!("{} will apply again.\n", count(configs.len(), "config"));
-        options.output.show(&Outcome { configs, ..Outcome::default() }, |_| Ok(said))?;
+        options.output.show(&ReleaseResult { configs, ..ReleaseResult::default() }, |_| Ok(said))?;
         return Ok(ExitCode::SUCCESS);
     }
-    let survey = async || {
-        let mut survey = Survey::read(client, Scope::Selected(""), options.target.limits).await?;
-        survey.forget_configs();
-        anyhow::Ok(survey.nodes().into_iter().partition::<Vec<_>, _>(|node| node.is_marked))
+    let snapshot = async || {
+        let mut snapshot = ClusterSnapshot::read(client, Scope::Selected(""), options.target.limits).await?;
+        snapshot.forget_configs();
+        anyhow::Ok(snapshot.nodes().into_iter().partition::<Vec<_>, _>(|node| node.is_managed))
     };
     // It also shows that all can be read, before anything is written.
-    let (marked, _) = survey().await?;
+    let (marked, _) = snapshot().await?;
     if options.dry_run {
         return Plan::of(&marked).show(&options.output).map(|()| ExitCode::SUCCESS);
     }
-    let mut outcome = Outcome { configs: release::set_configs_aside(client, true).await?, ..Outcome::default() };
+    let mut outcome =
+        ReleaseResult { configs: release::set_configs_aside(client, true).await?, ..ReleaseResult::default() };
     let mut awaited = Vec::new();
     let should_wait = |holdouts: &[Holdout]| {
         let names = Vec::from_iter(holdouts.iter().map(|holdout| holdout.node.clone()));
@@ -90,7 +91,7 @@ pub(crate) async fn run(options: Options) -> Result<ExitCode> {
         tokio::time::timeout(options.timeout.unwrap_or(Duration::MAX), release::step_down(connection, should_wait));
     let holdouts = stepped.await.unwrap_or(Ok(Vec::new()))?;
     // Read afresh, since a config that was made meanwhile may have overcommitted a node again.
-    let (marked, others) = survey().await?;
+    let (marked, others) = snapshot().await?;
     outcome.foreign = others.into_iter().filter(NodeView::has_foreign_amounts).map(|node| node.name).collect();
     for node in marked {
         let excess = Resource::ALL
@@ -106,13 +107,14 @@ pub(crate) async fn run(options: Options) -> Result<ExitCode> {
             .push(Obstacle { why: failure.or(over_full).unwrap_or("still stepping down".into()), node: node.name });
     }
     if outcome.holdouts.is_empty() {
-        (outcome.removed, outcome.released) = (release::clear_up(client).await?, true);
+        outcome.removed = release::clear_up(client).await?;
+        outcome.released = true;
     }
     options.output.show(&outcome, |outcome| Ok(render(outcome)))?;
     Ok(if outcome.released { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn render(Outcome { released, configs, holdouts, removed, foreign }: &Outcome) -> String {
+fn render(ReleaseResult { released, configs, holdouts, removed, foreign }: &ReleaseResult) -> String {
     let set_aside = configs.iter().map(|name| format!("Set the config {name} aside."));
     let mut lines = Vec::from_iter(
         set_aside.chain(removed.iter().map(|what| format!("Removed {what}."))).map(|line| printable(&line)),

@@ -5,8 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use plimsoll_api::overcommit::katalyst::POOL_LABEL;
 use plimsoll_controller::{NodeView, Scope};
-use plimsoll_core::Quantity;
-use plimsoll_core::overcommit::{PerResource, Resource};
+use plimsoll_core::{PerResource, Quantity, Resource};
 use serde::Serialize;
 
 use super::finding::{self, Finding};
@@ -59,8 +58,9 @@ struct Totals {
 }
 
 pub(crate) async fn show(options: Options) -> Result<()> {
-    let mut survey = options.target.survey(Scope::Selected(&options.selection.selector)).await?;
-    let (nodes, mut by_pool) = (survey.nodes(), BTreeMap::<_, Vec<_>>::new());
+    let mut snapshot = options.target.snapshot(Scope::Selected(&options.selection.selector)).await?;
+    let nodes = snapshot.nodes();
+    let mut by_pool = BTreeMap::<_, Vec<_>>::new();
     for node in nodes.iter().filter(|node| !node.pool.is_empty() || node.decision.is_some()) {
         by_pool.entry(&node.pool).or_default().push(node);
     }
@@ -70,7 +70,7 @@ pub(crate) async fn show(options: Options) -> Result<()> {
         totals: totals(&nodes),
         nodes: nodes.iter().map(|&node| Node { name: node.name.clone(), totals: totals(&[node]) }).collect(),
     });
-    let mut attention = [finding::of_configs(&survey), finding::of_nodes(&nodes)].concat();
+    let mut attention = [finding::of_configs(&snapshot), finding::of_nodes(&nodes)].concat();
     attention.sort_by_key(|finding| finding.severity);
     let gained = PerResource::from_fn(|r| nodes.iter().map(|node| node.shown[r] - node.physical()[r]).sum());
     let status = Status { pools: pools.collect(), gained, attention };

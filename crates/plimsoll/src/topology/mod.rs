@@ -10,8 +10,8 @@ use kube::{Api, Client};
 use plimsoll_agent::topology::to_object;
 use plimsoll_agent::{Host, HostOptions, ResourcesError};
 use plimsoll_api::topology::NodeResourceTopology;
-use plimsoll_core::topology::{Holdings, NodePods, Observation, PodHoldings, PodKey, Settings};
-use plimsoll_kube::{Backoff, ClusterOptions, Doing, parse_name};
+use plimsoll_core::topology::{Allocations, NodePods, Observation, PodAllocations, PodKey, Settings};
+use plimsoll_kube::{ApiCall, Backoff, ClusterOptions, parse_name};
 
 use crate::output::{self, Format};
 
@@ -78,7 +78,7 @@ async fn observe(host: &Host, pods: Option<NodePods>) -> Result<(Observation, Op
     Ok((observation, fault))
 }
 
-async fn read_allocations(host: &Host) -> Result<(Holdings, BTreeMap<PodKey, PodHoldings>), ResourcesError> {
+async fn read_allocations(host: &Host) -> Result<(Allocations, BTreeMap<PodKey, PodAllocations>), ResourcesError> {
     let mut backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(1));
     loop {
         match host.read_allocations().await {
@@ -99,7 +99,7 @@ fn explain_absence(host: &Host, fault: &ResourcesError) -> String {
 
 async fn fetch(client: Client, node: &str) -> Result<NodeResourceTopology> {
     let topologies = Api::<NodeResourceTopology>::all(client);
-    match topologies.get(node).doing("read the NodeResourceTopology").await {
+    match topologies.get(node).in_order_to("read the NodeResourceTopology").await {
         Err(error) if error.is_not_found() => {
             bail!(
                 "no zones are published for {node}; check the name with `kubectl get nodes`, and that `plimsoll \

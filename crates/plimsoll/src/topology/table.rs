@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use plimsoll_agent::topology::{read_policy, read_zones};
 use plimsoll_api::topology::NodeResourceTopology;
-use plimsoll_core::topology::{Holdings, Machine, Observation, Zone, is_memory};
+use plimsoll_core::topology::{Allocations, Machine, Observation, Zone, is_memory};
 
 use crate::output::{bar, count, printable, size, table};
 
 pub(super) fn render(object: &NodeResourceTopology, here: Option<&Observation>, note: Option<String>) -> String {
     let zones = read_zones(&object.content);
-    let (policy, count) = (read_policy(&object.content), count(zones.len(), "NUMA zone"));
+    let policy = read_policy(&object.content);
+    let count = count(zones.len(), "NUMA zone");
     let managed =
         policy.iter().map(|policy| format!(", policy {}, scope {}", policy.policy, policy.scope)).collect::<String>();
     let mut parts =
@@ -54,7 +55,7 @@ fn holders(here: &Observation) -> Option<String> {
     for (key, pod) in here.holders() {
         let containers = pod.init_containers.iter().chain(&pod.containers);
         let containers = containers.map(|(name, held)| (name.as_str(), held)).chain([("(pod)", &pod.pod_level)]);
-        for (name, held) in containers.filter(|(_, held)| **held != Holdings::default()) {
+        for (name, held) in containers.filter(|(_, held)| **held != Allocations::default()) {
             let zones = held.zones(&here.machine).into_iter().map(|id| format!("node-{id}"));
             let memory =
                 held.memory.iter().map(|block| format!("{} {}", block.resource, amount(&block.resource, block.bytes)));

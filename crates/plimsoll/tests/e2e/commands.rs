@@ -16,8 +16,8 @@ async fn failure(command: Command) -> Result<(Option<i32>, String)> {
 
 #[tokio::test]
 async fn bad_arguments_name_their_cause_and_remedy() -> Result<()> {
-    let folder = tempfile::tempdir()?;
-    fs::write(folder.path().join("broken"), "clusters: [")?;
+    let directory = tempfile::tempdir()?;
+    fs::write(directory.path().join("broken"), "clusters: [")?;
     for (line, code, cause, remedy) in [
         ("controller", 1, "found no cluster", "--kubeconfig"),
         ("controller --kubeconfig missing", 1, "No such file", "name another with --kubeconfig"),
@@ -32,7 +32,7 @@ async fn bad_arguments_name_their_cause_and_remedy() -> Result<()> {
         ("topology --host-root nowhere", 1, "found no CPU", "--host-root"),
     ] {
         let mut command = plimsoll().command(&line.split(' ').collect::<Vec<_>>());
-        command.current_dir(folder.path());
+        command.current_dir(directory.path());
         let (got, message) = failure(command).await?;
         assert_eq!(got, Some(code), "{line}: {message}");
         assert_contains(&message, cause);

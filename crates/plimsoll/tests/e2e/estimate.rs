@@ -22,7 +22,8 @@ impl Lab {
     /// A node of 30 CPUs under a ceiling of 2.
     async fn start() -> Result<Self> {
         let cluster = cluster_with_crds(ClusterSetup::default()).await?;
-        let (api, mut node) = (cluster.api.clone(), Node::new(&cluster, NODE, Machine::default())?.without_pinning());
+        let api = cluster.api.clone();
+        let mut node = Node::new(&cluster, NODE, Machine::default())?.without_pinning();
         let controller = Daemon::start(&cluster, plimsoll().controller(&cluster, cluster.sandbox.port()?))?;
         node.start(&cluster).await?;
         api.set_pool(NODE, Some("batch")).await?;

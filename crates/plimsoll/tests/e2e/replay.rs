@@ -3,7 +3,7 @@
 use std::fs::File;
 
 use anyhow::Result;
-use plimsoll_core::overcommit::Resource::{self, Cpu, Memory};
+use plimsoll_core::Resource::{self, Cpu, Memory};
 use plimsoll_lab::{items, stdout_of};
 use plimsoll_replay::{Case, Fleet, Outcome, Samples, Spec, Trace, budget};
 use serde_json::Value;
@@ -17,10 +17,10 @@ async fn replay(arguments: &[&str]) -> Result<String> {
 }
 
 fn public_traces() -> Result<Option<[Trace; 2]>> {
-    let Some(folder) = shared("traces") else { return Ok(None) };
+    let Some(directory) = shared("traces") else { return Ok(None) };
     let read = |name: &str| {
         let mut samples = Samples::default();
-        samples.read(name, File::open(folder.join(name))?)?;
+        samples.read(name, File::open(directory.join(name))?)?;
         samples.into_trace()
     };
     Ok(Some([read("bitbrains.csv.gz")?, read("google.csv.gz")?]))
@@ -34,8 +34,8 @@ fn run(traces: &[Trace; 2], resource: Resource, spec: Spec, seed: u64) -> Vec<Ou
 
 #[tokio::test]
 async fn a_file_alone_gives_a_comparison_a_ceiling_and_a_plot() -> Result<()> {
-    let folder = tempfile::tempdir()?;
-    let plot = folder.path().join("plot.svg");
+    let directory = tempfile::tempdir()?;
+    let plot = directory.path().join("plot.svg");
     let text = replay(&["--plot", &plot.to_string_lossy()]).await?;
     for part in [
         "7.0 days in steps of 60 minutes",
@@ -85,7 +85,9 @@ fn peak_keeps_its_score_within_the_budget() -> Result<()> {
     let Some(traces) = public_traces()? else { return Ok(()) };
     for (resource, least) in [(Cpu, 0.64), (Memory, 0.63)] {
         let runs = |spec| Vec::from_iter((0..4).map(|seed| run(&traces, resource, spec, seed)));
-        let (peak, oracle, mut score) = (runs(Spec::Peak), runs(Spec::Oracle), 0.0);
+        let peak = runs(Spec::Peak);
+        let oracle = runs(Spec::Oracle);
+        let mut score = 0.0;
         for case in 0..4 {
             let mean = |runs: &[Vec<Outcome>], figure: fn(Outcome) -> f64| {
                 runs.iter().map(|run| figure(run[case])).sum::<f64>() / 4.0

@@ -10,7 +10,8 @@ use crate::support::{Daemon, cluster_with_crds, plimsoll};
 async fn zones_are_published_and_a_config_lets_pending_pods_run() -> Result<()> {
     let mut cluster = cluster_with_crds(ClusterSetup::default()).await?;
     cluster.start_scheduler()?;
-    let (node, api) = (Node::join(&cluster, "node-a").await?, &cluster.api);
+    let node = Node::join(&cluster, "node-a").await?;
+    let api = &cluster.api;
     let _agent = Daemon::start(&cluster, plimsoll().agent(&cluster, &node))?;
     let _controller = Daemon::start(&cluster, plimsoll().controller(&cluster, cluster.sandbox.port()?))?;
 

@@ -2,16 +2,16 @@
 
 use std::time::Duration;
 
-use plimsoll_core::estimate::{DEFAULT_WARM_UP, Estimator, Method, Pod, Pool, Tick};
+use plimsoll_core::estimate::{DEFAULT_WARM_UP, Estimator, Method, PodHistory, SharedPool, Tick};
 
 use crate::simulation::{Case, Node, Policy, Tenant};
 
 pub(super) struct Agent {
     estimator: Estimator,
     method: Method,
-    pool: Pool,
+    pool: SharedPool,
     tick: Tick,
-    pods: Vec<Pod>,
+    pods: Vec<PodHistory>,
 }
 
 impl Agent {
@@ -20,7 +20,7 @@ impl Agent {
             estimator: Estimator::default(),
             method,
             // A trace has no stalls or kills.
-            pool: Pool {
+            pool: SharedPool {
                 resource,
                 allocatable: fleet.allocatable(resource),
                 is_under_pressure: false,
@@ -45,7 +45,7 @@ impl Policy for Agent {
     }
 
     fn admit(&mut self, tenant: Tenant<'_>, _: &Node<'_>) -> bool {
-        self.pods.push(Pod::new(tenant.workload.request));
+        self.pods.push(PodHistory::new(tenant.workload.request));
         true
     }
 }

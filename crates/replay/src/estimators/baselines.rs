@@ -63,7 +63,8 @@ impl Policy for NSigma {
     }
 
     fn ratio(&mut self, node: &Node<'_>) -> f64 {
-        let (mut warm_requests, warm) = (0.0, self.warm);
+        let mut warm_requests = 0.0;
+        let warm = self.warm;
         for &tenant in node.tenants.iter().filter(|tenant| node.step - tenant.start >= warm) {
             let is_new = node.step - tenant.start == warm;
             self.add(tenant, recent(tenant, node.step, if is_new { self.history } else { 1 }), 1.0);

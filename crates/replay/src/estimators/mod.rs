@@ -6,8 +6,8 @@ mod baselines;
 use std::fmt;
 use std::str::FromStr;
 
+use plimsoll_core::Resource;
 use plimsoll_core::estimate::{Method, TargetLoad};
-use plimsoll_core::overcommit::Resource;
 
 use crate::simulation::{Case, MAX_RATIO, Policy};
 

@@ -1,7 +1,6 @@
 //! Cores and bytes, as numbers or quantities, with either decimal mark.
 
-use plimsoll_core::Quantity;
-use plimsoll_core::overcommit::Resource;
+use plimsoll_core::{Quantity, Resource};
 
 use super::{InputError, Measure, quoted};
 
@@ -28,7 +27,8 @@ impl Amounts {
             return Ok(None);
         }
         let length = text.find(|c: char| c.is_alphabetic() || c == '%').unwrap_or(text.len());
-        let (number, suffix) = (self.plain_number(text[..length].trim(), line), &text[length..]);
+        let number = self.plain_number(text[..length].trim(), line);
+        let suffix = &text[length..];
         let units = match (resource, suffix) {
             (_, "") => number.parse().ok(),
             (Resource::Memory, "m" | "mB") => {
@@ -59,7 +59,8 @@ impl Amounts {
         if let Some((line, fault)) = self.missing_unit() {
             return Err(InputError::Line(line, fault));
         }
-        let ([point, comma], has_decimal_commas) = (self.doubts, self.is_decimal[1]);
+        let [point, comma] = self.doubts;
+        let has_decimal_commas = self.is_decimal[1];
         let doubt =
             point.filter(|_| has_decimal_commas).or(comma.filter(|_| !has_decimal_commas || self.is_decimal[0]));
         doubt.map_or(Ok(()), |(line, text)| {

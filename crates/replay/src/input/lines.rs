@@ -15,7 +15,8 @@ impl<R> Lines<R> {
 impl<R: Read> Read for Lines<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         loop {
-            let (length, mut kept) = (self.input.read(buffer)?, 0);
+            let length = self.input.read(buffer)?;
+            let mut kept = 0;
             if length == 0 {
                 let is_open = !b"\r\n".contains(&std::mem::replace(&mut self.last, b'\n'));
                 return if is_open { (&b"\n"[..]).read(buffer) } else { Ok(0) };

@@ -16,7 +16,7 @@ use std::io::{self, BufRead, BufReader, Read};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
-use plimsoll_core::overcommit::{PerResource, Resource};
+use plimsoll_core::{PerResource, Resource};
 
 /// Prometheus gives at most 50 million samples for one query, unless it is told otherwise.
 const MAX_USAGE_SAMPLES: usize = 100_000_000;
@@ -118,8 +118,8 @@ impl Samples {
             }
             _ => Box::new(raw),
         };
-        let (mut text, mut head) =
-            (DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes), Vec::new());
+        let mut text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
+        let mut head = Vec::new();
         text.by_ref().take(1 << 16).read_to_end(&mut head)?;
         let whole = head.as_slice().chain(text);
         match head.trim_ascii_start().first() {

@@ -3,7 +3,7 @@
 use std::io::Read;
 
 use csv::{ByteRecord, ReaderBuilder};
-use plimsoll_core::overcommit::Resource;
+use plimsoll_core::Resource;
 use plimsoll_input::PartLimit;
 
 use super::amount::Amounts;
@@ -32,7 +32,8 @@ struct Header {
 /// `head` is the start of `input`.
 pub(super) fn read(samples: &mut Samples, head: &[u8], input: impl Read) -> Result<(), InputError> {
     let (delimiter, rows_above, names) = find_header(head)?;
-    let (header, mut amounts) = (Header::read(names).map_err(InputError::Whole)?, Amounts::default());
+    let header = Header::read(names).map_err(InputError::Whole)?;
+    let mut amounts = Amounts::default();
     let limit = PartLimit::new("row", MAX_ROW_MEBIBYTES, MAX_ROWS);
     let mut rows = reader(delimiter, Lines::new(limit.watch(input)));
     let mut record = ByteRecord::new();

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use plimsoll_core::overcommit::{PerResource, Resource};
+use plimsoll_core::{PerResource, Resource};
 
 use super::succession::{self, Replica};
 use super::{InputError, PodName, Sample, Samples, Series};

@@ -41,11 +41,14 @@ pub(super) async fn run(plimsoll: Plimsoll<'_>) -> Result<()> {
 
 /// As a kubelet does, with the physical amounts, and with something new each time so that each is stored.
 async fn write_statuses(cluster: &Cluster, step: &str) -> Result<()> {
-    let (path, mut status) = (format!("/api/v1/nodes/{}/status", fleet::node_name(0)), fleet::node(0)["status"].take());
-    let (cpu, mut times) = (cluster.apiserver.cpu_time()?, Vec::new());
+    let path = format!("/api/v1/nodes/{}/status", fleet::node_name(0));
+    let mut status = fleet::node(0)["status"].take();
+    let cpu = cluster.apiserver.cpu_time()?;
+    let mut times = Vec::new();
     for write in 0..WRITES {
         status["images"][0]["sizeBytes"] = json!(write);
-        let (body, start) = (json!({ "status": status }).to_string(), Instant::now());
+        let body = json!({ "status": status }).to_string();
+        let start = Instant::now();
         cluster.api.send_text(Method::PATCH, &path, body).await?;
         times.push(start.elapsed());
     }
@@ -61,8 +64,8 @@ async fn load(cluster: &Cluster, port: u16, metrics_port: u16) -> Result<()> {
     config["clusters"][0]["cluster"] =
         json!({ "server": format!("https://127.0.0.1:{port}"), "certificate-authority-data": authority });
     std::fs::write(cluster.kubeconfig("webhook"), config.to_string())?;
-    let (webhook, old) =
-        (Api::new(&cluster.kubeconfig("webhook")).await?, cluster.api.node(&fleet::node_name(0)).await?);
+    let webhook = Api::new(&cluster.kubeconfig("webhook")).await?;
+    let old = cluster.api.node(&fleet::node_name(0)).await?;
     let mut new = old.clone();
     new["status"] = fleet::node(0)["status"].take();
     let review =

@@ -22,7 +22,8 @@ const REST: Duration = Duration::from_secs(60);
 pub(super) async fn run(plimsoll: Plimsoll<'_>, peers: &[PathBuf]) -> Result<()> {
     let cluster = Cluster::start(ClusterSetup::default()).await?;
     plimsoll.install_crds(&cluster).await?;
-    let (api, node) = (&cluster.api, Node::join(&cluster, NODE).await?);
+    let api = &cluster.api;
+    let node = Node::join(&cluster, NODE).await?;
     let _controller =
         cluster.sandbox.spawn("controller", &mut plimsoll.controller(&cluster, cluster.sandbox.port()?))?;
     api.register("agents", Kind::AGENT_CONFIG).await?;
@@ -45,7 +46,8 @@ pub(super) async fn run(plimsoll: Plimsoll<'_>, peers: &[PathBuf]) -> Result<()>
 }
 
 fn peer_command(cluster: &Cluster, node: &Node, peer: &Path) -> Command {
-    let (mut command, socket) = (node.inside(peer), "/var/lib/kubelet/pod-resources/kubelet.sock");
+    let mut command = node.inside(peer);
+    let socket = "/var/lib/kubelet/pod-resources/kubelet.sock";
     command
         .env("NODE_NAME", NODE)
         .env("KUBERNETES_NAMESPACE", "default")
@@ -75,7 +77,8 @@ async fn measure(cluster: &Cluster, node: &Node, name: &str, process: Process) -
     let mut topologies = topologies(api).await?;
     let first = until_seen(&mut topologies, has_free("14")).await;
     first.with_context(|| format!("{name} did not publish; its log ends:\n{}", process.log_tail()))?;
-    let (mut starts, mut ends) = (Vec::new(), Vec::new());
+    let mut starts = Vec::new();
+    let mut ends = Vec::new();
     let began = Instant::now();
     for round in (0..ROUNDS).take_while(|_| began.elapsed() < ROUNDS_END) {
         // Else a peer that polls each second would always be met at the same point of its period.
@@ -83,7 +86,8 @@ async fn measure(cluster: &Cluster, node: &Node, name: &str, process: Process) -
         tokio::time::sleep(offset).await;
         Pod::guaranteed("pinned", json!({ "cpu": "4", "memory": "1Gi" })).on(NODE).create(api).await?;
         until_seen(&mut topologies, has_free("10")).await?;
-        let (seen, written) = (SystemTime::now(), node.state_dir().join("cpu_manager_state").metadata()?.modified()?);
+        let seen = SystemTime::now();
+        let written = node.state_dir().join("cpu_manager_state").metadata()?.modified()?;
         starts.push(seen.duration_since(written).unwrap_or_default());
         api.until_phase("pinned", "Running").await?;
         tokio::time::sleep(SETTLING + offset).await;
@@ -97,7 +101,8 @@ async fn measure(cluster: &Cluster, node: &Node, name: &str, process: Process) -
     report_times(&format!("{name}: a pod's deletion to NodeResourceTopology"), ends);
 
     tokio::time::sleep(Duration::from_secs(12)).await;
-    let (cpu, requests) = (process.cpu_time()?, cluster.requests("agent")?.len());
+    let cpu = process.cpu_time()?;
+    let requests = cluster.requests("agent")?.len();
     tokio::time::sleep(REST).await;
     let made = Vec::from_iter(
         cluster.requests("agent")?.split_off(requests).iter().map(|it| format!("{} {}", it.verb, it.resource)),

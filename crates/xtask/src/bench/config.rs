@@ -15,14 +15,16 @@ const PAUSE: Duration = Duration::from_millis(500);
 pub(super) async fn run(plimsoll: Plimsoll<'_>) -> Result<()> {
     let cluster = Cluster::start(ClusterSetup::default()).await?;
     plimsoll.install_crds(&cluster).await?;
-    let (api, node) = (&cluster.api, Node::join(&cluster, "node-a").await?);
+    let api = &cluster.api;
+    let node = Node::join(&cluster, "node-a").await?;
     let _controller =
         cluster.sandbox.spawn("controller", &mut plimsoll.controller(&cluster, cluster.sandbox.port()?))?;
     let _agent = plimsoll.start_agent(&cluster, &node)?;
     api.register("agents", Kind::AGENT_CONFIG).await?;
     api.until_available("node-a", "cpu", &["14", "16"]).await?;
 
-    let (mut topologies, mut times) = (topologies(api).await?, Vec::new());
+    let mut topologies = topologies(api).await?;
+    let mut times = Vec::new();
     for edit in 0..=EDITS {
         let excluded = Vec::from_iter((edit % 2 == 0).then_some("cpu"));
         let start = Instant::now();

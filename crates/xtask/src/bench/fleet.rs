@@ -28,7 +28,8 @@ pub(super) fn node(index: usize) -> Value {
         })
     };
     let conditions = ["MemoryPressure", "DiskPressure", "PIDPressure", "Ready"].map(|kind| {
-        let (at, status) = ("2026-01-01T00:00:00Z", if kind == "Ready" { "True" } else { "False" });
+        let at = "2026-01-01T00:00:00Z";
+        let status = if kind == "Ready" { "True" } else { "False" };
         json!({
             "type": kind, "status": status, "reason": "KubeletIsFine", "lastHeartbeatTime": at,
             "lastTransitionTime": at,

@@ -49,7 +49,8 @@ enum Case {
 }
 
 pub(crate) async fn run(plimsoll: &Path, options: Options) -> Result<()> {
-    let (plimsoll, all) = (Plimsoll(plimsoll), <Case as clap::ValueEnum>::value_variants());
+    let plimsoll = Plimsoll(plimsoll);
+    let all = <Case as clap::ValueEnum>::value_variants();
     let work = async {
         for case in if options.cases.is_empty() { all } else { &options.cases } {
             match case {

@@ -28,7 +28,8 @@ pub(super) async fn run(plimsoll: Plimsoll<'_>, sizes: &[usize], pods_per_node: 
     cluster.api.register("agents", Kind::AGENT_CONFIG).await?;
     cluster.api.put(Kind::AGENT_CONFIG, "fleet", json!({ "config": {} })).await?;
     cluster.api.set_ratio("batch", "2").await?;
-    let (bench, mut nodes) = (Bench { plimsoll, cluster: &cluster }, 0);
+    let bench = Bench { plimsoll, cluster: &cluster };
+    let mut nodes = 0;
     for (round, &size) in sizes.iter().enumerate() {
         let create = |index| ("/api/v1/nodes".into(), fleet::node(index).to_string());
         send_all(&cluster.api, Method::POST, nodes..size, create).await?;
@@ -69,8 +70,8 @@ struct Controller {
 impl Bench<'_> {
     /// Returns when every node has its amounts and its config.
     async fn start(&self, proxy: Option<&Proxy>, nodes: usize) -> Result<Controller> {
-        let (mut command, port) =
-            (self.plimsoll.controller(self.cluster, self.cluster.sandbox.port()?), self.cluster.sandbox.port()?);
+        let mut command = self.plimsoll.controller(self.cluster, self.cluster.sandbox.port()?);
+        let port = self.cluster.sandbox.port()?;
         command.args([
             "--kube-api-qps=100000",
             "--log-level=warn",
@@ -86,8 +87,9 @@ impl Bench<'_> {
     }
 
     async fn ratio_change(&self, mut controller: Controller, nodes: usize, ratio: usize) -> Result<()> {
-        let (before, conflicts, start) =
-            (controller.metric(NODE_WRITES).await?, controller.metric(CONFLICTS).await?, Instant::now());
+        let before = controller.metric(NODE_WRITES).await?;
+        let conflicts = controller.metric(CONFLICTS).await?;
+        let start = Instant::now();
         self.cluster.api.set_ratio("batch", &ratio.to_string()).await?;
         controller.until(NODE_WRITES, before + nodes).await?;
         let took = start.elapsed();
@@ -98,8 +100,8 @@ impl Bench<'_> {
         let kinds = "mutatingadmissionpolicies,mutatingadmissionpolicybindings";
         self.cluster.kubectl(&["delete", kinds, "overcommit.plimsoll.dev"], "").await?;
         tokio::time::sleep(Duration::from_secs(2)).await;
-        let (patch, start) =
-            (json!({ "status": { "allocatable": { "pods": (110 + ratio).to_string() } } }).to_string(), Instant::now());
+        let patch = json!({ "status": { "allocatable": { "pods": (110 + ratio).to_string() } } }).to_string();
+        let start = Instant::now();
         let request = |index| (format!("/api/v1/nodes/{}/status", node_name(index)), patch.clone());
         send_all(&self.cluster.api, Method::PATCH, 0..nodes, request).await?;
         let bare = start.elapsed();
@@ -111,7 +113,9 @@ impl Bench<'_> {
     }
 
     async fn events_and_relist(&self, nodes: usize, pods: usize) -> Result<()> {
-        let (api, proxy, start) = (&self.cluster.api, Proxy::start(self.cluster, "controller").await?, Instant::now());
+        let api = &self.cluster.api;
+        let proxy = Proxy::start(self.cluster, "controller").await?;
+        let start = Instant::now();
         let mut controller = self.start(Some(&proxy), nodes).await?;
         println!(
             "  a start with {pods} pods: {:.1?}, and a peak of {:.0} MiB",
@@ -136,7 +140,8 @@ impl Bench<'_> {
 
     /// Of one of several events, each of which is given a second, with whatever follows them.
     async fn cost(&self, controller: &Controller, event: impl AsyncFn(usize) -> Result<()>) -> Result<String> {
-        let (writes, cpu) = (self.cluster.writes("controller")?.len(), controller.process.cpu_time()?);
+        let writes = self.cluster.writes("controller")?.len();
+        let cpu = controller.process.cpu_time()?;
         for index in 0..EVENTS {
             event(index).await?;
             tokio::time::sleep(Duration::from_secs(1)).await;

@@ -10,7 +10,7 @@ const MAX_DEPTH: usize = 3;
 pub(super) fn find_roots(mount: &Path) -> Vec<PathBuf> {
     let mut level = vec![mount.to_owned()];
     for _ in 0..MAX_DEPTH {
-        let children = level.iter().flat_map(|folder| children(folder));
+        let children = level.iter().flat_map(|directory| children(directory));
         let (roots, others): (Vec<_>, Vec<_>) =
             children.partition(|(name, _)| name == "kubepods" || name.ends_with("kubepods.slice"));
         if !roots.is_empty() {
@@ -21,7 +21,7 @@ pub(super) fn find_roots(mount: &Path) -> Vec<PathBuf> {
     Vec::new()
 }
 
-/// Guaranteed pods are directly in the root, and the others in a folder for their class.
+/// Guaranteed pods are directly in the root, and the others in a directory for their class.
 pub(super) fn pod_cgroups(roots: &[PathBuf]) -> impl Iterator<Item = (String, PathBuf)> {
     let all = roots.iter().flat_map(|root| children(root));
     let all = all.flat_map(|(name, path)| if uid(&name).is_some() { vec![(name, path)] } else { children(&path) });
@@ -35,8 +35,8 @@ pub(super) fn uid(cgroup: &str) -> Option<String> {
     }
 }
 
-pub(super) fn children(folder: &Path) -> Vec<(String, PathBuf)> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| !kind.is_file()));
-    folders.filter_map(|entry| Some((entry.file_name().into_string().ok()?, entry.path()))).collect()
+pub(super) fn children(directory: &Path) -> Vec<(String, PathBuf)> {
+    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+    let directories = entries.filter(|entry| entry.file_type().is_ok_and(|kind| !kind.is_file()));
+    directories.filter_map(|entry| Some((entry.file_name().into_string().ok()?, entry.path()))).collect()
 }

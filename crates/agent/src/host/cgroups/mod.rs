@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use layout::{children, find_roots, pod_cgroups};
 use plimsoll_core::estimate::OomCounters;
-use plimsoll_core::overcommit::{PerResource, Resource};
+use plimsoll_core::{PerResource, Resource};
 
 /// The unit of `/proc/stat`, on every architecture that Kubernetes runs on.
 const CLOCK_TICK_MILLIS: u64 = 10;

@@ -110,14 +110,16 @@ fn what_is_swapped_out_still_counts() {
     }
 }
 
-/// Links stand in for a pod's folders, so that the kernel's own files are read and nothing on the host changes.
+/// Links stand in for a pod's directories, so that the kernel's own files are read and nothing on the host changes.
 #[test]
 fn sees_this_process_at_work_in_its_real_cgroups() {
-    let (real, root) = (Path::new("/sys/fs/cgroup"), tempfile::tempdir().unwrap());
+    let real = Path::new("/sys/fs/cgroup");
+    let root = tempfile::tempdir().unwrap();
     let is_v2 = real.join("cgroup.controllers").exists();
     for line in fs::read_to_string("/proc/self/cgroup").unwrap().lines() {
         let [_, controllers, path] = line.splitn(3, ':').collect::<Vec<_>>()[..] else { continue };
-        let (pods, mount) = (root.path().join(controllers).join("kubepods"), real.join(controllers));
+        let pods = root.path().join(controllers).join("kubepods");
+        let mount = real.join(controllers);
         let own = Some(mount.join(path.trim_start_matches('/'))).filter(|own| own.exists()).unwrap_or(mount);
         fs::create_dir_all(&pods).unwrap();
         std::os::unix::fs::symlink(own, pods.join("podself")).unwrap();
@@ -126,7 +128,8 @@ fn sees_this_process_at_work_in_its_real_cgroups() {
         fs::write(root.path().join("cgroup.controllers"), "").unwrap();
     }
     let own = || read(root.path(), Path::new("/proc")).pods.unwrap()["self"];
-    let (before, ballast) = (own(), black_box(vec![1u8; 64 << 20]));
+    let before = own();
+    let ballast = black_box(vec![1u8; 64 << 20]);
     let after = own();
     assert!(after.cpu_time.unwrap() > before.cpu_time.unwrap(), "{before:?} {after:?}");
     assert!(after.memory.unwrap() >= black_box(ballast).len() as u64, "{after:?}");

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use kube::{Api, Client};
 use plimsoll_api::pod::Pod;
-use plimsoll_core::topology::{Holdings, NodePods, Phase, PodFacts, PodHoldings, PodKey};
-use plimsoll_kube::{ApiError, Backoff, Doing};
+use plimsoll_core::topology::{Allocations, NodePods, Phase, PodAllocations, PodFacts, PodKey};
+use plimsoll_kube::{ApiCall, ApiError, Backoff};
 use tokio::time::Instant;
 
 use super::facts;
@@ -24,7 +24,7 @@ pub(in crate::sensors) struct Lookup {
 
 struct Reading {
     facts: Option<PodFacts>,
-    listed_as: Option<PodHoldings>,
+    listed_as: Option<PodAllocations>,
     recheck_at: Option<Instant>,
     backoff: Backoff,
 }
@@ -33,7 +33,7 @@ impl Lookup {
     pub(in crate::sensors) async fn refresh(
         &mut self,
         client: &Client,
-        listed: &BTreeMap<PodKey, PodHoldings>,
+        listed: &BTreeMap<PodKey, PodAllocations>,
     ) -> Result<Option<NodePods>, ApiError> {
         if self.forbidden_until.is_some_and(|until| Instant::now() < until) {
             return Ok(None);
@@ -45,7 +45,11 @@ impl Lookup {
                 continue;
             }
             let backoff = unchanged.map_or(RECHECK_SOON, |reading| reading.backoff);
-            match Api::<Pod>::namespaced(client.clone(), &key.namespace).get_opt(&key.name).doing("get a pod").await {
+            match Api::<Pod>::namespaced(client.clone(), &key.namespace)
+                .get_opt(&key.name)
+                .in_order_to("get a pod")
+                .await
+            {
                 Ok(None) if listed_as.is_none() => drop(self.readings.remove(&key)),
                 Ok(pod) => drop(self.readings.insert(key, Reading::new(pod.as_ref(), listed_as, backoff))),
                 Err(error) if error.is_forbidden() => {
@@ -73,7 +77,7 @@ impl Lookup {
     }
 
     /// A new pod with a finished one's name and CPUs looks the same in the list. Only the checkpoint shows it.
-    pub(in crate::sensors) fn doubt_finished_pods(&mut self) {
+    pub(in crate::sensors) fn invalidate_finished_pods(&mut self) {
         let is_finished =
             |reading: &&mut Reading| reading.facts.as_ref().is_some_and(|facts| facts.phase == Phase::Finished);
         for reading in self.readings.values_mut().filter(is_finished).filter(|reading| reading.listed_as.is_some()) {
@@ -83,10 +87,10 @@ impl Lookup {
 }
 
 impl Reading {
-    fn new(pod: Option<&Pod>, listed_as: Option<&PodHoldings>, mut backoff: Backoff) -> Self {
+    fn new(pod: Option<&Pod>, listed_as: Option<&PodAllocations>, mut backoff: Backoff) -> Self {
         let facts = pod.map(|pod| facts::read(pod).1);
         let restarts = pod.and_then(|pod| pod.spec.as_ref()?.restart_policy.as_deref()) == Some("Always");
-        let holds_something = listed_as.is_some_and(|held| held.total() != Holdings::default());
+        let holds_something = listed_as.is_some_and(|held| held.total() != Allocations::default());
         let pause = match (facts.as_ref().map(|facts| facts.phase), listed_as) {
             (Some(Phase::Finished), Some(_)) => holds_something.then_some(RECHECK_RARELY),
             // Up to 1.33 the list does not change when a pod finishes.

@@ -10,14 +10,14 @@ use kube::{Api, Client};
 pub(super) use lookup::Lookup;
 use plimsoll_api::pod::Pod;
 use plimsoll_core::topology::NodePods;
-use plimsoll_kube::{ApiError, Change, Doing, watch};
+use plimsoll_kube::{ApiCall, ApiError, Change, watch};
 
 use super::{Role, Sensor, SensorSetup};
 
 /// A node's pods, read once.
 pub async fn read_pods(client: Client, node: &str) -> Result<NodePods, ApiError> {
     let on_this_node = ListParams::default().fields(&format!("spec.nodeName={node}"));
-    Ok(Api::<Pod>::all(client).list(&on_this_node).doing("list pods").await?.iter().map(facts::read).collect())
+    Ok(Api::<Pod>::all(client).list(&on_this_node).in_order_to("list pods").await?.iter().map(facts::read).collect())
 }
 
 pub(super) async fn follow(client: Option<&Client>, setup: &SensorSetup, mut sensor: Sensor<NodePods>) {

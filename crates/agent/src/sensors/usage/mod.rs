@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use plimsoll_core::PerResource;
 use plimsoll_core::estimate::OomCounters;
-use plimsoll_core::overcommit::PerResource;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
@@ -51,7 +51,7 @@ pub(super) async fn measure(host: &Host, settings: Option<watch::Receiver<Settin
             } else {
                 // With nothing measured, every pod counts at its request.
                 let error = SensorError::NoPodCgroups(host.cgroups.clone());
-                sensor.complaint.raise(&error);
+                sensor.warning.warn(&error);
                 sensor.send(Some(usage), Some(error));
             }
             let estimator = settings.borrow_and_update().estimator.clone();

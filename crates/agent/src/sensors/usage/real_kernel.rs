@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use plimsoll_core::estimate::{OomKill, Pressure, PressureLimits, Signs};
-use plimsoll_core::overcommit::{Amounts, PerResource};
 use plimsoll_core::topology::PinnedCpus;
+use plimsoll_core::{Amounts, PerResource};
 use plimsoll_lab::vm;
 
 use super::{Meter, Usage};

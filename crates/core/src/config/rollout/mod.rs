@@ -6,20 +6,20 @@ mod tests;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Canary, Census, Entry, Fault, History, Key, Labels, Rules, Target, Verdict, judge};
+use super::{Canary, CountedMap, Entry, History, Labels, ObjectKey, Rules, Target, TargetError, Validity, validate};
 use crate::Timestamp;
 
 /// All that a roll-out rests on, but for the nodes and the time.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Offer {
+pub struct RolloutInputs {
     pub targets: Vec<Target>,
     pub rules: Rules,
-    pub histories: BTreeMap<Key, History>,
+    pub histories: BTreeMap<ObjectKey, History>,
 }
 
 /// A node, as its CustomNodeConfig shows it.
 #[derive(Clone, Debug)]
-pub struct Member<'a> {
+pub struct NodeRef<'a> {
     pub name: &'a str,
     pub labels: &'a Labels,
     pub entry: Option<Entry>,
@@ -27,17 +27,17 @@ pub struct Member<'a> {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Rollout {
-    pub offer: Offer,
-    pub verdicts: BTreeMap<Key, Verdict>,
-    places: Census<Place>,
+    pub inputs: RolloutInputs,
+    pub validities: BTreeMap<ObjectKey, Validity>,
+    assignments: CountedMap<Assignment>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct Place {
+struct Assignment {
     held: Option<Entry>,
     due: Option<Entry>,
     /// The valid targets whose turn it was to serve the node.
-    covered_by: Vec<Key>,
+    covered_by: Vec<ObjectKey>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -53,110 +53,118 @@ pub struct Progress {
 }
 
 impl Rollout {
-    pub fn new(offer: Offer, members: &[Member<'_>], now: Timestamp) -> Self {
-        let mut rollout = Self { offer, verdicts: BTreeMap::new(), places: Census::default() };
-        rollout.verdicts = rollout.judge(members, now);
-        rollout.place(members);
+    pub fn new(inputs: RolloutInputs, node_refs: &[NodeRef<'_>], now: Timestamp) -> Self {
+        let mut rollout = Self { inputs, validities: BTreeMap::new(), assignments: CountedMap::default() };
+        rollout.validities = rollout.validate(node_refs, now);
+        rollout.assign(node_refs);
         rollout
     }
 
-    /// Decides again for the `changed` nodes alone. `members` are those of them that still exist.
+    /// Decides again for the `changed` nodes alone. `node_refs` are those of them that still exist.
     ///
     /// `None` if other nodes may be affected, and all have to be decided anew.
     pub fn amend(
         mut self,
-        offer: &Offer,
+        inputs: &RolloutInputs,
         changed: &BTreeSet<String>,
-        members: &[Member<'_>],
+        node_refs: &[NodeRef<'_>],
         now: Timestamp,
     ) -> Option<Self> {
         // Only a canary makes one node's entry depend on the others.
-        if self.offer != *offer || offer.targets.iter().any(|target| self.is_valid(target) && has_canary(target)) {
+        if self.inputs != *inputs || inputs.targets.iter().any(|target| self.is_valid(target) && has_canary(target)) {
             return None;
         }
-        changed.iter().for_each(|node| self.places.remove(node));
-        if self.judge(members, now) != self.verdicts {
+        changed.iter().for_each(|node| self.assignments.remove(node));
+        if self.validate(node_refs, now) != self.validities {
             return None;
         }
-        self.place(members);
+        self.assign(node_refs);
         Some(self)
     }
 
     /// `None` means the node's defaults.
     pub fn entry(&self, node: &str) -> Option<&Entry> {
-        self.places.get(node)?.due.as_ref()
+        self.assignments.get(node)?.due.as_ref()
     }
 
     /// Those that some node holds, or is to hold.
     pub fn entries_in_use(&self) -> impl Iterator<Item = &Entry> {
-        self.places.counts().flat_map(|(place, _)| place.held.iter().chain(&place.due))
+        self.assignments.counts().flat_map(|(assignment, _)| assignment.held.iter().chain(&assignment.due))
     }
 
     /// For each valid target.
-    pub fn progress(&self) -> BTreeMap<Key, Progress> {
-        let valid = self.offer.targets.iter().filter(|target| self.is_valid(target));
+    pub fn progress(&self) -> BTreeMap<ObjectKey, Progress> {
+        let valid = self.inputs.targets.iter().filter(|target| self.is_valid(target));
         valid.map(|target| (target.key.clone(), self.progress_of(target))).collect()
     }
 
     fn progress_of(&self, target: &Target) -> Progress {
-        let covered = self.places.counts().filter(|(place, _)| place.covered_by.contains(&target.key));
+        let covered = self.assignments.counts().filter(|(assignment, _)| assignment.covered_by.contains(&target.key));
         let nodes = covered.clone().map(|(_, count)| count).sum();
-        let updated =
-            covered.filter(|(place, _)| place.held_of(target) == Some(&target.hash)).map(|(_, count)| count).sum();
+        let updated = covered
+            .filter(|(assignment, _)| assignment.held_of(target) == Some(&target.hash))
+            .map(|(_, count)| count)
+            .sum();
         let cutoff = cutoff(target, nodes);
         let is_unlimited = !target.paused && !has_canary(target);
         // With no history, more nodes than the canary allows can only have it from a whole roll-out, like Katalyst's.
         let was_released =
-            !self.offer.histories.contains_key(&target.key) && updated > target.canary.map_or(0, |_| cutoff);
+            !self.inputs.histories.contains_key(&target.key) && updated > target.canary.map_or(0, |_| cutoff);
         Progress { nodes, cutoff, updated, is_released: updated == nodes && (is_unlimited || was_released) }
     }
 
     fn is_valid(&self, target: &Target) -> bool {
-        self.verdicts.get(&target.key) == Some(&Verdict::Valid)
+        self.validities.get(&target.key) == Some(&Validity::Valid)
     }
 
-    /// With `members` beside the nodes that have their places.
-    fn judge(&self, members: &[Member<'_>], now: Timestamp) -> BTreeMap<Key, Verdict> {
-        let held = self.places.counts().map(|(place, _)| &place.held).chain(members.iter().map(|it| &it.entry));
+    /// With `node_refs` beside the nodes that have their places.
+    fn validate(&self, node_refs: &[NodeRef<'_>], now: Timestamp) -> BTreeMap<ObjectKey, Validity> {
+        let held = self
+            .assignments
+            .counts()
+            .map(|(assignment, _)| &assignment.held)
+            .chain(node_refs.iter().map(|it| &it.entry));
         let serving = held.flatten().map(|entry| &entry.target).collect();
-        judge(&Vec::from_iter(&self.offer.targets), &self.offer.rules, &serving, now)
+        validate(&Vec::from_iter(&self.inputs.targets), &self.inputs.rules, &serving, now)
     }
 
     /// Targets take their nodes from the highest down. A node that one leaves with nothing goes to the next.
-    fn place(&mut self, members: &[Member<'_>]) {
-        let unplaced = |member: &Member<'_>| Place { held: member.entry.clone(), due: None, covered_by: Vec::new() };
-        let mut places = Vec::from_iter(members.iter().map(|member| (member, unplaced(member))));
-        let mut in_turn = Vec::from_iter(&self.offer.targets);
+    fn assign(&mut self, node_refs: &[NodeRef<'_>]) {
+        let unassigned =
+            |node_ref: &NodeRef<'_>| Assignment { held: node_ref.entry.clone(), due: None, covered_by: Vec::new() };
+        let mut assignments = Vec::from_iter(node_refs.iter().map(|node_ref| (node_ref, unassigned(node_ref))));
+        let mut in_turn = Vec::from_iter(&self.inputs.targets);
         // An invalid target comes first at its rank, so that a slip in an edit gives its nodes to no rival.
         in_turn.sort_by_key(|target| (Reverse(target.rank), self.is_valid(target)));
         for target in in_turn {
-            let unserved = places.iter_mut().filter(|(_, place)| place.due.is_none());
-            match (self.verdicts.get(&target.key), &target.scope) {
-                (Some(Verdict::Valid), Ok(scope)) => {
-                    let covered = unserved.filter(|(member, _)| scope.covers(member.name, member.labels));
-                    serve(target, self.offer.histories.get(&target.key), covered.collect());
+            let unserved = assignments.iter_mut().filter(|(_, assignment)| assignment.due.is_none());
+            match (self.validities.get(&target.key), &target.scope) {
+                (Some(Validity::Valid), Ok(scope)) => {
+                    let covered = unserved.filter(|(node_ref, _)| scope.covers(node_ref.name, node_ref.labels));
+                    serve(target, self.inputs.histories.get(&target.key), covered.collect());
                 }
-                (Some(Verdict::Invalid(fault)), _) if *fault != Fault::NamespaceNotAllowed => {
-                    let holders = unserved.filter(|(_, place)| place.held_of(target).is_some());
-                    holders.for_each(|(_, place)| place.due.clone_from(&place.held));
+                (Some(Validity::Invalid(fault)), _) if *fault != TargetError::NamespaceNotAllowed => {
+                    let holders = unserved.filter(|(_, assignment)| assignment.held_of(target).is_some());
+                    holders.for_each(|(_, assignment)| assignment.due.clone_from(&assignment.held));
                 }
                 _ => {}
             }
         }
-        places.into_iter().for_each(|(member, place)| self.places.insert(member.name, place));
+        assignments.into_iter().for_each(|(node_ref, assignment)| self.assignments.insert(node_ref.name, assignment));
     }
 }
 
-impl Place {
+impl Assignment {
     /// The hash that the node holds, if that is one of `target`'s.
     fn held_of(&self, target: &Target) -> Option<&String> {
         self.held.as_ref().filter(|entry| entry.target == target.key).map(|entry| &entry.hash)
     }
 }
 
-fn serve(target: &Target, history: Option<&History>, mut nodes: Vec<&mut (&Member<'_>, Place)>) {
-    let (stable, current) = (history.and_then(History::last_stable).map(|revision| &revision.hash), Some(&target.hash));
-    let updated = nodes.iter().filter(|(_, place)| place.held_of(target) == current).count();
+fn serve(target: &Target, history: Option<&History>, mut nodes: Vec<&mut (&NodeRef<'_>, Assignment)>) {
+    let stable = history.and_then(History::last_stable).map(|revision| &revision.hash);
+    let current = Some(&target.hash);
+    let updated = nodes.iter().filter(|(_, assignment)| assignment.held_of(target) == current).count();
     let admitted = match target.paused {
         true => updated,
         // A return to the stable content must reach the nodes that tried the other.
@@ -164,14 +172,14 @@ fn serve(target: &Target, history: Option<&History>, mut nodes: Vec<&mut (&Membe
         false => cutoff(target, nodes.len()).max(updated),
     };
     // Nodes that are in the canary stay in it, whoever joins, and whatever content comes next.
-    nodes.sort_by_cached_key(|(member, place)| {
-        let held = place.held_of(target);
-        (held != current, held.is_none() || held == stable || stable.is_none(), member.name)
+    nodes.sort_by_cached_key(|(node_ref, assignment)| {
+        let held = assignment.held_of(target);
+        (held != current, held.is_none() || held == stable || stable.is_none(), node_ref.name)
     });
-    for (turn, (_, place)) in nodes.into_iter().enumerate() {
-        let hash = if turn < admitted { current } else { place.held_of(target).or(stable) };
-        place.due = hash.map(|hash| Entry { target: target.key.clone(), hash: hash.clone() });
-        place.covered_by.push(target.key.clone());
+    for (turn, (_, assignment)) in nodes.into_iter().enumerate() {
+        let hash = if turn < admitted { current } else { assignment.held_of(target).or(stable) };
+        assignment.due = hash.map(|hash| Entry { target: target.key.clone(), hash: hash.clone() });
+        assignment.covered_by.push(target.key.clone());
     }
 }
 

@@ -7,7 +7,7 @@ use super::*;
 #[derive(Default)]
 struct Fleet {
     targets: BTreeMap<String, Target>,
-    histories: BTreeMap<Key, History>,
+    histories: BTreeMap<ObjectKey, History>,
     nodes: BTreeMap<String, (Labels, Option<Entry>)>,
     now: Timestamp,
 }
@@ -35,22 +35,22 @@ impl Fleet {
         self.settle()
     }
 
-    fn offer(&self) -> Offer {
+    fn inputs(&self) -> RolloutInputs {
         let targets = self.targets.values().cloned().collect();
-        Offer { targets, rules: Rules::example(), histories: self.histories.clone() }
+        RolloutInputs { targets, rules: Rules::example(), histories: self.histories.clone() }
     }
 
-    fn members(&self) -> impl Iterator<Item = Member<'_>> {
-        self.nodes.iter().map(|(name, (labels, entry))| Member { name, labels, entry: entry.clone() })
+    fn node_refs(&self) -> impl Iterator<Item = NodeRef<'_>> {
+        self.nodes.iter().map(|(name, (labels, entry))| NodeRef { name, labels, entry: entry.clone() })
     }
 
     fn decide(&self) -> Rollout {
-        Rollout::new(self.offer(), &Vec::from_iter(self.members()), self.now)
+        Rollout::new(self.inputs(), &Vec::from_iter(self.node_refs()), self.now)
     }
 
     fn amend(&self, earlier: Rollout, node: &str) -> Option<Rollout> {
-        let members = Vec::from_iter(self.members().filter(|member| member.name == node));
-        earlier.amend(&self.offer(), &[node.into()].into(), &members, self.now)
+        let node_refs = Vec::from_iter(self.node_refs().filter(|node_ref| node_ref.name == node));
+        earlier.amend(&self.inputs(), &[node.into()].into(), &node_refs, self.now)
     }
 
     /// Returns each node's content, in the order of their names.
@@ -87,7 +87,7 @@ fn a_named_node_beats_the_highest_selector_which_beats_the_global_target() {
     assert_eq!(fleet.apply("low", "l", json!({ "nodeLabelSelector": "a in (x,y)" })), "glhh");
     let named = json!({ "ephemeralSelector": { "nodeNames": ["4", "absent"], "lastDuration": "1s" } });
     assert_eq!(fleet.apply("named", "n", named), "glhn");
-    fleet.now = Timestamp(1000);
+    fleet.now = Timestamp::from_millis(1000);
     assert_eq!(fleet.settle(), "glhh");
 }
 
@@ -161,7 +161,7 @@ fn a_percentage_rounds_down_even_to_nothing() {
     let mut fleet = Fleet::of(&["1", "2", "3", "4", "5"]);
     assert_eq!(fleet.apply("t", "a", canary("10%")), "-----");
     let want = Progress { nodes: 5, cutoff: 0, updated: 0, is_released: false };
-    assert_eq!(fleet.decide().progress()[&Key::new("", "t")], want);
+    assert_eq!(fleet.decide().progress()[&ObjectKey::new("", "t")], want);
 }
 
 #[test]
@@ -175,7 +175,8 @@ fn content_that_all_nodes_held_before_there_was_a_history_counts_as_stable() {
 
 #[test]
 fn a_slip_in_an_edit_gives_no_node_to_a_rival_that_was_refused() {
-    let (mut fleet, pool) = (Fleet::of(&["1"]), json!({ "nodeLabelSelector": "a" }));
+    let mut fleet = Fleet::of(&["1"]);
+    let pool = json!({ "nodeLabelSelector": "a" });
     fleet.apply("z", "z", pool.clone());
     assert_eq!(fleet.apply("rival", "r", pool.clone()), "z");
     assert_eq!(fleet.apply("z", "z", json!({ "nodeLabelSelector": "typo" })), "z");
@@ -243,10 +244,10 @@ proptest! {
                 1 => drop(fleet.nodes.remove(&node)),
                 2 => fleet.nodes.entry(node.clone()).or_default().0 = [("a".into(), pool)].into(),
                 3 => {
-                    let held = Entry { target: Key::new("", target), hash };
+                    let held = Entry { target: ObjectKey::new("", target), hash };
                     fleet.nodes.entry(node.clone()).or_default().1 = Some(held);
                 }
-                4 => fleet.now.0 += 1000,
+4 => fleet.now = fleet.now + std::time::Duration::from_secs(1),
                 _ => {
                     fleet.pass();
                     continue;

@@ -5,12 +5,12 @@ mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Key, Rules, Scope, Target};
+use super::{NodeScope, ObjectKey, Rules, Target};
 use crate::Timestamp;
 
 /// Why a target is not valid.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub enum Fault {
+pub enum TargetError {
     #[error("{0}")]
     Invalid(String),
     #[error("canary must be a number of nodes, or a percentage from 0% to 100%")]
@@ -23,7 +23,7 @@ pub enum Fault {
     Unregistered(String),
 }
 
-impl Fault {
+impl TargetError {
     pub fn reason(&self) -> &'static str {
         match self {
             Self::Invalid(_) => "ValidateFailed",
@@ -36,41 +36,48 @@ impl Fault {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Verdict {
+pub enum Validity {
     Valid,
     /// Valid until its time ran out. It is to be deleted, which an invalid target never is.
     Expired,
-    Invalid(Fault),
+    Invalid(TargetError),
 }
 
 /// Of targets that overlap, the incumbent stays valid: the one that nodes are `serving`, else the one that was valid
 /// as it stands, else before an edit, else the oldest.
-pub fn judge(targets: &[&Target], rules: &Rules, serving: &BTreeSet<&Key>, now: Timestamp) -> BTreeMap<Key, Verdict> {
+pub fn validate(
+    targets: &[&Target],
+    rules: &Rules,
+    serving: &BTreeSet<&ObjectKey>,
+    now: Timestamp,
+) -> BTreeMap<ObjectKey, Validity> {
     let mut in_turn = targets.to_vec();
     in_turn.sort_by_key(|target| (!serving.contains(&target.key), target.tenure, target.created, &target.key));
-    let (mut incumbents, mut verdicts) = (Vec::new(), BTreeMap::new());
+    let mut incumbents = Vec::new();
+    let mut validities = BTreeMap::new();
     for target in in_turn {
-        let checked = target.scope.as_ref().map_err(Fault::clone).and_then(|scope| {
+        let checked = target.scope.as_ref().map_err(TargetError::clone).and_then(|scope| {
             check_keys(scope, rules).and_then(|()| check_overlap(&target.key, scope, &incumbents)).map(|()| scope)
         });
-        let verdict = match checked {
-            Err(fault) => Verdict::Invalid(fault),
-            Ok(_) if target.expires().is_some_and(|at| at <= now) => Verdict::Expired,
+        let validity = match checked {
+            Err(fault) => Validity::Invalid(fault),
+            Ok(_) if target.expires().is_some_and(|at| at <= now) => Validity::Expired,
             Ok(scope) => {
                 incumbents.push((&target.key, scope));
-                Verdict::Valid
+                Validity::Valid
             }
         };
-        verdicts.insert(target.key.clone(), verdict);
+        validities.insert(target.key.clone(), validity);
     }
-    verdicts
+    validities
 }
 
-fn check_keys(scope: &Scope, rules: &Rules) -> Result<(), Fault> {
-    let Scope::Selector { selector, priority } = scope else { return Ok(()) };
-    let (registration, list) = (&rules.registration, "nodeLabelSelectorAllowedKeyList");
+fn check_keys(scope: &NodeScope, rules: &Rules) -> Result<(), TargetError> {
+    let NodeScope::Selector { selector, priority } = scope else { return Ok(()) };
+    let registration = &rules.registration;
+    let list = "nodeLabelSelectorAllowedKeyList";
     let Some(allowed) = rules.allowed_keys.get(&i64::from(*priority)) else {
-        return Err(Fault::Invalid(match rules.allowed_keys.is_empty() {
+        return Err(TargetError::Invalid(match rules.allowed_keys.is_empty() {
             true => format!("kcc {registration} no support label selector; give it a {list}"),
             false => format!("priority {priority} not supported; use one from the {list} of {registration}"),
         }));
@@ -81,16 +88,20 @@ fn check_keys(scope: &Scope, rules: &Rules) -> Result<(), Fault> {
     }
     let [refused, allowed] =
         [Vec::from_iter(refused), allowed.iter().map(String::as_str).collect()].map(|keys| keys.join(" "));
-    Err(Fault::Invalid(format!(
+    Err(TargetError::Invalid(format!(
         "labelSelector with invalid key [{refused}] ([{allowed}]); add it to the {list} of {registration}"
     )))
 }
 
-fn check_overlap(key: &Key, scope: &Scope, incumbents: &[(&Key, &Scope)]) -> Result<(), Fault> {
-    let overlaps = |other: &Scope| match (scope, other) {
-        (Scope::Global, Scope::Global) => true,
-        (Scope::Nodes { names, .. }, Scope::Nodes { names: others, .. }) => !names.is_disjoint(others),
-        (Scope::Selector { selector, priority }, Scope::Selector { selector: other, priority: level }) => {
+fn check_overlap(
+    key: &ObjectKey,
+    scope: &NodeScope,
+    incumbents: &[(&ObjectKey, &NodeScope)],
+) -> Result<(), TargetError> {
+    let overlaps = |other: &NodeScope| match (scope, other) {
+        (NodeScope::Global, NodeScope::Global) => true,
+        (NodeScope::Nodes { names, .. }, NodeScope::Nodes { names: others, .. }) => !names.is_disjoint(others),
+        (NodeScope::Selector { selector, priority }, NodeScope::Selector { selector: other, priority: level }) => {
             priority == level && selector.overlaps(other)
         }
         _ => false,
@@ -98,9 +109,9 @@ fn check_overlap(key: &Key, scope: &Scope, incumbents: &[(&Key, &Scope)]) -> Res
     let rivals: BTreeSet<_> = incumbents.iter().filter(|(_, other)| overlaps(other)).map(|&(key, _)| key).collect();
     let (what, remedy) = match scope {
         _ if rivals.is_empty() => return Ok(()),
-        Scope::Global => (format!("global config {key}"), "give one of them a nodeLabelSelector"),
-        Scope::Selector { .. } => ("labelSelector".into(), "narrow it, or give it another priority"),
-        Scope::Nodes { .. } => ("nodeNames".into(), "name each node in one target only"),
+        NodeScope::Global => (format!("global config {key}"), "give one of them a nodeLabelSelector"),
+        NodeScope::Selector { .. } => ("labelSelector".into(), "narrow it, or give it another priority"),
+        NodeScope::Nodes { .. } => ("nodeNames".into(), "name each node in one target only"),
     };
-    Err(Fault::Invalid(format!("{what} overlay with others: {}; {remedy}", Key::list(rivals))))
+    Err(TargetError::Invalid(format!("{what} overlay with others: {}; {remedy}", ObjectKey::list(rivals))))
 }

@@ -11,11 +11,12 @@ fn selecting(selector: &str) -> Value {
 }
 
 /// What is said of each target after an hour.
-fn verdicts(targets: &[Target], serving: &[&Key]) -> Vec<String> {
-    let (all, serving) = (Vec::from_iter(targets), serving.iter().copied().collect());
-    let verdicts = judge(&all, &Rules::example(), &serving, Timestamp(3_600_000));
-    let describe = |target: &Target| match &verdicts[&target.key] {
-        Verdict::Invalid(fault) => fault.to_string(),
+fn validities(targets: &[Target], serving: &[&ObjectKey]) -> Vec<String> {
+    let all = Vec::from_iter(targets);
+    let serving = serving.iter().copied().collect();
+    let validities = validate(&all, &Rules::example(), &serving, Timestamp::from_millis(3_600_000));
+    let describe = |target: &Target| match &validities[&target.key] {
+        Validity::Invalid(fault) => fault.to_string(),
         other => format!("{other:?}"),
     };
     targets.iter().map(describe).collect()
@@ -43,7 +44,7 @@ fn a_malformed_target_is_invalid_with_its_reason_and_never_expires() {
         (json!({ "updateStrategy": { "rollingUpdate": { "canary": "3" } } }), "canary must be"),
         (json!({ "updateStrategy": { "rollingUpdate": { "canary": "101%" } } }), "canary must be"),
     ] {
-        let got = verdicts(&[Target::example("t", spec.clone())], &[]).remove(0);
+        let got = validities(&[Target::example("t", spec.clone())], &[]).remove(0);
         assert!(got.starts_with(want), "{spec}: {got}");
     }
 }
@@ -59,7 +60,7 @@ fn of_two_targets_that_overlap_only_the_later_is_invalid() {
         (named(&["m", "n"], "2h"), named(&["n"], "1s"), "nodeNames overlay with others: [first]"),
         (named(&["m"], "2h"), named(&["n"], "2h"), "Valid"),
     ] {
-        let got = verdicts(&[Target::example("first", first), Target::example("second", second)], &[]);
+        let got = validities(&[Target::example("first", first), Target::example("second", second)], &[]);
         assert!(got[0] == "Valid" && got[1].starts_with(want), "{got:?}");
     }
 }
@@ -68,7 +69,7 @@ fn of_two_targets_that_overlap_only_the_later_is_invalid() {
 fn an_expired_or_invalid_target_blocks_no_other() {
     for first in [named(&["n"], "1s"), named(&["n"], "1d")] {
         let targets = [Target::example("first", first), Target::example("second", named(&["n"], "2h"))];
-        assert_eq!(verdicts(&targets, &[])[1], "Valid");
+        assert_eq!(validities(&targets, &[])[1], "Valid");
     }
 }
 
@@ -77,7 +78,7 @@ fn the_incumbent_stays_valid_even_against_an_older_target() {
     let target = |name, created, observed: Option<i64>| {
         let condition = json!({ "type": "Valid", "status": if observed.is_some() { "True" } else { "False" } });
         let status = json!({ "observedGeneration": observed, "conditions": [condition] });
-        Target::read(Key::new("", name), Timestamp(created), Some(2), &json!({}), &status)
+        Target::read(ObjectKey::new("", name), Timestamp::from_millis(created), Some(2), &json!({}), &status)
     };
     for (case, older, newer, is_served, winner) in [
         ("neither was judged", None, None, false, 0),
@@ -87,7 +88,7 @@ fn the_incumbent_stays_valid_even_against_an_older_target() {
         ("the newer only had its content edited", None, Some(1), false, 1),
     ] {
         let targets = [target("z", 0, older), target("a", 1, newer)];
-        let got = verdicts(&targets, &Vec::from_iter(is_served.then_some(&targets[1].key)));
+        let got = validities(&targets, &Vec::from_iter(is_served.then_some(&targets[1].key)));
         assert!(got[winner] == "Valid" && got[1 - winner] != "Valid", "{case}: {got:?}");
     }
 }

@@ -11,10 +11,10 @@ use serde::{Deserialize, Serialize};
 use super::floor::Fall;
 use super::report::{self, Bound, Reported};
 use super::{
-    Amounts, Config, DAEMON_GRACE, Daemon, Estimate, Expected, Grant, KatalystMarks, Limit, Load, PerResource, Report,
-    Resource, Setting, Size, StatusWrite, Terms, WrittenRatio, selection,
+    AgentReport, AppliedConfig, Config, DAEMON_GRACE, Daemon, EnforcedAmounts, EstimateState, Expected,
+    KatalystAnnotations, Limit, PodDemand, Setting, Size, StatusWrite, WrittenRatio, selection,
 };
-use crate::{Quantity, Timestamp};
+use crate::{Amounts, PerResource, Quantity, Resource, Timestamp};
 
 /// How long the taint stands before a fall, so that bindings already under way land first.
 const FENCE: Duration = Duration::from_secs(2);
@@ -27,27 +27,27 @@ pub struct NodeState {
     /// The value of the pool label, or empty.
     pub pool: String,
     pub status: PerResource<Size>,
-    pub marks: Option<Marks>,
-    pub katalyst: PerResource<KatalystMarks>,
+    pub annotations: Option<NodeAnnotations>,
+    pub katalyst: PerResource<KatalystAnnotations>,
     pub tainted: bool,
 }
 
 /// What Plimsoll keeps on a Node that it manages.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Marks {
-    pub terms: PerResource<Terms>,
+pub struct NodeAnnotations {
+    pub enforced: PerResource<EnforcedAmounts>,
     /// Whether the pods, and the shares kept for daemons, come to more than is physically there.
     pub overfull: PerResource<bool>,
     /// `None` if it is missing or damaged.
-    pub record: Option<Record>,
+    pub record: Option<PersistedState>,
 }
 
 /// What one decision hands to the next, across restarts. This is a stored format.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Record {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    grant: Option<Grant>,
+pub struct PersistedState {
+    #[serde(rename = "grant", skip_serializing_if = "Option::is_none")]
+    applied_config: Option<AppliedConfig>,
     reported: Reported,
     #[serde(skip_serializing_if = "Option::is_none")]
     fall: Option<Fall>,
@@ -60,13 +60,13 @@ pub struct Record {
 
 /// Everything that a decision rests on.
 #[derive(Clone, Copy, Debug)]
-pub struct Situation<'a> {
+pub struct NodeInputs<'a> {
     pub node: &'a NodeState,
     /// At least the configs of the node's pool and the one that its record names.
     pub configs: &'a [&'a Config],
-    pub report: &'a Report,
+    pub report: &'a AgentReport,
     pub expected: Expected,
-    pub load: &'a Load,
+    pub load: &'a PodDemand,
     /// Whether the admission step works. Without it the kubelet would undo any growth under the new pods.
     pub enforced: bool,
     pub now: Timestamp,
@@ -77,19 +77,19 @@ pub struct Situation<'a> {
 pub struct Decision {
     pub status: PerResource<Size>,
     /// `None` lets go of the node.
-    pub marks: Option<Marks>,
+    pub annotations: Option<NodeAnnotations>,
     pub tainted: bool,
-    pub why: PerResource<Reasoning>,
+    pub why: PerResource<Breakdown>,
     /// When the passing of time alone will change this decision.
     pub recheck_at: Option<Timestamp>,
 }
 
 /// The steps from the physical amount of one resource to the advertised one.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Reasoning {
+pub struct Breakdown {
     pub physical: Size,
     pub ceiling: WrittenRatio,
-    pub estimate: Estimate,
+    pub estimate: EstimateState,
     pub ratio: WrittenRatio,
     pub limit: Limit,
     pub pinned: Quantity,
@@ -104,7 +104,7 @@ impl Decision {
     }
 }
 
-impl Reasoning {
+impl Breakdown {
     /// The allocatable at which the node comes to rest.
     pub fn advertised(&self) -> Quantity {
         self.target.allocatable.max(self.floor)
@@ -118,92 +118,93 @@ impl Reasoning {
     /// The ratio that Katalyst's scheduler plugin must find beside the ceiling to arrive at the one in force.
     pub fn realtime_ratio(&self) -> Option<&WrittenRatio> {
         match (&self.estimate, self.limit) {
-            (Estimate::Dated(estimate) | Estimate::Undated(estimate), Limit::Config) => Some(estimate),
+            (EstimateState::Dated(estimate) | EstimateState::Undated(estimate), Limit::Config) => Some(estimate),
             (_, Limit::Config) => None,
             _ => Some(&self.ratio),
         }
     }
 }
 
-impl Marks {
-    pub fn grant(&self) -> Option<&Grant> {
-        self.record.as_ref()?.grant.as_ref()
+impl NodeAnnotations {
+    pub fn applied_config(&self) -> Option<&AppliedConfig> {
+        self.record.as_ref()?.applied_config.as_ref()
     }
 }
 
 impl NodeState {
     /// Whether a write reached the status without passing the admission step.
     pub fn has_drifted(&self) -> bool {
-        self.marks
-            .as_ref()
-            .is_some_and(|marks| Resource::ALL.iter().any(|&r| self.status[r] != marks.terms[r].advertised))
-    }
-
-    fn record(&self, expected: Expected) -> Record {
-        self.marks.as_ref().and_then(|marks| marks.record.clone()).unwrap_or_else(|| {
-            // Katalyst's annotation is the only other sign that the node has reported before.
-            let estimated = PerResource::from_fn(|resource| self.katalyst[resource].realtime_ratio.is_some());
-            Record { reported: Reported::at_first(estimated, expected), ..Record::default() }
+        self.annotations.as_ref().is_some_and(|annotations| {
+            Resource::ALL.iter().any(|&r| self.status[r] != annotations.enforced[r].advertised)
         })
     }
 
-    fn standing(&self, resource: Resource, pinned: Quantity) -> Standing {
-        let (status, katalyst) = (self.status[resource], &self.katalyst[resource]);
-        let Some(marks) = &self.marks else {
+    fn record(&self, expected: Expected) -> PersistedState {
+        self.annotations.as_ref().and_then(|annotations| annotations.record.clone()).unwrap_or_else(|| {
+            // Katalyst's annotation is the only other sign that the node has reported before.
+            let estimated = PerResource::from_fn(|resource| self.katalyst[resource].realtime_ratio.is_some());
+            PersistedState { reported: Reported::at_first(estimated, expected), ..PersistedState::default() }
+        })
+    }
+
+    fn baseline(&self, resource: Resource, pinned: Quantity) -> Baseline {
+        let status = self.status[resource];
+        let katalyst = &self.katalyst[resource];
+        let Some(annotations) = &self.annotations else {
             let physical = katalyst.physical(resource, status, pinned);
             // Katalyst's amount counts as advertised even if the kubelet has just undone it.
-            return Standing { physical, promised: status.allocatable.max(katalyst.overcommit.allocatable) };
+            return Baseline { physical, promised: status.allocatable.max(katalyst.overcommit.allocatable) };
         };
         // A status above the physical size is a grown node, or an amplified one under marks that someone turned back.
         // Only the admission step can tell which, at the kubelet's next report.
-        let recorded = marks.terms[resource].physical;
+        let recorded = annotations.enforced[resource].physical;
         let at_most_physical =
             Size::from_fn(|field| if status[field] <= recorded[field] { status[field] } else { Quantity::ZERO });
         let missed_write = StatusWrite {
-            stored: marks.terms[resource].advertised,
+            stored: annotations.enforced[resource].advertised,
             incoming: at_most_physical,
             ..StatusWrite::default()
         };
-        let terms = marks.terms[resource].admit(resource, &missed_write);
-        Standing { physical: terms.physical, promised: terms.advertised.allocatable.max(status.allocatable) }
+        let enforced = annotations.enforced[resource].admit(resource, &missed_write);
+        Baseline { physical: enforced.physical, promised: enforced.advertised.allocatable.max(status.allocatable) }
     }
 }
 
 /// Where one resource of a node stands before the decision.
-struct Standing {
+struct Baseline {
     physical: Size,
     /// The allocatable under which pods were bound, whatever the status shows at this moment.
     promised: Quantity,
 }
 
 /// Decides what a node advertises. `None` means that the node is not Plimsoll's to touch.
-pub fn decide(situation: &Situation<'_>) -> Option<Decision> {
-    let &Situation { node, load, now, .. } = situation;
-    let earlier = node.record(situation.expected);
-    let grant = selection::select(&node.pool, situation.configs, earlier.grant.as_ref());
-    let reported = earlier.reported.updated(situation.report, situation.expected);
-    let standing = PerResource::from_fn(|resource| node.standing(resource, reported.pinned(resource)));
-    let amplified = Resource::ALL.iter().any(|&r| node.status[r].allocatable > standing[r].physical.allocatable);
-    let is_ours = grant.is_some() || node.marks.is_some() || node.tainted || amplified;
-    if !is_ours || standing.any(|standing| !standing.physical.is_stated()) {
+pub fn decide(inputs: &NodeInputs<'_>) -> Option<Decision> {
+    let &NodeInputs { node, load, now, .. } = inputs;
+    let earlier = node.record(inputs.expected);
+    let applied_config = selection::select(&node.pool, inputs.configs, earlier.applied_config.as_ref());
+    let reported = earlier.reported.updated(inputs.report, inputs.expected);
+    let baseline = PerResource::from_fn(|resource| node.baseline(resource, reported.pinned(resource)));
+    let amplified = Resource::ALL.iter().any(|&r| node.status[r].allocatable > baseline[r].physical.allocatable);
+    let is_ours = applied_config.is_some() || node.annotations.is_some() || node.tainted || amplified;
+    if !is_ours || baseline.any(|baseline| !baseline.physical.is_stated()) {
         return None;
     }
 
-    let capacity = Amounts::from_fn(|r| standing[r].physical.capacity);
+    let capacity = Amounts::from_fn(|r| baseline[r].physical.capacity);
     let last_fall = earlier.fall.map(|fall| fall.as_of(capacity, now));
     let daemons = load.daemons_with(&earlier.daemons, now);
     let absent = || daemons.values().filter(|daemon| daemon.left_at.is_some());
     let reserved: Amounts = absent().map(|daemon| daemon.share).sum();
-    let setting = grant.as_ref().map(|grant| grant.setting.clone()).unwrap_or_default();
+    let setting = applied_config.as_ref().map(|applied_config| applied_config.setting.clone()).unwrap_or_default();
     let why = PerResource::from_fn(|resource| {
-        let floor = load.floor(resource, standing[resource].promised, reserved[resource], last_fall.as_ref(), now);
-        reason(situation, resource, &setting, &reported, standing[resource].physical, floor)
+        let floor = load.floor(resource, baseline[resource].promised, reserved[resource], last_fall.as_ref(), now);
+        reason(inputs, resource, &setting, &reported, baseline[resource].physical, floor)
     });
-    let held_up = why.any(Reasoning::is_held_up);
+    let held_up = why.any(Breakdown::is_held_up);
 
     // The scheduler may already have placed waiting pods in the room that a fall takes away.
     let wanted = Amounts::from_fn(|r| why[r].advertised());
-    let on_offer = Amounts::from_fn(|r| node.status[r].allocatable.min(standing[r].promised));
+    let on_offer = Amounts::from_fn(|r| node.status[r].allocatable.min(baseline[r].promised));
     let fall_is_risky = Resource::ALL.iter().any(|&r| {
         wanted[r] < on_offer[r] && load.waiting[r] > Quantity::ZERO && load.requested[r] + load.waiting[r] > wanted[r]
     });
@@ -217,19 +218,20 @@ pub fn decide(situation: &Situation<'_>) -> Option<Decision> {
     // The DaemonSet controller creates no pod for a node with a taint that the pod does not tolerate.
     let tainted = fencing || (held_up && absent().all(|daemon| daemon.tolerant));
 
-    let fall = if Resource::ALL.iter().any(|&r| status[r].allocatable < standing[r].promised) {
+    let fall = if Resource::ALL.iter().any(|&r| status[r].allocatable < baseline[r].promised) {
         let before = last_fall.filter(|fall| fall.is_recent(now)).map(|fall| fall.from).unwrap_or_default();
-        Some(Fall { at: now, from: Amounts::from_fn(|r| standing[r].promised.max(before[r])), capacity })
+        Some(Fall { at: now, from: Amounts::from_fn(|r| baseline[r].promised.max(before[r])), capacity })
     } else {
         last_fall
     };
-    let release_at = (grant.is_none() && !held_up && !fencing).then(|| fall.map_or(now, |fall| fall.at + LINGER));
-    let deadlines = [fencing.then(|| tainted_at + FENCE), release_at, situation.report.expires].into_iter().flatten();
+    let release_at =
+        (applied_config.is_none() && !held_up && !fencing).then(|| fall.map_or(now, |fall| fall.at + LINGER));
+    let deadlines = [fencing.then(|| tainted_at + FENCE), release_at, inputs.report.expires].into_iter().flatten();
     let shares_end = absent().filter(|_| held_up).filter_map(|daemon| Some(daemon.left_at? + DAEMON_GRACE));
     let recheck_at = deadlines.chain(shares_end).filter(|&at| at > now).min();
 
-    let marks = release_at.is_none_or(|at| now < at).then(|| Marks {
-        terms: PerResource::from_fn(|r| Terms {
+    let annotations = release_at.is_none_or(|at| now < at).then(|| NodeAnnotations {
+        enforced: PerResource::from_fn(|r| EnforcedAmounts {
             advertised: status[r],
             physical: why[r].physical,
             basis: capacity[r],
@@ -237,36 +239,36 @@ pub fn decide(situation: &Situation<'_>) -> Option<Decision> {
             pinned: why[r].pinned,
         }),
         overfull: PerResource::from_fn(|r| why[r].floor > why[r].physical.allocatable),
-        record: Some(Record {
-            grant,
+        record: Some(PersistedState {
+            applied_config,
             reported,
             fall,
             tainted_at: tainted.then_some(tainted_at),
             daemons: if held_up { daemons } else { BTreeMap::new() },
         }),
     });
-    Some(Decision { status, marks, tainted, why, recheck_at })
+    Some(Decision { status, annotations, tainted, why, recheck_at })
 }
 
 fn reason(
-    situation: &Situation<'_>,
+    inputs: &NodeInputs<'_>,
     resource: Resource,
     setting: &Setting,
     reported: &Reported,
     physical: Size,
     floor: Quantity,
-) -> Reasoning {
-    let Bound { ratio, limit, estimate } = report::bound(resource, setting, situation.report, reported, situation.now);
+) -> Breakdown {
+    let Bound { ratio, limit, estimate } = report::bound(resource, setting, inputs.report, reported, inputs.now);
     let pinned = reported.pinned(resource).min(physical.allocatable);
     let amplified = Size::from_fn(|field| ratio.value().amplify(resource, physical[field], pinned));
     // A kubelet that has grown to exactly the advertised size has nothing to report. When the agent hints at that,
     // advertising one unit less makes the kubelet speak, and is harmless if the hint is stale.
-    let machine = situation.report.machine[resource];
+    let machine = inputs.report.machine[resource];
     let growth_may_be_hidden = machine == amplified.capacity && machine > physical.capacity;
     let target = Size::from_fn(|field| {
         let amount = if growth_may_be_hidden { amplified[field] - resource.unit() } else { amplified[field] };
-        let shown = situation.node.status[resource][field];
-        if situation.enforced { amount } else { amount.min(shown) }.max(physical[field])
+        let shown = inputs.node.status[resource][field];
+        if inputs.enforced { amount } else { amount.min(shown) }.max(physical[field])
     });
-    Reasoning { physical, ceiling: setting.ratios[resource].clone(), estimate, ratio, limit, pinned, target, floor }
+    Breakdown { physical, ceiling: setting.ratios[resource].clone(), estimate, ratio, limit, pinned, target, floor }
 }

@@ -1,5 +1,5 @@
-use super::super::amounts::size;
 use super::super::simulation::World;
+use super::super::size::size;
 use super::*;
 use crate::quantity::q;
 
@@ -18,7 +18,8 @@ impl World {
     }
 
     fn run(&mut self, cpus: &str) {
-        (self.load.requested.cpu, self.load.admitted.cpu) = (q(cpus), q(cpus));
+        self.load.requested.cpu = q(cpus);
+        self.load.admitted.cpu = q(cpus);
         self.settle();
     }
 
@@ -137,7 +138,7 @@ fn the_marks_leave_once_an_unselected_node_is_back_at_its_physical_size() {
     world.settle();
     world.shows("50", true);
     world.run("30");
-    assert!(world.node.marks.is_some());
+    assert!(world.node.annotations.is_some());
     world.wait(5);
     world.settle();
     assert_eq!(world.node, World::new().node);
@@ -159,9 +160,11 @@ fn a_larger_reservation_keeps_the_floor_and_lost_hardware_does_not() {
 fn growth_to_exactly_the_advertised_size_is_found() {
     for (before, after, machine, want) in [("30/32", "62/64", "0", "124/128"), ("32/32", "64/64", "64", "128/128")] {
         let mut world = World::new();
-        (world.hardware.cpu, world.node.status.cpu) = (size(before), size(before));
+        world.hardware.cpu = size(before);
+        world.node.status.cpu = size(before);
         world.set_ratio("2");
-        (world.hardware.cpu, world.report.machine.cpu) = (size(after), q(machine));
+        world.hardware.cpu = size(after);
+        world.report.machine.cpu = q(machine);
         for _ in 0..2 {
             world.heartbeat();
             world.settle();
@@ -200,8 +203,11 @@ fn a_node_that_katalyst_amplified_keeps_its_amount_or_steps_down_safely() {
     for (configured, want, tainted) in [(true, "60", false), (false, "50", true)] {
         let mut world = World::new();
         world.node.status.cpu = size("60/64");
-        world.node.katalyst.cpu =
-            KatalystMarks { original: size("30/32"), overcommit: size("60/64"), ..KatalystMarks::default() };
+        world.node.katalyst.cpu = KatalystAnnotations {
+            original: size("30/32"),
+            overcommit: size("60/64"),
+            ..KatalystAnnotations::default()
+        };
         if configured {
             world.configure(&[("cpu", "2")]);
         }

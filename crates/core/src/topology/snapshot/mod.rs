@@ -6,8 +6,8 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    ExclusiveRule, FingerprintSettings, Holdings, Informer, Machine, ManagerPolicy, Method, NodePods, Phase, PodFacts,
-    PodHoldings, PodKey, Warning, Zone, fingerprint, placement, zones,
+    Allocations, ExclusiveRule, FingerprintSettings, Informer, Machine, ManagerPolicy, Method, NodePods, Phase,
+    PodAllocations, PodFacts, PodKey, Warning, Zone, fingerprint, placement, zones,
 };
 
 /// The names of a NodeResourceTopology's attributes.
@@ -39,9 +39,9 @@ pub struct Settings {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Observation {
     pub machine: Machine,
-    pub allocatable: Holdings,
+    pub allocatable: Allocations,
     /// From a single reply of the kubelet, so that the fingerprint and `available` agree.
-    pub listed: BTreeMap<PodKey, PodHoldings>,
+    pub listed: BTreeMap<PodKey, PodAllocations>,
     /// The node's pods on the API server. `None` where they cannot be read.
     pub pods: Option<NodePods>,
 }
@@ -100,7 +100,7 @@ impl Observation {
     }
 
     /// The pods that hold what the kubelet lists for them. Up to 1.33 it goes on listing finished ones.
-    pub fn holders(&self) -> impl Iterator<Item = (&PodKey, &PodHoldings)> {
+    pub fn holders(&self) -> impl Iterator<Item = (&PodKey, &PodAllocations)> {
         let phase = |key| Some(self.pods.as_ref()?.get(key)?.phase);
         self.listed.iter().filter(move |(key, _)| phase(*key) != Some(Phase::Finished))
     }

@@ -9,20 +9,20 @@ fn node(ids: [u32; 2]) -> Observation {
     let numa = |cpus: &str| NumaNode { cpus: cpus.parse().unwrap(), memory: Some(8 * GIB), ..NumaNode::default() };
     let machine = Machine { nodes: ids.into_iter().zip([numa("0-3"), numa("4-7")]).collect(), ..Machine::default() };
     Observation {
-        allocatable: Holdings { cpus: "1-7".parse().unwrap(), ..machine.everything() },
+        allocatable: Allocations { cpus: "1-7".parse().unwrap(), ..machine.everything() },
         machine,
         pods: Some(BTreeMap::new()),
         ..Observation::default()
     }
 }
 
-fn cpus(list: &str) -> Holdings {
-    Holdings { cpus: list.parse().unwrap(), ..Holdings::default() }
+fn cpus(list: &str) -> Allocations {
+    Allocations { cpus: list.parse().unwrap(), ..Allocations::default() }
 }
 
-fn memory(gib: u64, zones: &[u32]) -> Holdings {
+fn memory(gib: u64, zones: &[u32]) -> Allocations {
     let block = MemoryBlock { resource: "memory".into(), bytes: gib * GIB, zones: zones.iter().copied().collect() };
-    Holdings { memory: vec![block], ..Holdings::default() }
+    Allocations { memory: vec![block], ..Allocations::default() }
 }
 
 fn gpu(id: &str, zones: &[u32]) -> Device {
@@ -38,8 +38,8 @@ impl Observation {
         self.topology(Some(&ManagerPolicy { policy: "single-numa-node".into(), ..ManagerPolicy::default() }), settings)
     }
 
-    fn listing(mut self, name: &str, holdings: Holdings) -> Self {
-        let pod = PodHoldings { containers: [("main".into(), holdings)].into(), ..PodHoldings::default() };
+    fn listing(mut self, name: &str, holdings: Allocations) -> Self {
+        let pod = PodAllocations { containers: [("main".into(), holdings)].into(), ..PodAllocations::default() };
         self.listed.insert(PodKey::new("ns", name), pod);
         self
     }
@@ -83,7 +83,7 @@ fn a_device_near_two_zones_is_taken_from_each_once() {
     seen.allocatable.devices = vec![gpu("both", &[0]), gpu("both", &[1]), gpu("anywhere", &[]), gpu("unknown", &[7])];
     assert_eq!(seen.available(GPU), [1, 1]);
     let devices = vec![gpu("both", &[0]), gpu("both", &[1]), gpu("unhealthy", &[0])];
-    assert_eq!(seen.listing("a", Holdings { devices, ..Holdings::default() }).available(GPU), [0, 0]);
+    assert_eq!(seen.listing("a", Allocations { devices, ..Allocations::default() }).available(GPU), [0, 0]);
 }
 
 #[test]
@@ -115,8 +115,10 @@ fn memory_that_spans_zones_fills_the_lowest_first() {
 
 #[test]
 fn a_pod_level_allocation_includes_its_containers() {
-    let mut seen = node([0, 1]).listing("a", Holdings { memory: memory(1, &[0]).memory, ..cpus("2") });
-    seen.listed.values_mut().for_each(|pod| pod.pod_level = Holdings { memory: memory(3, &[0]).memory, ..cpus("2-5") });
+    let mut seen = node([0, 1]).listing("a", Allocations { memory: memory(1, &[0]).memory, ..cpus("2") });
+    seen.listed
+        .values_mut()
+        .for_each(|pod| pod.pod_level = Allocations { memory: memory(3, &[0]).memory, ..cpus("2-5") });
     assert_eq!((seen.available("cpu"), seen.available("memory")), (vec![1, 2], vec![5 * GIB, 8 * GIB]));
 }
 
@@ -139,7 +141,7 @@ fn hashes_the_pods_that_the_scheduler_hashes() {
         ("done-old-kubelet", Some(Phase::Finished), true),
         ("no-mirror", None, true),
     ] {
-        seen = if listed { seen.listing(name, Holdings::default()) } else { seen };
+        seen = if listed { seen.listing(name, Allocations::default()) } else { seen };
         seen = if let Some(phase) = phase { seen.knowing(name, phase, pinned()) } else { seen };
     }
     assert_eq!(seen.hashed(FingerprintSettings::default()), "done-new-kubelet done-old-kubelet running");
@@ -161,7 +163,7 @@ fn exclusive_means_what_the_scheduler_reads_from_the_spec() {
         ("init-gpu", ContainerFacts { runs_to_completion: true, ..requesting(GPU) }),
         ("licence", requesting("example.com/licence")),
     ] {
-        seen = seen.listing(name, Holdings::default()).knowing(name, Phase::Running, container);
+        seen = seen.listing(name, Allocations::default()).knowing(name, Phase::Running, container);
     }
     for (exclusive_rule, want) in
         [(ExclusiveRule::Broad, "fractional gpu init-gpu licence"), (ExclusiveRule::Narrow, "fractional gpu")]
@@ -173,7 +175,7 @@ fn exclusive_means_what_the_scheduler_reads_from_the_spec() {
 
 #[test]
 fn warns_of_managers_that_are_off_only_where_the_scheduler_filters() {
-    let seen = Observation { allocatable: Holdings::default(), ..node([0, 1]) };
+    let seen = Observation { allocatable: Allocations::default(), ..node([0, 1]) };
     assert_eq!(seen.aligned(&Settings::default()).warnings, Warning::ALL);
     assert_eq!(seen.topology(Some(&ManagerPolicy::default()), &Settings::default()).warnings, []);
     assert_eq!(node([0, 1]).aligned(&Settings::default()).warnings, []);
@@ -214,6 +216,6 @@ fn placement_counts_the_schedulers_containers_or_is_withheld() {
     assert_eq!(topology.zones[&0].attributes, [(attribute::PLACEMENT_VECTOR.into(), "$#".into())]);
     assert_eq!(topology.zones[&8].attributes, []);
 
-    let nowhere = seen.listing("e", Holdings::default()).knowing("e", Phase::Running, pinned());
+    let nowhere = seen.listing("e", Allocations::default()).knowing("e", Phase::Running, pinned());
     assert_eq!(metadata(&nowhere.aligned(&settings)), None);
 }

@@ -8,7 +8,7 @@ use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 use plimsoll_controller::{LEASE, NodeView, working_admission_step};
 use plimsoll_core::Timestamp;
-use plimsoll_kube::{Doing, now};
+use plimsoll_kube::{ApiCall, now};
 use serde_json::{Value, json};
 
 use super::{Finding, Findings};
@@ -18,9 +18,11 @@ const APPLY: &str = "Run `plimsoll crds | kubectl apply --server-side --force-co
 const CLOCK_SKEW: Duration = Duration::from_secs(30);
 
 pub(super) async fn crds(client: &Client) -> Findings {
-    let (api, mut missing, mut lacking) = (Api::<Crd>::all(client.clone()), Vec::new(), Vec::new());
+    let api = Api::<Crd>::all(client.clone());
+    let mut missing = Vec::new();
+    let mut lacking = Vec::new();
     for ours in plimsoll_api::crds().into_iter().flatten() {
-        match api.get_opt(&ours.name_any()).doing("read a CRD").await? {
+        match api.get_opt(&ours.name_any()).in_order_to("read a CRD").await? {
             None => missing.push(ours.name_any()),
             Some(stored) if !keeps_our_fields(&stored, &ours) => lacking.push(ours.name_any()),
             Some(_) => {}
@@ -51,12 +53,12 @@ fn keeps_our_fields(stored: &Crd, ours: &Crd) -> bool {
 
 pub(super) async fn controller(client: &Client) -> Findings {
     let named = ListParams::default().fields(&format!("metadata.name={LEASE}"));
-    let leases = Api::<Lease>::all(client.clone()).list(&named).doing("list Leases").await?;
+    let leases = Api::<Lease>::all(client.clone()).list(&named).in_order_to("list Leases").await?;
     let is_held = |lease: &&Lease| {
         let Some(spec) = &lease.spec else { return false };
         let lasts = Duration::from_secs(spec.lease_duration_seconds.unwrap_or(0).unsigned_abs().into()) + CLOCK_SKEW;
         spec.holder_identity.as_ref().is_some_and(|holder| !holder.is_empty())
-            && spec.renew_time.as_ref().is_some_and(|at| now() < Timestamp(at.0.as_millisecond()) + lasts)
+            && spec.renew_time.as_ref().is_some_and(|at| now() < Timestamp::from(at.0) + lasts)
     };
     Ok(Vec::from_iter(match Vec::from_iter(leases.iter().filter(is_held).filter_map(ResourceExt::namespace))[..] {
         [] => Some(Finding::error(
@@ -76,7 +78,9 @@ pub(super) async fn controller(client: &Client) -> Findings {
 
 /// With no node that depends on it, there is nothing to test it on.
 pub(super) async fn admission(client: &Client, nodes: &[NodeView]) -> Findings {
-    let Some(node) = nodes.iter().find(|node| node.is_marked || node.config().is_some()) else { return Ok(Vec::new()) };
+    let Some(node) = nodes.iter().find(|node| node.is_managed || node.config().is_some()) else {
+        return Ok(Vec::new());
+    };
     let finding = Finding::error(
         "NotEnforced",
         "No admission step answers, so kubelets undo the amounts and a restart of one can fail pods",

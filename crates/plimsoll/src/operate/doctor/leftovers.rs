@@ -4,14 +4,14 @@ use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
 use kube::{Api, Client};
 use plimsoll_api::overcommit::katalyst::WEBHOOK_CONFIGURATION;
 use plimsoll_controller::NodeView;
-use plimsoll_kube::Doing;
+use plimsoll_kube::ApiCall;
 
 use super::workloads::{Container, Workload};
 use super::{Finding, Findings};
 
 pub(super) async fn check(client: &Client, workloads: &[Workload], nodes: &[NodeView]) -> Findings {
     let webhooks = Api::<MutatingWebhookConfiguration>::all(client.clone());
-    let webhook = webhooks.get_metadata_opt(WEBHOOK_CONFIGURATION).doing("read Katalyst's webhook").await?;
+    let webhook = webhooks.get_metadata_opt(WEBHOOK_CONFIGURATION).in_order_to("read Katalyst's webhook").await?;
     let running = |program: &'static str| {
         let runs = move |container: &Container| {
             let mut words = container.words().chain([&container.image]);

@@ -9,8 +9,8 @@ mod workloads;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use plimsoll_controller::{Scope, Survey};
-use plimsoll_kube::{ApiError, Doing};
+use plimsoll_controller::{ClusterSnapshot, Scope};
+use plimsoll_kube::{ApiCall, ApiError};
 use serde::Serialize;
 
 use super::finding::{self, Finding, Severity};
@@ -44,11 +44,12 @@ type Findings = Result<Vec<Finding>, ApiError>;
 
 pub(crate) async fn run(options: Options) -> Result<ExitCode> {
     let client = &options.target.cluster.connect().await?.client;
-    client.apiserver_version().doing("reach the API server").await?;
-    let survey = Survey::read(client, Scope::Selected(&options.selection.selector), options.target.limits).await;
-    let surveyed = survey.map(|mut survey| (survey.nodes(), finding::of_configs(&survey)));
-    let (nodes, workloads) =
-        (surveyed.as_ref().map(|(nodes, _)| nodes).map_err(Clone::clone), workloads::list(client).await);
+    client.apiserver_version().in_order_to("reach the API server").await?;
+    let snapshot =
+        ClusterSnapshot::read(client, Scope::Selected(&options.selection.selector), options.target.limits).await;
+    let surveyed = snapshot.map(|mut snapshot| (snapshot.nodes(), finding::of_configs(&snapshot)));
+    let nodes = surveyed.as_ref().map(|(nodes, _)| nodes).map_err(Clone::clone);
+    let workloads = workloads::list(client).await;
     let workloads = || workloads.as_deref().map_err(Clone::clone);
     let results = [
         ("CRDs", installation::crds(client).await),
@@ -75,6 +76,7 @@ fn render(Diagnosis { checks, .. }: &Diagnosis) -> String {
         findings => findings.iter().map(Finding::render).collect(),
     });
     let tally = |severity| checks.iter().flat_map(|check| &check.findings).filter(|it| it.severity == severity).count();
-    let (errors, warnings) = (count(tally(Severity::Error), "error"), count(tally(Severity::Warning), "warning"));
+    let errors = count(tally(Severity::Error), "error");
+    let warnings = count(tally(Severity::Warning), "warning");
     format!("{}\n\n{errors}, {warnings}.\n", Vec::from_iter(lines).join("\n"))
 }

@@ -3,7 +3,7 @@
 use k8s_openapi::api::authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec};
 use kube::api::PostParams;
 use kube::{Api, Client};
-use plimsoll_kube::Doing;
+use plimsoll_kube::ApiCall;
 
 use super::workloads::Workload;
 use super::{Finding, Findings};
@@ -30,11 +30,12 @@ const NEEDS: [(&str, &str, &str, &str); 17] = [
 ];
 
 pub(super) async fn check(client: &Client, workloads: &[Workload]) -> Findings {
-    let (reviews, mut findings) = (Api::<SubjectAccessReview>::all(client.clone()), Vec::new());
+    let reviews = Api::<SubjectAccessReview>::all(client.clone());
+    let mut findings = Vec::new();
     let containers = workloads.iter().flat_map(|it| it.pod.containers.iter().map(move |container| (it, container)));
     for (workload, container) in containers.filter(|(_, container)| container.name == "plimsoll") {
-        let (namespace, account) =
-            (&workload.namespace, workload.pod.service_account_name.as_deref().unwrap_or("default"));
+        let namespace = &workload.namespace;
+        let account = workload.pod.service_account_name.as_deref().unwrap_or("default");
         let has = |argument: &str| container.words().any(|given| given == argument);
         let needs = NEEDS.iter().filter(|(daemon, flag, ..)| has(daemon) && !has(&format!("--{flag}=false")));
         let mut denied = Vec::new();
@@ -46,7 +47,7 @@ pub(super) async fn check(client: &Client, workloads: &[Workload]) -> Findings {
                 ..SubjectAccessReviewSpec::default()
             };
             let review = SubjectAccessReview { spec, ..SubjectAccessReview::default() };
-            let review = reviews.create(&PostParams::default(), &review).doing("review a permission").await?;
+            let review = reviews.create(&PostParams::default(), &review).in_order_to("review a permission").await?;
             denied.extend(review.status.is_none_or(|status| !status.allowed).then(|| format!("{verb} {what}")));
         }
         let message = format!("The service account {namespace}/{account} lacks permissions");

@@ -2,8 +2,8 @@
 
 use kube::api::ListParams;
 use kube::{Client, ResourceExt};
-use plimsoll_api::config::Untyped;
-use plimsoll_core::config::Kind;
+use plimsoll_api::config::RawObject;
+use plimsoll_core::config::GroupVersionResource;
 use plimsoll_kube::{ApiError, for_each};
 use serde::Deserialize;
 
@@ -38,14 +38,14 @@ impl Container {
 pub(super) async fn list(client: &Client) -> Result<Vec<Workload>, ApiError> {
     let mut all = Vec::new();
     for resource in ["deployments", "daemonsets"] {
-        let kind = Kind { group: "apps".into(), version: "v1".into(), resource: resource.into() };
-        let api = Untyped::api(client.clone(), &kind, "");
+        let kind = GroupVersionResource { group: "apps".into(), version: "v1".into(), resource: resource.into() };
+        let api = RawObject::api(client.clone(), &kind, "");
         for_each(&api, ListParams::default(), resource, |object| all.extend(read(&object))).await?;
     }
     Ok(all)
 }
 
-fn read(object: &Untyped) -> Option<Workload> {
+fn read(object: &RawObject) -> Option<Workload> {
     let pod = Template::deserialize(&object.spec["template"]["spec"]).ok().filter(|_| object.spec["replicas"] != 0)?;
     Some(Workload { namespace: object.namespace()?, name: object.name_any(), pod })
 }

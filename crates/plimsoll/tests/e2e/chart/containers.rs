@@ -30,7 +30,8 @@ async fn the_chart_installs_overcommits_upgrades_and_leaves() -> Result<()> {
     cluster.start_controllers(
         "daemonset,deployment,replicaset,job,serviceaccount,root-ca-cert-publisher,garbagecollector",
     )?;
-    let (context, archive) = (cluster.sandbox.dir().join("context"), cluster.sandbox.dir().join("image.tar"));
+    let context = cluster.sandbox.dir().join("context");
+    let archive = cluster.sandbox.dir().join("image.tar");
     image::lay_out(Path::new(&binary), &context)?;
     image::build(&project("Dockerfile"), &context, "localhost/plimsoll:lab", &archive)?;
     let node = RealNode::start(&cluster, NODE, &[archive]).await?;
@@ -42,7 +43,8 @@ async fn the_chart_installs_overcommits_upgrades_and_leaves() -> Result<()> {
 }
 
 async fn tell(cluster: &Cluster) -> Result<()> {
-    let (api, values) = (&cluster.api, cluster.sandbox.dir().join("values.json"));
+    let api = &cluster.api;
+    let values = cluster.sandbox.dir().join("values.json");
     std::fs::write(&values, lab_values(cluster)?.to_string())?;
     let helm = |line: &str| helm_in(cluster, &format!("{line} --namespace=plimsoll --timeout=100s"));
     stdout_of(helm(&format!("install plimsoll CHART --create-namespace --wait --values={}", values.display()))?)

@@ -8,7 +8,7 @@ use plimsoll_lab::{Cluster, ClusterSetup, require, stdout_of, until_equal};
 
 use crate::support::{assert_contains, outcome, project, shared};
 
-/// `CHART` in `line` stands for the chart's folder.
+/// `CHART` in `line` stands for the chart's directory.
 fn helm(line: &str) -> Result<Command> {
     let mut command = Command::new(plimsoll_lab::helm()?);
     command.env_clear().env("HOME", "/nonexistent");
@@ -79,8 +79,8 @@ async fn the_alerts_and_the_dashboard_ask_for_metrics_that_exist() -> Result<()>
         stdout_of(promtool).await?;
     }
 
-    let (reference, text) =
-        (std::fs::read_to_string(project("docs/reference.md"))?, std::fs::read_to_string(alerts)? + &rules.to_string());
+    let reference = std::fs::read_to_string(project("docs/reference.md"))?;
+    let text = std::fs::read_to_string(alerts)? + &rules.to_string();
     let names = Vec::from_iter(
         text.split(|c: char| !c.is_ascii_lowercase() && c != '_').filter(|word| word.starts_with("plimsoll_")),
     );
@@ -116,7 +116,8 @@ async fn with_no_upgrade_in_between_an_uninstall_leaves_only_the_crds() -> Resul
     assert_contains(&registrations().await?, "plimsoll-agent");
     // No pod runs here, so the test ends the job that releases the nodes.
     let mut uninstall = cluster.sandbox.spawn("helm", &mut helm_in(&cluster, "uninstall plimsoll")?)?;
-    let (job, at) = ("/apis/batch/v1/namespaces/default/jobs/plimsoll-release/status", "2026-01-01T00:00:00Z");
+    let job = "/apis/batch/v1/namespaces/default/jobs/plimsoll-release/status";
+    let at = "2026-01-01T00:00:00Z";
     let conditions =
         ["SuccessCriteriaMet", "Complete"].map(|kind| serde_json::json!({ "type": kind, "status": "True" }));
     let done = serde_json::json!({

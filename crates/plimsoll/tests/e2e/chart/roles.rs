@@ -16,7 +16,8 @@ async fn cluster_with_roles(roles: &[(&str, &str)]) -> Result<Cluster> {
         helm(&format!("template plimsoll CHART --namespace=default --no-hooks --set=installCRDs=false {served}"))?;
     cluster.apply(&stdout_of(render).await?).await?;
     for (kind, name) in roles {
-        let (binding, role) = (format!("{kind}binding"), format!("--{kind}={name}"));
+        let binding = format!("{kind}binding");
+        let role = format!("--{kind}={name}");
         cluster.kubectl(&["create", &binding, "chart", &role, "--user=limited"], "").await?;
     }
     // The authorizer learns of bindings in order, so a later one shows that these are in force.
@@ -97,7 +98,8 @@ async fn an_agent_may_write_its_own_nodes_objects_and_no_others() -> Result<()> 
         std::fs::write(cluster.kubeconfig("pod"), config.to_string())?;
         Api::new(&cluster.kubeconfig("pod")).await
     };
-    let (unbound, agent) = (client("").await?, client(" --bound-object-kind=Pod --bound-object-name=agent").await?);
+    let unbound = client("").await?;
+    let agent = client(" --bound-object-kind=Pod --bound-object-name=agent").await?;
     let verdict = |outcome: Result<Value>| match outcome.map_err(|error| format!("{error:#}")) {
         Err(error) if error.contains("only the objects of the node that its pod runs on") => "refused".into(),
         other => other.err().unwrap_or("allowed".into()),

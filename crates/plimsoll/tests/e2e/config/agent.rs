@@ -22,7 +22,8 @@ async fn an_agent_config_changes_a_running_agent_and_its_deletion_undoes_that() 
         command.arg("--report-labels=source=flag");
         Daemon::start(&lab.cluster, command)
     };
-    let (_controller, mut agent) = (lab.controller(&[])?, start()?);
+    let _controller = lab.controller(&[])?;
+    let mut agent = start()?;
     let until_report = async |want: (Value, bool)| {
         until_equal("the report's label, and whether it has zones", want, async || {
             let report = lab.api.get(&plimsoll_lab::report_path("node-a")).await?;
@@ -72,7 +73,8 @@ async fn the_checkpoint_stands_in_only_while_the_api_server_is_away() -> Result<
     drop(agents);
     lab.cluster.stop_apiserver();
     std::fs::remove_file(lab.file("n1"))?;
-    let (mut patient, _strict) = (lab.agent("n1", &[])?, lab.agent("n2", &["--config-max-age=1s"])?);
+    let mut patient = lab.agent("n1", &[])?;
+    let _strict = lab.agent("n2", &["--config-max-age=1s"])?;
     lab.until_speeds(&[("n1", 1), ("n2", 0)]).await?;
     patient.until_unready("keeping the last good configuration").await?;
     patient.until_metric(&state("unconfirmed"), 1.0).await?;
@@ -91,7 +93,8 @@ async fn the_checkpoint_stands_in_only_while_the_api_server_is_away() -> Result<
 #[tokio::test]
 async fn content_is_fetched_once_for_each_hash_and_is_never_taken_under_another() -> Result<()> {
     let lab = Lab::start().await?;
-    let (mut controller, agent) = (lab.controller(&[])?, lab.agent("n1", &[])?);
+    let mut controller = lab.controller(&[])?;
+    let agent = lab.agent("n1", &[])?;
     for rpm in 1..=3 {
         lab.fan("fleet", rpm, json!({})).await?;
         lab.until_speeds(&[("n1", rpm)]).await?;
@@ -126,7 +129,8 @@ async fn another_daemon_follows_its_kind_with_a_role_that_can_only_get_and_list(
     let lab = Lab::start().await?;
     let groups = ["config.katalyst.kubewharf.io", "example.com"];
     lab.cluster.grant(json!([{ "apiGroups": groups, "resources": ["*"], "verbs": ["get", "list"] }])).await?;
-    let (_controller, kubeconfig) = (lab.controller(&[])?, lab.cluster.kubeconfig("limited"));
+    let _controller = lab.controller(&[])?;
+    let kubeconfig = lab.cluster.kubeconfig("limited");
     let (tell, speed) = tokio::sync::watch::channel(Some(0));
     let mut loader = plimsoll_config::Loader::connect("fand", "n1", lab.root("n1"), Some(&kubeconfig)).await?;
     loader.follow("fans.v1.example.com", move |fan: Option<Fan>| tell.send(fan.map(|fan| fan.rpm)))?;

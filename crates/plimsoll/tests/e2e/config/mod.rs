@@ -112,7 +112,8 @@ impl Lab {
     async fn condition(&self, kind: Kind, name: &str, condition: &str, reason: &str) -> Result<String> {
         eventually(&format!("{name} has {condition}: {reason}"), async || {
             let object = self.api.get(&kind.path(name)).await?;
-            let (status, generation) = (&object["status"], &object["metadata"]["generation"]);
+            let status = &object["status"];
+            let generation = &object["metadata"]["generation"];
             let found = find(&status["conditions"], "type", condition);
             ensure!(found["reason"] == reason && status["observedGeneration"] == *generation, "{status}");
             Ok(found["message"].as_str().unwrap_or_default().to_owned())

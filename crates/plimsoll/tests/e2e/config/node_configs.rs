@@ -8,7 +8,8 @@ use super::{FAN, Lab};
 
 #[tokio::test]
 async fn it_has_exactly_its_nodes_labels_and_goes_with_the_node() -> Result<()> {
-    let (lab, path) = (Lab::start().await?, format!("{NODE_CONFIGS}/n1"));
+    let lab = Lab::start().await?;
+    let path = format!("{NODE_CONFIGS}/n1");
     let _controller = lab.controller(&[])?;
     for (patch, want) in [
         (json!({ "a": "" }), json!({ "a": "" })),
@@ -31,7 +32,8 @@ async fn it_has_exactly_its_nodes_labels_and_goes_with_the_node() -> Result<()> 
 
 #[tokio::test]
 async fn kinds_that_change_together_undo_neither_each_other_nor_a_foreign_field() -> Result<()> {
-    let (lab, path) = (Lab::start().await?, format!("{NODE_CONFIGS}/n1"));
+    let lab = Lab::start().await?;
+    let path = format!("{NODE_CONFIGS}/n1");
     let _controller = lab.controller(&[])?;
     lab.api.register("agents", Kind::AGENT_CONFIG).await?;
     lab.until_winners([""; 3]).await?;

@@ -56,7 +56,8 @@ async fn a_canary_of_one_stays_one_through_a_restart_and_a_join_and_is_rolled_ba
 #[tokio::test]
 async fn a_pause_and_an_empty_canary_hold_content_back_and_say_so() -> Result<()> {
     let lab = Lab::start().await?;
-    let (_controller, _agent) = (lab.controller(&[])?, lab.agent("n1", &[])?);
+    let _controller = lab.controller(&[])?;
+    let _agent = lab.agent("n1", &[])?;
     for rpm in 1..=4 {
         lab.fan("fleet", rpm, json!({ "revisionHistoryLimit": 1 })).await?;
         lab.condition(FAN, "fleet", "RolledOut", "Complete").await?;

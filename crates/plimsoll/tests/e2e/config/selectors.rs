@@ -14,7 +14,8 @@ const VALUES: [&str; 6] = ["", "1", "02", "10", "v", "notin"];
 const NOISE: [&str; 16] = [" ", ",", "(", ")", "!", "=", "<", "in", "-", "/", "a", "1", "é", "\t", "+", "_"];
 
 fn requirement(random: &mut fastrand::Rng) -> String {
-    let (key, [one, two]) = (KEYS[random.usize(..KEYS.len())], [(); 2].map(|()| VALUES[random.usize(..VALUES.len())]));
+    let key = KEYS[random.usize(..KEYS.len())];
+    let [one, two] = [(); 2].map(|()| VALUES[random.usize(..VALUES.len())]);
     match random.u8(..10) {
         0 => key.into(),
         1 => format!("!{key}"),
@@ -27,18 +28,21 @@ fn requirement(random: &mut fastrand::Rng) -> String {
 
 #[tokio::test]
 async fn a_selector_is_accepted_and_matches_just_as_in_the_api_server() -> Result<()> {
-    let (cluster, mut random) = (Cluster::start(ClusterSetup::default()).await?, fastrand::Rng::with_seed(6));
+    let cluster = Cluster::start(ClusterSetup::default()).await?;
+    let mut random = fastrand::Rng::with_seed(6);
     let mut objects = BTreeMap::new();
     for index in 0..30 {
         let labels =
             KEYS.iter().filter_map(|&key| Some((key.to_owned(), (*VALUES.get(random.usize(..9))?).to_owned())));
-        let (name, labels) = (format!("o{index:02}"), BTreeMap::from_iter(labels));
+        let name = format!("o{index:02}");
+        let labels = BTreeMap::from_iter(labels);
         let object = json!({ "metadata": { "name": name, "labels": labels } });
         cluster.api.create("/api/v1/namespaces/default/configmaps", object).await?;
         objects.insert(name, labels);
     }
     let resource = ApiResource::from_gvk(&GroupVersionKind::gvk("", "v1", "ConfigMap"));
-    let (api, mut refused) = (Api::<DynamicObject>::namespaced_with(cluster.api.client(), "default", &resource), 0);
+    let api = Api::<DynamicObject>::namespaced_with(cluster.api.client(), "default", &resource);
+    let mut refused = 0;
     for _ in 0..1500 {
         let mut text = Vec::from_iter((0..random.usize(1..4)).map(|_| requirement(&mut random))).join(",");
         for _ in 0..random.usize(..3) {

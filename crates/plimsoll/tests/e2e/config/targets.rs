@@ -94,9 +94,11 @@ async fn a_bad_target_affects_only_itself_and_is_never_deleted() -> Result<()> {
 
 #[tokio::test]
 async fn a_kind_rolls_out_only_while_exactly_one_registration_names_it() -> Result<()> {
-    let (lab, registration) = (Lab::start().await?, Kind::REGISTRATION);
+    let lab = Lab::start().await?;
+    let registration = Kind::REGISTRATION;
     let _controller = lab.controller(&[])?;
-    let (pump, foreign) = (Kind { resource: "pumps", kind: "Pump", ..FAN }, Kind { group: "example.org", ..FAN });
+    let pump = Kind { resource: "pumps", kind: "Pump", ..FAN };
+    let foreign = Kind { group: "example.org", ..FAN };
     lab.api.register("pumps", pump).await?;
     lab.api.register("foreign", foreign).await?;
     lab.condition(registration, "pumps", "Valid", "TargetTypeNotExist").await?;
@@ -131,7 +133,8 @@ async fn a_kind_rolls_out_only_while_exactly_one_registration_names_it() -> Resu
 async fn the_api_server_refuses_a_malformed_target() -> Result<()> {
     let lab = Lab::start().await?;
     lab.cluster.apply(&lab.run("policy fans.example.com").await?).await?;
-    let (mut both, mut count) = (naming(&["n1"], "1h"), 0);
+    let mut both = naming(&["n1"], "1h");
+    let mut count = 0;
     both["nodeLabelSelector"] = json!("pool=batch");
     let mut put = async |kind, mut spec: serde_json::Value| {
         count += 1;

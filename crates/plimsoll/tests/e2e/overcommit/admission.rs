@@ -21,7 +21,8 @@ async fn dry_run(lab: &Lab, node: Value) -> Result<Value> {
 }
 
 fn reporting(node: &Value, sizes: &str) -> Value {
-    let (mut node, (cpu, memory)) = (node.clone(), sizes.split_once(' ').unwrap_or_default());
+    let mut node = node.clone();
+    let (cpu, memory) = sizes.split_once(' ').unwrap_or_default();
     for field in ["allocatable", "capacity"] {
         node["status"][field] = amounts(cpu, memory)[field].take();
     }

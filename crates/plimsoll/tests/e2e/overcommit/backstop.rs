@@ -25,7 +25,8 @@ async fn refuses_only_what_would_put_an_over_full_node_below_its_pods(mode: Mode
         Err(error) if format!("{error:#}").contains("start the Plimsoll controller") => Ok("refused".to_owned()),
         Err(error) => Err(error),
     };
-    let (heartbeat, halved) = (amounts("30/32", "120Gi/128Gi"), amounts("14/16", "120Gi/128Gi"));
+    let heartbeat = amounts("30/32", "120Gi/128Gi");
+    let halved = amounts("14/16", "120Gi/128Gi");
     assert_eq!(attempt(NODE, heartbeat.clone()).await?, "60/64 120Gi/128Gi");
     assert_eq!(attempt(NODE, halved.clone()).await?, "28/32 120Gi/128Gi");
 

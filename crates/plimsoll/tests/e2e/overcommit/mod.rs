@@ -160,7 +160,8 @@ fn worker(index: usize) -> Pod {
 
 /// The amounts in a Node's status, as `cpu/cpu memory/memory` with the allocatable first.
 fn shown(node: &Value) -> String {
-    let (allocatable, capacity) = (&node["status"]["allocatable"], &node["status"]["capacity"]);
+    let allocatable = &node["status"]["allocatable"];
+    let capacity = &node["status"]["capacity"];
     format!("{}/{} {}/{}", allocatable["cpu"], capacity["cpu"], allocatable["memory"], capacity["memory"])
         .replace('"', "")
 }

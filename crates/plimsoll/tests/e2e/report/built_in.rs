@@ -8,7 +8,8 @@ use crate::support::{Daemon, cluster_with_crds, plimsoll};
 #[tokio::test]
 async fn with_a_pinned_pod_only_the_shared_cpus_are_amplified() -> Result<()> {
     let cluster = cluster_with_crds(ClusterSetup::default()).await?;
-    let (node, api) = (Node::join(&cluster, NODE).await?, &cluster.api);
+    let node = Node::join(&cluster, NODE).await?;
+    let api = &cluster.api;
     let _plugin = node.add_devices("example.com/gpu", &[&[0], &[1]]).await?;
     let agent = start_agent(&cluster, &node, &["--device-zones=example.com/gpu=GPU", "--report-labels=tier=gold"])?;
     let _controller = Daemon::start(&cluster, plimsoll().controller(&cluster, cluster.sandbox.port()?))?;
@@ -53,7 +54,8 @@ async fn with_a_pinned_pod_only_the_shared_cpus_are_amplified() -> Result<()> {
 #[tokio::test]
 async fn a_deleted_or_undecodable_object_is_repaired_while_the_node_exists() -> Result<()> {
     let cluster = cluster_with_crds(ClusterSetup::default()).await?;
-    let (mut node, api) = (Node::join(&cluster, NODE).await?, &cluster.api);
+    let mut node = Node::join(&cluster, NODE).await?;
+    let api = &cluster.api;
     let agent = start_agent(&cluster, &node, &["--plugin-grace=2s", "--disable-reporters=system"])?;
     agent.until_ready().await?;
     let cpus = "/status/topologyZone/0/children/0/resources/capacity/cpu";

@@ -8,7 +8,8 @@ use crate::support::{Daemon, add_bare_node, cluster_with_crds, plimsoll};
 #[tokio::test]
 async fn each_node_has_one_report_with_its_labels_for_as_long_as_it_exists() -> Result<()> {
     let cluster = cluster_with_crds(ClusterSetup::default()).await?;
-    let (api, node) = (&cluster.api, "/api/v1/nodes/node-a");
+    let node = "/api/v1/nodes/node-a";
+    let api = &cluster.api;
     let _controller = Daemon::start(&cluster, plimsoll().controller(&cluster, cluster.sandbox.port()?))?;
     add_bare_node(&cluster, NODE, None).await?;
     api.patch(node, json!({ "metadata": { "labels": { "a": "" } } })).await?;

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use tonic::service::Routes;
 use tonic::{Request, Response, Status};
 
-use super::{NODE, REPORT, WRITES, assert_at_rest, plugin_folder, start_agent, until_reported};
+use super::{NODE, REPORT, WRITES, assert_at_rest, plugin_directory, start_agent, until_reported};
 use crate::support::cluster_with_crds;
 
 /// It acts as its name says.
@@ -96,20 +96,22 @@ impl ReporterPlugin for Scripted {
 #[tokio::test]
 async fn each_affects_only_itself_and_is_named() -> Result<()> {
     let cluster = cluster_with_crds(ClusterSetup::default()).await?;
-    let (node, api) = (Node::join(&cluster, NODE).await?, &cluster.api);
+    let node = Node::join(&cluster, NODE).await?;
+    let api = &cluster.api;
     let agent = start_agent(&cluster, &node, &[])?;
     agent.until_ready().await?;
-    let (folder, mut servers) = (plugin_folder(&node), Vec::new());
+    let directory = plugin_directory(&node);
+    let mut servers = Vec::new();
     for name in ["hangs", "floods", "hangs-up", "huge", "eviction", "too-new"] {
         let plugin = Scripted { name, count: Arc::default() };
         let routes =
             Routes::new(RegistrationServer::new(plugin.clone())).add_service(ReporterPluginServer::new(plugin));
-        servers.push(serve_on_socket(&folder.join(format!("{name}.sock")), routes)?);
+        servers.push(serve_on_socket(&directory.join(format!("{name}.sock")), routes)?);
     }
     let report = |value: &str| {
         Report::new().with(Field::Annotations, json!({ "good": value, "katalyst.kubewharf.io/guaranteed_cpus": "9" }))
     };
-    let good = Plugin::listen(&folder, "good", report("first"))?;
+    let good = Plugin::listen(&directory, "good", report("first"))?;
     until_reported(api, "/metadata/annotations/good", "first").await?;
     good.report(report("second"));
     until_reported(api, "/metadata/annotations/good", "second").await?;
@@ -137,7 +139,8 @@ async fn each_affects_only_itself_and_is_named() -> Result<()> {
 #[tokio::test]
 async fn a_crd_that_refuses_the_spec_or_prunes_a_field_blocks_nothing_and_causes_no_loop() -> Result<()> {
     let cluster = cluster_with_crds(ClusterSetup::default()).await?;
-    let (node, api) = (Node::join(&cluster, NODE).await?, &cluster.api);
+    let node = Node::join(&cluster, NODE).await?;
+    let api = &cluster.api;
     let path = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/customnoderesources.node.katalyst.kubewharf.io";
     let mut crd = api.get(path).await?;
     let schema = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"];
@@ -158,7 +161,7 @@ async fn a_crd_that_refuses_the_spec_or_prunes_a_field_blocks_nothing_and_causes
         )
         .with(Field::Resources, json!({ "resourcePools": [{ "poolName": "twice" }, { "poolName": "twice" }] }));
     let taints = json!([{ "key": "k", "effect": "NoSchedule", "qosLevel": "shared_cores" }]);
-    let plugin = Plugin::listen(plugin_folder(&node), "plugin", report.clone().with(Field::Taints, taints))?;
+    let plugin = Plugin::listen(plugin_directory(&node), "plugin", report.clone().with(Field::Taints, taints))?;
     agent.until_unready("spec.taints").await?;
     until_reported(api, "/metadata/labels/a", "b").await?;
     until_reported(api, "/status/resources/resourcePools", json!([{ "poolName": "twice" }])).await?;

@@ -21,7 +21,7 @@ fn start_agent(cluster: &Cluster, node: &Node, arguments: &[&str]) -> Result<Dae
     Daemon::start(cluster, command)
 }
 
-fn plugin_folder(node: &Node) -> PathBuf {
+fn plugin_directory(node: &Node) -> PathBuf {
     node.root().join("var/lib/katalyst/plugin-socks")
 }
 

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use plimsoll_lab::{Cluster, ClusterSetup, Node, Process, find, put, python, until_equal};
 use serde_json::{Value, json};
 
-use super::{NODE, REPORT, WRITES, assert_at_rest, plugin_folder, start_agent, until_reported};
+use super::{NODE, REPORT, WRITES, assert_at_rest, plugin_directory, start_agent, until_reported};
 use crate::support::{cluster_with_crds, plimsoll, shared};
 
 const GPUS: &str = "/status/resources/capacity/example.com~1gpu";
@@ -17,19 +17,21 @@ fn file_of(node: &Node, plugin: &str) -> PathBuf {
 }
 
 fn start_python_plugin(cluster: &Cluster, node: &Node, name: &str) -> Result<Process> {
-    let (crates, mut command) = (Path::new(env!("CARGO_MANIFEST_DIR")).join(".."), Command::new(python()?));
+    let crates = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
+    let mut command = Command::new(python()?);
     command.arg("-B").arg(crates.join("plugin/examples/file_plugin.py")).env("PYTHONPATH", crates.join("api/proto"));
     cluster
         .sandbox
-        .spawn(name, command.arg(plugin_folder(node).join(format!("deeper/{name}.sock"))).arg(file_of(node, name)))
+        .spawn(name, command.arg(plugin_directory(node).join(format!("deeper/{name}.sock"))).arg(file_of(node, name)))
 }
 
 async fn plugins_come_and_go(mut cluster: Cluster) -> Result<()> {
-    let (node, api) = (Node::join(&cluster, NODE).await?, cluster.api.clone());
+    let node = Node::join(&cluster, NODE).await?;
+    let api = cluster.api.clone();
     let example = plimsoll().0.with_file_name("examples").join("kernel");
     let _good = cluster
         .sandbox
-        .spawn("kernel", Command::new(example).arg(plugin_folder(&node)))
+        .spawn("kernel", Command::new(example).arg(plugin_directory(&node)))
         .context("build the examples first")?;
     let mut agent = start_agent(&cluster, &node, &[])?;
     let gpus = |count| {
@@ -44,8 +46,8 @@ async fn plugins_come_and_go(mut cluster: Cluster) -> Result<()> {
         &file_of(&node, "broken"),
         json!({ "TopologyZone": "{", "Finalizers": [], "Annotations": { "example.com/sound": "yes" } }),
     )?;
-    let (mut mortal, _broken) =
-        (start_python_plugin(&cluster, &node, "mortal")?, start_python_plugin(&cluster, &node, "broken")?);
+    let mut mortal = start_python_plugin(&cluster, &node, "mortal")?;
+    let _broken = start_python_plugin(&cluster, &node, "broken")?;
     mortal.logs("plugin_registered: true").await?;
     until_reported(&api, GPUS, "2").await?;
     until_reported(&api, "/metadata/annotations/example.com~1sound", "yes").await?;

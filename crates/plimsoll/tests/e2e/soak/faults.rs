@@ -109,12 +109,12 @@ impl World {
     }
 }
 
-/// The same command in namespaces of its own, in which `folder` is a file system with no room left.
-pub(super) fn on_a_full_disk(original: &Command, folder: &Path) -> Result<Command> {
-    fs::create_dir_all(folder)?;
+/// The same command in namespaces of its own, in which `directory` is a file system with no room left.
+pub(super) fn on_a_full_disk(original: &Command, directory: &Path) -> Result<Command> {
+    fs::create_dir_all(directory)?;
     let script = r#"mount -n -t tmpfs -o size=4k none "$0"; head -c 4096 /dev/zero > "$0/ballast"; exec "$@""#;
     let mut command = Command::new("unshare");
-    command.args(["--user", "--map-root-user", "--mount", "sh", "-ec", script]).arg(folder);
+    command.args(["--user", "--map-root-user", "--mount", "sh", "-ec", script]).arg(directory);
     command.arg(original.get_program()).args(original.get_args());
     command.envs(original.get_envs().filter_map(|(name, value)| Some((name, value?))));
     Ok(command)

@@ -35,7 +35,8 @@ struct World {
 async fn no_pod_is_lost_and_all_converges_whatever_breaks() -> Result<()> {
     let setting = |name, default| std::env::var(name).map_or(Ok(default), |text| text.parse::<u64>());
     let mut world = World::start(setting("PLIMSOLL_SOAK_SEED", 1)?).await?;
-    let (mut witness, mut faults) = (rules::Witness::default(), Vec::new());
+    let mut witness = rules::Witness::default();
+    let mut faults = Vec::new();
     for step in 0..setting("PLIMSOLL_SOAK_STEPS", 3 * faults::ALL.len() as u64 * 2)? {
         if step % 3 == 2 {
             // Every fault has its turn before any comes again.
@@ -129,8 +130,11 @@ impl World {
 
     /// Makes one change that a user might, and says which.
     async fn churn(&mut self) -> Result<String> {
-        let (pods, index, coin) = (self.api.pods().await?, self.random.usize(..NODES.len()), self.random.bool());
-        let (ratio, pick) = (RATIOS[self.random.usize(..RATIOS.len())], self.random.usize(..));
+        let pods = self.api.pods().await?;
+        let index = self.random.usize(..NODES.len());
+        let coin = self.random.bool();
+        let ratio = RATIOS[self.random.usize(..RATIOS.len())];
+        let pick = self.random.usize(..);
         // Drawn on every path, so that timing cannot shift the later choices.
         let cpus = self.random.u32(POD_CPUS);
         Ok(match self.random.u8(..10) {
@@ -187,9 +191,9 @@ impl World {
 
     fn set_plugin(&mut self, index: usize, label: Option<&str>) -> Result<()> {
         self.plugins[index] = None;
-        let folder = self.nodes[index].root().join("var/lib/katalyst/plugin-socks");
+        let directory = self.nodes[index].root().join("var/lib/katalyst/plugin-socks");
         let listen =
-            |label| Plugin::listen(folder, "soak", Report::new().with(Field::Labels, json!({ "plugin": label })));
+            |label| Plugin::listen(directory, "soak", Report::new().with(Field::Labels, json!({ "plugin": label })));
         self.plugins[index] = label.map(listen).transpose()?;
         Ok(())
     }

@@ -17,7 +17,9 @@ pub(super) struct Witness {
 
 impl Witness {
     pub(super) async fn check(&mut self, api: &Api) -> Result<()> {
-        let (before, nodes, after) = (api.pods().await?, api.list("/api/v1/nodes").await?, api.pods().await?);
+        let before = api.pods().await?;
+        let nodes = api.list("/api/v1/nodes").await?;
+        let after = api.pods().await?;
         for pod in after.iter().filter(|pod| pod["metadata"]["deletionTimestamp"].is_null()) {
             let name = pod["metadata"]["name"].to_string();
             ensure!(
@@ -32,7 +34,8 @@ impl Witness {
             |pod: &&Value| before.iter().any(|it| it["metadata"]["uid"] == pod["metadata"]["uid"] && is_running(it));
         let running = Vec::from_iter(after.iter().filter(|pod| is_running(pod)).filter(ran_before).cloned());
         for node in &nodes {
-            let (name, shown) = (&node["metadata"]["name"], cpus(&node["status"]["allocatable"])?);
+            let name = &node["metadata"]["name"];
+            let shown = cpus(&node["status"]["allocatable"])?;
             if name == BYSTANDER {
                 ensure!(
                     self.bystander.get_or_insert_with(|| node.clone()) == node,

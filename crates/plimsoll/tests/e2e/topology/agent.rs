@@ -8,7 +8,8 @@ use crate::support::{Daemon, add_bare_node, assert_contains, cluster_with_crds, 
 #[tokio::test]
 async fn publishes_the_whole_object_at_once_and_then_only_changes() -> Result<()> {
     let cluster = cluster_with_crds(ClusterSetup::default()).await?;
-    let (node, api) = (Node::join(&cluster, NODE).await?, &cluster.api);
+    let node = Node::join(&cluster, NODE).await?;
+    let api = &cluster.api;
     let agent = start_agent(&cluster, &node, &["--rescan-interval=100ms"])?;
     agent.until_ready().await?;
     let object = api.topology(NODE).await?;
@@ -66,7 +67,8 @@ async fn publishes_the_whole_object_at_once_and_then_only_changes() -> Result<()
 #[tokio::test]
 async fn follows_devices_that_come_late_fail_and_span_zones() -> Result<()> {
     let cluster = cluster_with_crds(ClusterSetup::default()).await?;
-    let (mut node, api) = (Node::new(&cluster, NODE, Machine::default())?, &cluster.api);
+    let mut node = Node::new(&cluster, NODE, Machine::default())?;
+    let api = &cluster.api;
     node.config["topologyManagerPolicy"] = json!("best-effort");
     node.start(&cluster).await?;
     let agent = start_agent(&cluster, &node, &["--exclude-resources=hugepages-2Mi"])?;
@@ -98,7 +100,9 @@ async fn follows_devices_that_come_late_fail_and_span_zones() -> Result<()> {
 #[tokio::test]
 async fn repairs_a_deleted_or_edited_object_and_keeps_what_is_foreign() -> Result<()> {
     let cluster = cluster_with_crds(ClusterSetup::default()).await?;
-    let (node, api, path) = (Node::join(&cluster, NODE).await?, &cluster.api, topology_path(NODE));
+    let node = Node::join(&cluster, NODE).await?;
+    let api = &cluster.api;
+    let path = topology_path(NODE);
     let mut agent = start_agent(&cluster, &node, &[])?;
     agent.until_ready().await?;
     api.delete(&path).await?;
@@ -131,7 +135,8 @@ async fn repairs_a_deleted_or_edited_object_and_keeps_what_is_foreign() -> Resul
 #[tokio::test]
 async fn outlives_restarts_of_the_kubelet_and_the_api_server() -> Result<()> {
     let mut cluster = cluster_with_crds(ClusterSetup::default()).await?;
-    let (mut node, api) = (Node::join(&cluster, NODE).await?, cluster.api.clone());
+    let mut node = Node::join(&cluster, NODE).await?;
+    let api = cluster.api.clone();
     let agent = start_agent(&cluster, &node, &[])?;
     pinned("first", "4").run(&api).await?;
     until_hashed(&api, &["first"]).await?;
@@ -161,7 +166,8 @@ async fn outlives_restarts_of_the_kubelet_and_the_api_server() -> Result<()> {
 #[tokio::test]
 async fn the_exclusive_method_and_the_placement_follow_the_schedulers_reading() -> Result<()> {
     let cluster = cluster_with_crds(ClusterSetup::default()).await?;
-    let (mut node, api) = (Node::new(&cluster, NODE, Machine::default())?, &cluster.api);
+    let mut node = Node::new(&cluster, NODE, Machine::default())?;
+    let api = &cluster.api;
     node.config["topologyManagerPolicyOptions"] = json!({ "max-allowable-numa-nodes": "12" });
     node.start(&cluster).await?;
     let _plugin = node.add_devices(GPU, &[&[1]]).await?;
@@ -216,7 +222,8 @@ async fn warns_of_managers_that_are_off_and_lifts_the_start_up_taint() -> Result
 #[tokio::test]
 async fn the_controller_removes_the_objects_of_nodes_that_are_gone_for_good() -> Result<()> {
     let cluster = cluster_with_crds(ClusterSetup::default()).await?;
-    let (node, api) = (Node::join(&cluster, NODE).await?, &cluster.api);
+    let node = Node::join(&cluster, NODE).await?;
+    let api = &cluster.api;
     let agent = start_agent(&cluster, &node, &[])?;
     agent.until_ready().await?;
     add_bare_node(&cluster, "stays", None).await?;

@@ -44,15 +44,16 @@ async fn start(cluster: &Cluster, node: &Node, verbs: [&[&str]; 2], arguments: &
         { "apiGroups": ["topology.node.k8s.io"], "resources": ["noderesourcetopologies"], "verbs": verbs[1] },
     ]);
     cluster.grant(rules).await?;
-    let (port, mut command) = (cluster.sandbox.port()?, on_node(cluster, node, arguments)?);
+    let port = cluster.sandbox.port()?;
+    let mut command = on_node(cluster, node, arguments)?;
     command.arg("-kubeconfig").arg(cluster.kubeconfig("limited")).arg(format!("-port={port}"));
     Daemon::listening(cluster, command, port)
 }
 
 #[tokio::test]
 async fn exits_as_nfd_does() -> Result<()> {
-    let folder = tempfile::tempdir()?;
-    fs::write(folder.path().join("star.conf"), "excludeList:\n  *: [memory]\n")?;
+    let directory = tempfile::tempdir()?;
+    fs::write(directory.path().join("star.conf"), "excludeList:\n  *: [memory]\n")?;
     for (line, code, message) in [
         ("-version", 0, "nfd-topology-updater v"),
         ("--help", 0, "-sleep-interval"),
@@ -70,7 +71,7 @@ async fn exits_as_nfd_does() -> Result<()> {
         ),
     ] {
         let mut command = bare(&line.split(' ').collect::<Vec<_>>());
-        command.env("NODE_NAME", NODE).current_dir(folder.path());
+        command.env("NODE_NAME", NODE).current_dir(directory.path());
         let (ended_with, said) = crate::support::outcome(command).await?;
         assert_contains(&said, message);
         assert_eq!(ended_with, code, "{line}");
@@ -81,7 +82,8 @@ async fn exits_as_nfd_does() -> Result<()> {
 #[tokio::test]
 async fn one_shot_prints_without_a_cluster_or_publishes_under_nfds_own_crd() -> Result<()> {
     let cluster = cluster_with_crds(ClusterSetup::default()).await?;
-    let (node, api) = (Node::join(&cluster, NODE).await?, &cluster.api);
+    let node = Node::join(&cluster, NODE).await?;
+    let api = &cluster.api;
     pinned("test-pod-0", "2").run(api).await?;
     let config = cluster.sandbox.dir().join("nfd.conf");
     let text = "\u{feff}excludeList:\r\n  '*': [hugepages-2Mi]\r\n  node-a: [memory]\r\n  node-b: [cpu]\r\n";
@@ -113,7 +115,8 @@ async fn one_shot_prints_without_a_cluster_or_publishes_under_nfds_own_crd() -> 
 
 async fn takes_over_nfds_object(release: Release, verbs: [&[&str]; 2]) -> Result<(Daemon, Node, Cluster)> {
     let cluster = cluster_with_crds(ClusterSetup { release, ..ClusterSetup::default() }).await?;
-    let (node, api) = (Node::join(&cluster, NODE).await?, &cluster.api);
+    let node = Node::join(&cluster, NODE).await?;
+    let api = &cluster.api;
     let uid = api.get("/api/v1/namespaces/default").await?["metadata"]["uid"].take();
     let owners = json!([{ "apiVersion": "v1", "kind": "Namespace", "name": "default", "uid": uid }]);
     let nfds = json!({
@@ -175,7 +178,8 @@ async fn works_under_nfds_newer_role_with_an_older_kubelet() -> Result<()> {
 #[tokio::test]
 async fn under_the_older_role_a_pod_that_takes_a_finished_ones_name_and_cpus_is_counted() -> Result<()> {
     let cluster = cluster_with_crds(ClusterSetup { release: Release::Older, ..ClusterSetup::default() }).await?;
-    let (node, api) = (Node::join(&cluster, NODE).await?, &cluster.api);
+    let node = Node::join(&cluster, NODE).await?;
+    let api = &cluster.api;
     pinned("job", "4").run(api).await?;
     node.finish("job").await?;
     let updater = start(&cluster, &node, [&["get"], &["create", "get", "update"]], &[]).await?;

@@ -53,7 +53,8 @@ impl PodResourcesLister for Scripted {
 #[tokio::test]
 async fn a_rate_limit_a_large_reply_pod_level_cpus_and_a_refused_write_are_taken_in_stride() -> Result<()> {
     let cluster = cluster_with_crds(ClusterSetup::default()).await?;
-    let (node, api) = (Node::new(&cluster, NODE, Machine::default())?, &cluster.api);
+    let node = Node::new(&cluster, NODE, Machine::default())?;
+    let api = &cluster.api;
     node.machine.write(node.root())?;
     put(&node.config_file(), "topologyManagerPolicy: restricted")?;
     add_bare_node(&cluster, NODE, None).await?;

@@ -13,7 +13,8 @@ use crate::support::{Daemon, cluster_with_crds, plimsoll};
 #[tokio::test]
 async fn the_token_is_reread_and_the_last_policy_stands_in_meanwhile() -> Result<()> {
     let cluster = cluster_with_crds(ClusterSetup::default()).await?;
-    let (mut node, api) = (Node::join(&cluster, NODE).await?, &cluster.api);
+    let mut node = Node::join(&cluster, NODE).await?;
+    let api = &cluster.api;
     let token = cluster.sandbox.dir().join("token");
     fs::write(&token, "expired")?;
     let uri = format!("--kubelet-config-uri=https://127.0.0.1:{}/configz", node.config["port"]);
@@ -43,7 +44,8 @@ async fn a_self_signed_kubelet_is_verified_by_its_own_file_or_gets_no_token() ->
     let mut node = Node::new(&cluster, NODE, Machine::default())?;
     let ipv6 = std::net::TcpListener::bind("[::1]:0").is_ok();
     node.config["address"] = json!(if ipv6 { "::1" } else { "127.0.0.1" });
-    (node.config["tlsCertFile"], node.config["tlsPrivateKeyFile"]) = (json!(""), json!(""));
+    node.config["tlsCertFile"] = json!("");
+    node.config["tlsPrivateKeyFile"] = json!("");
     node.start(&cluster).await?;
     let uri = format!(
         "--kubelet-config-uri=https://{}:{}/configz",

@@ -55,7 +55,8 @@ fn draw_pod(name: &str, kind: usize, random: &mut fastrand::Rng) -> Pod {
 
 async fn run(release: Release, machine: Machine, seed: u64) -> Result<()> {
     let cluster = cluster_with_crds(ClusterSetup { release, ..ClusterSetup::default() }).await?;
-    let (mut node, api) = (Node::new(&cluster, NODE, machine)?, &cluster.api);
+    let mut node = Node::new(&cluster, NODE, machine)?;
+    let api = &cluster.api;
     // Under single-numa-node no pod's memory could span zones.
     node.config["topologyManagerPolicy"] = json!("best-effort");
     node.start(&cluster).await?;
@@ -63,8 +64,10 @@ async fn run(release: Release, machine: Machine, seed: u64) -> Result<()> {
     let _plugin = node.add_devices(GPU, &zones.iter().map(|zone| &zone[..]).collect::<Vec<_>>()).await?;
     let _agent = start_agent(&cluster, &node, &[])?;
 
-    let (mut random, mut kinds_that_ran) = (fastrand::Rng::with_seed(seed), BTreeSet::new());
-    let (mut running, mut finished) = (Vec::<String>::new(), Vec::<String>::new());
+    let mut random = fastrand::Rng::with_seed(seed);
+    let mut kinds_that_ran = BTreeSet::new();
+    let mut running = Vec::<String>::new();
+    let mut finished = Vec::<String>::new();
     for step in 0..STEPS {
         let action = if step < KINDS { 0 } else { random.u8(..7) };
         let mut take = |names: &mut Vec<String>| names.swap_remove(random.usize(..names.len()));
@@ -77,7 +80,8 @@ async fn run(release: Release, machine: Machine, seed: u64) -> Result<()> {
             5 if !running.is_empty() => api.delete_pod(&take(&mut running)).await?,
             6 if !finished.is_empty() => api.delete_pod(&take(&mut finished)).await?,
             _ => {
-                let (name, kind) = (format!("pod-{step}"), if step < KINDS { step } else { random.usize(..KINDS) });
+                let name = format!("pod-{step}");
+                let kind = if step < KINDS { step } else { random.usize(..KINDS) };
                 draw_pod(&name, kind, &mut random).create(api).await?;
                 let phase = eventually("the kubelet has judged the pod", async || {
                     Some(api.pod(&name).await?["status"]["phase"].take())
@@ -105,7 +109,8 @@ type Held = BTreeMap<String, BTreeMap<Vec<u32>, u64>>;
 async fn held(api: &Api, node: &Node) -> Result<Held> {
     let checkpoint =
         |name| -> Result<Value> { Ok(serde_json::from_slice(&std::fs::read(node.state_dir().join(name))?)?) };
-    let (cpus, memory) = (checkpoint("cpu_manager_state")?, checkpoint("memory_manager_state")?);
+    let cpus = checkpoint("cpu_manager_state")?;
+    let memory = checkpoint("memory_manager_state")?;
     let devices = checkpoint("device-plugins/kubelet_internal_checkpoint")?;
     let mut held = Held::new();
     let mut add = |resource: &str, zones, amount| {
@@ -138,7 +143,8 @@ async fn held(api: &Api, node: &Node) -> Result<Held> {
 
 /// Zones that share an allocation are compared in sum: its split between them depends on the order of past pods.
 async fn compare(api: &Api, node: &Node) -> Result<()> {
-    let (held, topology) = (held(api, node).await?, api.topology(NODE).await?);
+    let held = held(api, node).await?;
+    let topology = api.topology(NODE).await?;
     for resource in ["cpu", "memory", "hugepages-2Mi", GPU] {
         let allocations = held.get(resource).cloned().unwrap_or_default();
         for zone in 0..node.machine.zones() {

@@ -29,7 +29,8 @@ async fn a_node_keeps_its_amounts_and_katalysts_webhook_doubles_nothing(mode: Mo
         worker(index).on(NODE).create(&lab.api).await?;
     }
     lab.api.set_ratio(POOL, "2").await?;
-    let (before, bystander) = (lab.api.node(NODE).await?, lab.api.node("in-no-pool").await?);
+    let before = lab.api.node(NODE).await?;
+    let bystander = lab.api.node("in-no-pool").await?;
 
     let controller = lab.controller(&[])?;
     controller.logs("Katalyst's node webhook is still registered").await?;

@@ -19,7 +19,8 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 async fn mutate(Json(review): Json<Value>) -> Json<Value> {
-    let (node, mut patch) = (&review["request"]["object"], Vec::new());
+    let node = &review["request"]["object"];
+    let mut patch = Vec::new();
     let mut annotations = node["metadata"]["annotations"].clone();
     for (field, resource) in
         ["allocatable", "capacity"].into_iter().flat_map(|field| [(field, "cpu"), (field, "memory")])
@@ -38,9 +39,10 @@ async fn mutate(Json(review): Json<Value>) -> Json<Value> {
 }
 
 pub(super) async fn register(cluster: &Cluster) -> Result<AbortOnDropHandle<()>> {
-    let (dir, port) = (cluster.sandbox.dir(), cluster.sandbox.port()?);
-    let (certificate, key) =
-        (CertificateDer::from_pem_file(dir.join("tls.crt"))?, PrivateKeyDer::from_pem_file(dir.join("tls.key"))?);
+    let dir = cluster.sandbox.dir();
+    let port = cluster.sandbox.port()?;
+    let certificate = CertificateDer::from_pem_file(dir.join("tls.crt"))?;
+    let key = PrivateKeyDer::from_pem_file(dir.join("tls.key"))?;
     #[expect(deprecated, reason = "ring is the provider of the whole workspace")]
     let tls = Arc::new(ServerConfig::builder().with_no_client_auth().with_single_cert(vec![certificate], key)?);
     let listener = Listener::bind(([127, 0, 0, 1], port).into(), "").await?;

@@ -3,22 +3,22 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::{Fault, Key, Member, Target, Verdict};
+use super::{NodeRef, ObjectKey, Target, TargetError, Validity};
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub enum Standing {
+pub enum TargetMatch {
     #[error("it wins this node")]
     InForce,
     #[error("it wins this node, which keeps earlier content: {0}")]
-    InForceBehind(Box<Standing>),
+    InForceBehind(Box<TargetMatch>),
     #[error("it is invalid: {0}")]
-    Invalid(Fault),
+    Invalid(TargetError),
     #[error("its time has run out")]
     Expired,
     #[error("it does not select this node")]
     NotSelected,
     #[error("{0} takes precedence")]
-    Outranked(Key),
+    Outranked(ObjectKey),
     #[error("it is paused")]
     Paused,
     #[error("this node is outside its canary")]
@@ -27,7 +27,7 @@ pub enum Standing {
     Pending,
 }
 
-impl Standing {
+impl TargetMatch {
     pub fn name(&self) -> &'static str {
         match self {
             Self::InForce => "InForce",
@@ -44,31 +44,33 @@ impl Standing {
 }
 
 /// Each target's standing with `member`, from the highest rank down.
-pub fn standings<'a>(
+pub fn target_matches<'a>(
     targets: &[&'a Target],
-    verdicts: &BTreeMap<Key, Verdict>,
-    member: &Member<'_>,
-) -> Vec<(&'a Target, Standing)> {
+    validities: &BTreeMap<ObjectKey, Validity>,
+    member: &NodeRef<'_>,
+) -> Vec<(&'a Target, TargetMatch)> {
     let winner = targets.iter().find(|target| member.entry.as_ref().is_some_and(|entry| entry.target == target.key));
-    let obstacle = |target: &Target| match (verdicts.get(&target.key), &target.scope, winner) {
-        (Some(Verdict::Invalid(fault)), ..) | (_, Err(fault), _) => Standing::Invalid(fault.clone()),
-        (Some(Verdict::Expired), ..) => Standing::Expired,
-        (_, Ok(scope), _) if !scope.covers(member.name, member.labels) => Standing::NotSelected,
+    let obstacle = |target: &Target| match (validities.get(&target.key), &target.scope, winner) {
+        (Some(Validity::Invalid(fault)), ..) | (_, Err(fault), _) => TargetMatch::Invalid(fault.clone()),
+        (Some(Validity::Expired), ..) => TargetMatch::Expired,
+        (_, Ok(scope), _) if !scope.covers(member.name, member.labels) => TargetMatch::NotSelected,
         (.., Some(winner)) if winner.key != target.key && winner.rank >= target.rank => {
-            Standing::Outranked(winner.key.clone())
+            TargetMatch::Outranked(winner.key.clone())
         }
-        _ if target.paused => Standing::Paused,
-        _ if target.canary.is_some() => Standing::OutsideCanary,
-        _ => Standing::Pending,
+        _ if target.paused => TargetMatch::Paused,
+        _ if target.canary.is_some() => TargetMatch::OutsideCanary,
+        _ => TargetMatch::Pending,
     };
-    let standing = |target: &Target| match member.entry.as_ref().filter(|entry| entry.target == target.key) {
-        Some(entry) if entry.hash == target.hash && !matches!(verdicts.get(&target.key), Some(Verdict::Invalid(_))) => {
-            Standing::InForce
+    let target_match = |target: &Target| match member.entry.as_ref().filter(|entry| entry.target == target.key) {
+        Some(entry)
+            if entry.hash == target.hash && !matches!(validities.get(&target.key), Some(Validity::Invalid(_))) =>
+        {
+            TargetMatch::InForce
         }
-        Some(_) => Standing::InForceBehind(Box::new(obstacle(target))),
+        Some(_) => TargetMatch::InForceBehind(Box::new(obstacle(target))),
         None => obstacle(target),
     };
-    let mut all: Vec<_> = targets.iter().map(|&target| (target, standing(target))).collect();
+    let mut all: Vec<_> = targets.iter().map(|&target| (target, target_match(target))).collect();
     all.sort_by_key(|(target, _)| (Reverse(target.rank), &target.key));
     all
 }
@@ -79,7 +81,7 @@ mod tests {
 
     use super::*;
     use crate::Timestamp;
-    use crate::config::{Entry, Rules, judge};
+    use crate::config::{Entry, Rules, validate};
 
     #[test]
     fn every_target_that_lost_has_a_reason() {
@@ -90,12 +92,13 @@ mod tests {
             Target::example("waiting", json!({ "nodeLabelSelector": "a", "priority": 1, "paused": true })),
             Target::example("broken", json!({ "ephemeralSelector": { "nodeNames": ["n"] } })),
         ];
-        let (targets, labels) = (Vec::from_iter(&targets), [("a".into(), "x".into())].into());
-        let entry = Entry { target: Key::new("", "pool"), hash: "earlier".into() };
-        let verdicts = judge(&targets, &Rules::example(), &[].into(), Timestamp(0));
-        let got = standings(&targets, &verdicts, &Member { name: "n", labels: &labels, entry: Some(entry) });
+        let targets = Vec::from_iter(&targets);
+        let labels = [("a".into(), "x".into())].into();
+        let entry = Entry { target: ObjectKey::new("", "pool"), hash: "earlier".into() };
+        let validities = validate(&targets, &Rules::example(), &[].into(), Timestamp::from_millis(0));
+        let got = target_matches(&targets, &validities, &NodeRef { name: "n", labels: &labels, entry: Some(entry) });
         assert_eq!(
-            Vec::from_iter(got.iter().map(|(target, standing)| format!("{}: {standing}", target.key))),
+            Vec::from_iter(got.iter().map(|(target, target_match)| format!("{}: {target_match}", target.key))),
             [
                 "broken: it is invalid: nodeNames has been set but lastDuration no set; add one, such as 2h",
                 "waiting: it is paused",

@@ -8,13 +8,13 @@ use crate::lock;
 
 /// Spaces requests to a steady rate, after a burst of up to one second's worth.
 #[derive(Debug)]
-pub struct Pacer {
+pub struct RateLimiter {
     interval: Duration,
     /// When the requests let through so far will have been paid for.
     paid_until: Mutex<Instant>,
 }
 
-impl Pacer {
+impl RateLimiter {
     pub fn new(per_second: NonZeroU32) -> Self {
         Self { interval: Duration::from_secs(1) / per_second.get(), paid_until: Mutex::new(Instant::now()) }
     }
@@ -39,7 +39,7 @@ mod tests {
 
     #[test]
     fn lets_a_seconds_worth_through_and_spaces_the_rest() {
-        let pacer = Pacer::new(NonZeroU32::new(4).unwrap());
+        let pacer = RateLimiter::new(NonZeroU32::new(4).unwrap());
         let later = Instant::now() + Duration::from_secs(3600);
         let delays: Vec<_> = (0..6).map(|_| pacer.reserve(later).as_millis()).collect();
         assert_eq!(delays, [0, 0, 0, 0, 250, 500]);

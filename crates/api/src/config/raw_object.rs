@@ -5,7 +5,7 @@ use kube::api::{ApiResource, GroupVersionKind, ObjectMeta};
 use kube::core::DynamicResourceScope;
 use kube::{Api, Client, Resource, ResourceExt};
 use plimsoll_core::Timestamp;
-use plimsoll_core::config::{Fault, Key, Kind, Target};
+use plimsoll_core::config::{GroupVersionResource, ObjectKey, Target, TargetError};
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -13,7 +13,7 @@ use serde_json::value::RawValue;
 /// An object of any kind. One that is nested too deeply to decode spoils only itself, and not the list that holds it.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(from = "Wire")]
-pub struct Untyped {
+pub struct RawObject {
     pub metadata: ObjectMeta,
     pub reference: ObjectReference,
     pub spec: Value,
@@ -22,9 +22,9 @@ pub struct Untyped {
     pub damage: Option<String>,
 }
 
-impl Untyped {
+impl RawObject {
     /// The objects of `kind` in `namespace`, or all of them if that is empty. It needs no discovery.
-    pub fn api(client: Client, kind: &Kind, namespace: &str) -> Api<Self> {
+    pub fn api(client: Client, kind: &GroupVersionResource, namespace: &str) -> Api<Self> {
         let gvk = GroupVersionKind::gvk(&kind.group, &kind.version, "");
         let resource = ApiResource::from_gvk_with_plural(&gvk, &kind.resource);
         match namespace {
@@ -37,8 +37,8 @@ impl Untyped {
         Self { metadata, reference: ObjectReference::default(), spec: Value::Null, status: Value::Null, damage: None }
     }
 
-    pub fn key(&self) -> Key {
-        Key::new(self.namespace().unwrap_or_default(), self.name_any())
+    pub fn key(&self) -> ObjectKey {
+        ObjectKey::new(self.namespace().unwrap_or_default(), self.name_any())
     }
 
     pub fn is_terminating(&self) -> bool {
@@ -46,14 +46,18 @@ impl Untyped {
     }
 
     pub fn to_target(&self) -> Target {
-        let created = Timestamp(self.creation_timestamp().map_or(0, |time| time.0.as_millisecond()));
+        let created = self.creation_timestamp().map(|time| Timestamp::from(time.0)).unwrap_or_default();
         let target = Target::read(self.key(), created, self.metadata.generation, &self.spec, &self.status);
-        self.damage.iter().fold(target, |target, damage| target.refused(Fault::Unreadable(damage.clone())))
+        self.damage.iter().fold(target, |target, damage| target.refused(TargetError::Unreadable(damage.clone())))
     }
 }
 
-pub fn kind_of<K: Resource<DynamicType = ()>>() -> Kind {
-    Kind { group: K::group(&()).into(), version: K::version(&()).into(), resource: K::plural(&()).into() }
+pub fn kind_of<K: Resource<DynamicType = ()>>() -> GroupVersionResource {
+    GroupVersionResource {
+        group: K::group(&()).into(),
+        version: K::version(&()).into(),
+        resource: K::plural(&()).into(),
+    }
 }
 
 #[derive(Deserialize)]
@@ -67,20 +71,22 @@ struct Wire {
     status: Option<Box<RawValue>>,
 }
 
-impl From<Wire> for Untyped {
+impl From<Wire> for RawObject {
     fn from(Wire { api_version, kind, metadata, spec, status }: Wire) -> Self {
         let mut damage = None;
         let [spec, status] = [spec, status].map(|raw| {
             let decoded = raw.map_or(Ok(Value::Null), |raw| serde_json::from_str(raw.get()));
             decoded.map_err(|error| damage = Some(error.to_string())).unwrap_or_default()
         });
-        let (name, namespace, uid) = (metadata.name.clone(), metadata.namespace.clone(), metadata.uid.clone());
+        let name = metadata.name.clone();
+        let namespace = metadata.namespace.clone();
+        let uid = metadata.uid.clone();
         let reference = ObjectReference { api_version, kind, name, namespace, uid, ..ObjectReference::default() };
         Self { metadata, reference, spec, status, damage }
     }
 }
 
-impl Resource for Untyped {
+impl Resource for RawObject {
     type DynamicType = ApiResource;
     type Scope = DynamicResourceScope;
 

@@ -7,23 +7,23 @@ use std::time::Duration;
 use k8s_openapi::jiff;
 use plimsoll_api::overcommit::{katalyst, keys};
 use plimsoll_core::estimate::{Hundredths, Pressure, Summary};
-use plimsoll_core::overcommit::{PerResource, Resource};
 use plimsoll_core::report::{Field, RawField};
+use plimsoll_core::{PerResource, Resource};
 use plimsoll_kube::Health;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use serde_json::json;
 use tokio::time::Instant;
 
-use crate::report::Voice;
+use crate::report::SourceHandle;
 
 /// An estimate that has not changed is dated anew this often, to show that the agent lives.
 const HEARTBEAT: Duration = Duration::from_secs(60);
 
 type Gauges = Family<[(&'static str, &'static str); 1], Gauge<f64, AtomicU64>>;
 
-pub(super) struct Outlet {
-    voice: Voice,
+pub(super) struct EstimatePublisher {
+    source: SourceHandle,
     said: Option<(News, Instant)>,
     held_at: Option<Instant>,
     ratio: Gauges,
@@ -36,10 +36,10 @@ pub(super) struct Outlet {
 /// What is worth a write before the next heartbeat.
 type News = PerResource<(Hundredths, Option<Pressure>)>;
 
-impl Outlet {
-    pub(super) fn new(voice: Voice, health: &Health) -> Self {
+impl EstimatePublisher {
+    pub(super) fn new(source: SourceHandle, health: &Health) -> Self {
         Self {
-            voice,
+            source,
             said: None,
             held_at: None,
             ratio: health.metric("plimsoll_estimate_ratio", "The ratio that this node can bear"),
@@ -55,7 +55,8 @@ impl Outlet {
     pub(super) fn offer(&mut self, ratios: PerResource<Hundredths>, summary: &Summary) -> bool {
         let news = News::from_fn(|resource| (ratios[resource], summary.figures[resource].stopped_by));
         for resource in Resource::ALL {
-            let (figures, name) = (&summary.figures[resource], resource.name());
+            let figures = &summary.figures[resource];
+            let name = resource.name();
             let values = [
                 (&self.ratio, ratios[resource].value()),
                 (&self.used, figures.used.approximate()),
@@ -84,7 +85,8 @@ impl Outlet {
     pub(super) fn hold_at_one(&mut self) {
         if self.held_at.is_none_or(|at| at.elapsed() >= HEARTBEAT) {
             self.say(PerResource::from_fn(|_| Hundredths::ONE), None);
-            (self.said, self.held_at) = (None, Some(Instant::now()));
+            self.said = None;
+            self.held_at = Some(Instant::now());
         }
     }
 
@@ -92,12 +94,13 @@ impl Outlet {
         let mut annotations = BTreeMap::from(Resource::ALL.map(|r| (katalyst::ratio(r.name()), ratios[r].to_string())));
         annotations.insert(keys::REPORTED_AT.into(), format!("{:.0}", jiff::Timestamp::now()));
         annotations.extend(summary.map(|summary| (keys::USAGE.into(), json!(summary).to_string())));
-        self.voice.report(vec![RawField::new(Field::Annotations, &json!(annotations))], Vec::new());
+        self.source.report(vec![RawField::new(Field::Annotations, &json!(annotations))], Vec::new());
     }
 
     pub(super) fn withdraw(&mut self) {
-        self.voice.report(Vec::new(), Vec::new());
-        (self.said, self.held_at) = (None, None);
+        self.source.report(Vec::new(), Vec::new());
+        self.said = None;
+        self.held_at = None;
         [&self.ratio, &self.used, &self.peak, &self.unmeasured, &self.stopped].into_iter().for_each(Family::clear);
     }
 }

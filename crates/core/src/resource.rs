@@ -1,3 +1,5 @@
+//! CPU and memory, and a value for each.
+
 use std::iter::Sum;
 use std::ops::{Add, Index, IndexMut};
 
@@ -23,7 +25,7 @@ impl Resource {
     }
 
     /// The step in which the scheduler and the kubelet count: a millicore or a byte.
-    pub(super) fn unit(self) -> Quantity {
+    pub(crate) fn unit(self) -> Quantity {
         match self {
             Self::Cpu => Quantity::from_millis(1),
             Self::Memory => Quantity::from_units(1),
@@ -35,11 +37,12 @@ impl Resource {
         amount.steps_of(self.unit()).clamp(0, i64::MAX.into()) as i64
     }
 
-    pub(super) fn round_up(self, amount: Quantity) -> Quantity {
+    pub(crate) fn round_up(self, amount: Quantity) -> Quantity {
         self.unit().times(amount.steps_of(self.unit())).written_like(amount)
     }
 }
 
+/// One value for CPU and one for memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PerResource<T> {
     pub cpu: T,
@@ -80,6 +83,7 @@ impl<T> IndexMut<Resource> for PerResource<T> {
     }
 }
 
+/// An amount of CPU and one of memory.
 pub type Amounts = PerResource<Quantity>;
 
 impl Add for Amounts {
@@ -94,57 +98,4 @@ impl Sum for Amounts {
     fn sum<I: Iterator<Item = Self>>(terms: I) -> Self {
         terms.fold(Self::default(), Add::add)
     }
-}
-
-/// One of the two places in a Node's status that state an amount.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Field {
-    Allocatable,
-    Capacity,
-}
-
-impl Field {
-    pub const ALL: [Self; 2] = [Self::Allocatable, Self::Capacity];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Allocatable => "allocatable",
-            Self::Capacity => "capacity",
-        }
-    }
-}
-
-/// What a node has of one resource. Zero stands for an amount that is not stated.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Size {
-    pub allocatable: Quantity,
-    pub capacity: Quantity,
-}
-
-impl Size {
-    pub fn from_fn(mut amount: impl FnMut(Field) -> Quantity) -> Self {
-        Self { allocatable: amount(Field::Allocatable), capacity: amount(Field::Capacity) }
-    }
-
-    pub fn is_stated(&self) -> bool {
-        self.allocatable > Quantity::ZERO && self.capacity > Quantity::ZERO
-    }
-}
-
-impl Index<Field> for Size {
-    type Output = Quantity;
-
-    fn index(&self, field: Field) -> &Quantity {
-        match field {
-            Field::Allocatable => &self.allocatable,
-            Field::Capacity => &self.capacity,
-        }
-    }
-}
-
-/// Reads `"30/32"` as allocatable and capacity.
-#[cfg(test)]
-pub(super) fn size(text: &str) -> Size {
-    let (allocatable, capacity) = text.split_once('/').unwrap();
-    Size { allocatable: allocatable.parse().unwrap(), capacity: capacity.parse().unwrap() }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use plimsoll_core::Timestamp;
 use plimsoll_core::config::Content;
-use plimsoll_kube::{Checkpoint, Complaint};
+use plimsoll_kube::{Checkpoint, ThrottledWarning};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -16,35 +16,35 @@ pub(crate) type Apply = Box<dyn FnMut(Option<&Value>) -> Result<(), String> + Se
 /// This is a stored format.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Good {
+struct LastKnownGood {
     hash: String,
     /// When the API server last said that the node is to run this.
     confirmed_at: Timestamp,
     content: Content,
 }
 
-pub(crate) struct Holding {
+pub(crate) struct ActiveConfig {
     apply: Apply,
     max_age: Option<Duration>,
     /// `None` means the defaults.
-    good: Option<Good>,
+    good: Option<LastKnownGood>,
     /// What the checkpoint holds, while the program refuses it and runs its defaults.
-    refused: Option<Good>,
+    refused: Option<LastKnownGood>,
     /// The program has been given `good`.
     is_applied: bool,
     checkpoint: Checkpoint,
     /// The hash and the date in the checkpoint.
     saved: Option<(String, Timestamp)>,
-    complaint: Complaint,
+    warning: ThrottledWarning,
 }
 
-impl Holding {
+impl ActiveConfig {
     pub(crate) fn restore(path: PathBuf, apply: Apply, max_age: Option<Duration>) -> Self {
         let checkpoint = Checkpoint::new(path, VERSION);
-        let good = checkpoint.load(|good: &Good| good.content.has_hash(&good.hash));
+        let good = checkpoint.load(|good: &LastKnownGood| good.content.has_hash(&good.hash));
         let saved = good.as_ref().map(|good| (good.hash.clone(), good.confirmed_at));
-        let complaint = Complaint::default();
-        Self { apply, max_age, good, refused: None, is_applied: false, checkpoint, saved, complaint }
+        let warning = ThrottledWarning::default();
+        Self { apply, max_age, good, refused: None, is_applied: false, checkpoint, saved, warning }
     }
 
     pub(crate) fn hash(&self) -> Option<&str> {
@@ -66,8 +66,9 @@ impl Holding {
     /// If the program refuses it, what it had stays.
     pub(crate) fn adopt(&mut self, hash: &str, content: &Content, now: Timestamp) -> Result<(), String> {
         (self.apply)(Some(&content.config))?;
-        self.good = Some(Good { hash: hash.into(), confirmed_at: now, content: content.clone() });
-        (self.refused, self.is_applied) = (None, true);
+        self.good = Some(LastKnownGood { hash: hash.into(), confirmed_at: now, content: content.clone() });
+        self.refused = None;
+        self.is_applied = true;
         Ok(())
     }
 
@@ -82,7 +83,7 @@ impl Holding {
 
     /// For while the API server is away. Returns whether the configuration has just expired.
     pub(crate) fn age(&mut self, now: Timestamp) -> bool {
-        let is_too_old = |good: &Good| self.max_age.is_some_and(|limit| now.since(good.confirmed_at) >= limit);
+        let is_too_old = |good: &LastKnownGood| self.max_age.is_some_and(|limit| now.since(good.confirmed_at) >= limit);
         let has_expired = self.kept().is_some_and(is_too_old);
         if has_expired {
             self.return_to_defaults();
@@ -93,7 +94,8 @@ impl Holding {
     /// Makes the program and the checkpoint agree with what is held. Returns how soon that is worth doing again.
     pub(crate) fn settle(&mut self) -> Option<Duration> {
         if let Some(good) = self.refused.take_if(|good| (self.apply)(Some(&good.content.config)).is_ok()) {
-            (self.good, self.is_applied) = (Some(good), true);
+            self.good = Some(good);
+            self.is_applied = true;
         }
         // A program may refuse what it once took, for a while or for good, and still needs a first call.
         if !self.give() && self.good.is_some() {
@@ -120,7 +122,7 @@ impl Holding {
                 Ok(()) => self.is_applied = true,
                 Err(error) => {
                     let message = format!("cannot apply {}: {error}", self.hash().unwrap_or("the defaults"));
-                    self.complaint.raise(message);
+                    self.warning.warn(message);
                 }
             }
         }
@@ -128,7 +130,7 @@ impl Holding {
     }
 
     /// What belongs in the checkpoint.
-    fn kept(&self) -> Option<&Good> {
+    fn kept(&self) -> Option<&LastKnownGood> {
         self.good.as_ref().or(self.refused.as_ref())
     }
 
@@ -158,23 +160,24 @@ mod tests {
         r#"{"version":1,"hash":"d1fe755190cb","confirmedAt":1000,"content":{"config":{"a":"x<y&z"}}}"#;
 
     /// With the calls of a program that refuses a config with the member `bad`.
-    fn restored(text: &str, max_age: Option<u64>) -> (Holding, Receiver<Value>, PathBuf, tempfile::TempDir) {
-        let (folder, (tell, calls)) = (tempfile::tempdir().unwrap(), channel());
-        let path = folder.path().join("checkpoint.json");
+    fn restored(text: &str, max_age: Option<u64>) -> (ActiveConfig, Receiver<Value>, PathBuf, tempfile::TempDir) {
+        let directory = tempfile::tempdir().unwrap();
+        let (tell, calls) = channel();
+        let path = directory.path().join("checkpoint.json");
         fs::write(&path, text).unwrap();
         let apply: Apply = Box::new(move |config| match config.cloned().unwrap_or_default() {
             config if config.get("bad").is_some() => Err("no".into()),
             config => tell.send(config).map_err(|error| error.to_string()),
         });
-        (Holding::restore(path.clone(), apply, max_age.map(Duration::from_secs)), calls, path, folder)
+        (ActiveConfig::restore(path.clone(), apply, max_age.map(Duration::from_secs)), calls, path, directory)
     }
 
     #[test]
     fn the_last_good_content_is_kept_for_ever_and_not_written_again() {
-        let (mut holding, calls, path, _folder) = restored(VERSION_1, None);
-        assert!(!holding.age(Timestamp(i64::MAX)));
-        holding.confirm(Timestamp(9000));
-        assert_eq!([holding.settle(), holding.settle()], [None; 2]);
+        let (mut active, calls, path, _directory) = restored(VERSION_1, None);
+        assert!(!active.age(Timestamp::from_millis(i64::MAX)));
+        active.confirm(Timestamp::from_millis(9000));
+        assert_eq!([active.settle(), active.settle()], [None; 2]);
         assert_eq!(Vec::from_iter(calls.try_iter()), [json!({ "a": "x<y&z" })]);
         assert_eq!(fs::read_to_string(path).unwrap(), VERSION_1);
     }
@@ -182,21 +185,21 @@ mod tests {
     #[test]
     fn what_the_first_release_wrote_is_read_whole() {
         let released = include_str!("../../../fixtures/v1/state/agent.agentconfigs.config.plimsoll.dev.json");
-        let (holding, ..) = restored(released, None);
-        let mut again = json!(holding.good);
+        let (active, ..) = restored(released, None);
+        let mut again = json!(active.good);
         again["version"] = json!(VERSION);
         assert_eq!(again, serde_json::from_str::<Value>(released).unwrap());
     }
 
     #[test]
     fn age_counts_from_the_last_confirmation_and_not_from_the_last_use() {
-        let (mut holding, calls, path, _folder) = restored(VERSION_1, Some(10));
-        holding.confirm(Timestamp(5000));
-        holding.settle();
+        let (mut active, calls, path, _directory) = restored(VERSION_1, Some(10));
+        active.confirm(Timestamp::from_millis(5000));
+        active.settle();
         assert_eq!(fs::read_to_string(&path).unwrap(), VERSION_1.replace("1000", "5000"));
         for (now, has_expired) in [(14_999, false), (15_000, true)] {
-            assert_eq!(holding.age(Timestamp(now)), has_expired);
-            holding.settle();
+            assert_eq!(active.age(Timestamp::from_millis(now)), has_expired);
+            active.settle();
         }
         assert_eq!(calls.try_iter().last(), Some(Value::Null));
         assert!(!path.exists());
@@ -204,31 +207,32 @@ mod tests {
 
     #[test]
     fn refused_content_changes_nothing() {
-        let (mut holding, _calls, path, _folder) = restored(VERSION_1, None);
-        holding.settle();
+        let (mut active, _calls, path, _directory) = restored(VERSION_1, None);
+        active.settle();
         let bad = Content { config: json!({ "bad": 1 }), ..Content::default() };
-        assert_eq!(holding.adopt(&bad.hash(), &bad, Timestamp(0)), Err("no".into()));
-        holding.settle();
-        assert_eq!(holding.hash(), Some("d1fe755190cb"));
+        assert_eq!(active.adopt(&bad.hash(), &bad, Timestamp::from_millis(0)), Err("no".into()));
+        active.settle();
+        assert_eq!(active.hash(), Some("d1fe755190cb"));
         assert_eq!(fs::read_to_string(path).unwrap(), VERSION_1);
     }
 
     #[test]
     fn a_checkpoint_that_the_program_refuses_at_first_is_kept_and_offered_again() {
-        let (mut holding, calls, path, _folder) = restored(VERSION_1, None);
-        let (mut apply, mut attempts) = (holding.apply, 0..);
-        holding.apply = Box::new(move |it| if attempts.next() == Some(0) { Err("not yet".into()) } else { apply(it) });
-        assert!(holding.settle().is_some());
-        assert_eq!((holding.hash(), fs::read_to_string(path).unwrap()), (None, VERSION_1.into()));
-        assert_eq!(holding.settle(), None);
+        let (mut active, calls, path, _directory) = restored(VERSION_1, None);
+        let mut apply = active.apply;
+        let mut attempts = 0..;
+        active.apply = Box::new(move |it| if attempts.next() == Some(0) { Err("not yet".into()) } else { apply(it) });
+        assert!(active.settle().is_some());
+        assert_eq!((active.hash(), fs::read_to_string(path).unwrap()), (None, VERSION_1.into()));
+        assert_eq!(active.settle(), None);
         assert_eq!(Vec::from_iter(calls.try_iter()), [Value::Null, json!({ "a": "x<y&z" })]);
     }
 
     #[test]
     fn a_damaged_checkpoint_is_set_aside_and_the_defaults_apply() {
         for text in ["", &VERSION_1[..50], &VERSION_1.replace("x<y", "x>y"), &VERSION_1.replace(":1,", ":2,")] {
-            let (mut holding, calls, path, _folder) = restored(text, None);
-            holding.settle();
+            let (mut active, calls, path, _directory) = restored(text, None);
+            active.settle();
             assert_eq!(Vec::from_iter(calls.try_iter()), [Value::Null]);
             assert_eq!(fs::read_to_string(path.with_added_extension("unusable")).unwrap(), text);
         }

@@ -8,7 +8,7 @@ use super::Machine;
 use crate::CpuSet;
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Holdings {
+pub struct Allocations {
     pub cpus: CpuSet,
     pub memory: Vec<MemoryBlock>,
     pub devices: Vec<Device>,
@@ -33,13 +33,13 @@ pub struct Device {
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct PodHoldings {
-    pub containers: BTreeMap<String, Holdings>,
+pub struct PodAllocations {
+    pub containers: BTreeMap<String, Allocations>,
     /// The kubelet does not list these. They keep their CPUs and devices for the pod's whole life, and the other
     /// containers reuse some of those.
-    pub init_containers: BTreeMap<String, Holdings>,
+    pub init_containers: BTreeMap<String, Allocations>,
     /// With pod-level resource managers, the pod's whole allocation, which includes its containers'.
-    pub pod_level: Holdings,
+    pub pod_level: Allocations,
 }
 
 impl Device {
@@ -49,7 +49,7 @@ impl Device {
     }
 }
 
-impl Holdings {
+impl Allocations {
     /// The zones that any of this lies in.
     pub fn zones(&self, machine: &Machine) -> BTreeSet<u32> {
         let with_cpus = machine.nodes.iter().filter(|(_, node)| self.cpus.iter().any(|cpu| node.cpus.contains(cpu)));
@@ -69,7 +69,7 @@ impl Holdings {
     }
 }
 
-impl Sum for Holdings {
+impl Sum for Allocations {
     fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
         parts.fold(Self::default(), |mut total, part| {
             total.include(part);
@@ -78,17 +78,17 @@ impl Sum for Holdings {
     }
 }
 
-impl PodHoldings {
+impl PodAllocations {
     pub fn cpus(&self) -> CpuSet {
         self.parts().flat_map(|part| part.cpus.iter()).collect()
     }
 
-    fn parts(&self) -> impl Iterator<Item = &Holdings> {
+    fn parts(&self) -> impl Iterator<Item = &Allocations> {
         self.containers.values().chain(self.init_containers.values()).chain([&self.pod_level])
     }
 
-    pub fn total(&self) -> Holdings {
-        let mut total: Holdings = self.parts().cloned().sum();
+    pub fn total(&self) -> Allocations {
+        let mut total: Allocations = self.parts().cloned().sum();
         if !self.pod_level.memory.is_empty() {
             total.memory.clone_from(&self.pod_level.memory);
         }

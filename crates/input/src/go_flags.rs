@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Kind {
+pub enum FlagType {
     Switch,
     Text,
     Integer,
@@ -31,8 +31,9 @@ pub enum Stop {
 }
 
 impl Flags {
-    pub fn parse(arguments: &[String], kind_of: impl Fn(&str) -> Option<Kind>) -> Result<Self, Stop> {
-        let (mut flags, mut arguments) = (Self::default(), arguments.iter().map(String::as_str).peekable());
+    pub fn parse(arguments: &[String], kind_of: impl Fn(&str) -> Option<FlagType>) -> Result<Self, Stop> {
+        let mut flags = Self::default();
+        let mut arguments = arguments.iter().map(String::as_str).peekable();
         while let Some(argument) = arguments.next_if(|argument| argument.len() > 1 && argument.starts_with('-')) {
             let flag = argument.strip_prefix("--").unwrap_or(&argument[1..]);
             if flag.is_empty() {
@@ -43,7 +44,7 @@ impl Flags {
                 "h" | "help" => Stop::Help,
                 _ => Stop::Misuse(format!("flag provided but not defined: -{name}")),
             })?;
-            let text = attached.or_else(|| if kind == Kind::Switch { Some("true") } else { arguments.next() });
+            let text = attached.or_else(|| if kind == FlagType::Switch { Some("true") } else { arguments.next() });
             let text = text.ok_or_else(|| Stop::Misuse(format!("flag needs an argument: -{name}")))?;
             let value = kind
                 .read(text)
@@ -70,7 +71,7 @@ impl Flags {
     }
 }
 
-impl Kind {
+impl FlagType {
     fn read(self, text: &str) -> Result<Value, &'static str> {
         match self {
             Self::Text => Ok(Value::Text(text.to_owned())),
@@ -78,9 +79,9 @@ impl Kind {
             Self::Switch if ["0", "f", "F", "false", "FALSE", "False"].contains(&text) => Ok(Value::Switch(false)),
             Self::Switch => Err("true or false"),
             Self::Integer => integer(text).map(Value::Integer).ok_or("a whole number"),
-            Self::Duration => {
-                crate::go_duration(text).map(Value::Duration).ok_or("a duration with units, such as 500ms or 1m30s")
-            }
+            Self::Duration => plimsoll_core::go_duration(text)
+                .map(Value::Duration)
+                .ok_or("a duration with units, such as 500ms or 1m30s"),
         }
     }
 }
@@ -106,7 +107,7 @@ mod tests {
     use super::*;
 
     fn parse(line: &str) -> Result<Flags, Stop> {
-        let kinds = [("on", Kind::Switch), ("text", Kind::Text), ("n", Kind::Integer)];
+        let kinds = [("on", FlagType::Switch), ("text", FlagType::Text), ("n", FlagType::Integer)];
         let arguments: Vec<_> = line.split_whitespace().map(String::from).collect();
         Flags::parse(&arguments, |name| kinds.iter().find(|(known, _)| *known == name).map(|&(_, kind)| kind))
     }

@@ -5,18 +5,18 @@ use std::sync::Arc;
 
 /// A fleet has few distinct values, and each is held once.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Census<T> {
+pub struct CountedMap<T> {
     by_node: HashMap<String, Arc<T>>,
     counts: BTreeMap<Arc<T>, usize>,
 }
 
-impl<T> Default for Census<T> {
+impl<T> Default for CountedMap<T> {
     fn default() -> Self {
         Self { by_node: HashMap::new(), counts: BTreeMap::new() }
     }
 }
 
-impl<T: Ord> Census<T> {
+impl<T: Ord> CountedMap<T> {
     pub fn get(&self, node: &str) -> Option<&T> {
         self.by_node.get(node).map(Arc::as_ref)
     }
