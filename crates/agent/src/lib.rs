@@ -41,6 +41,7 @@ use sensors::Rescan;
 pub use sensors::{Role, SensorError, SensorSetup, read_pods};
 use tokio_util::sync::CancellationToken;
 use topology::{Destination, Owner, Publisher, TopologyWriter};
+use tracing::{Instrument, warn_span};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -105,7 +106,11 @@ pub async fn run(options: Options, stop: CancellationToken) -> Result<(), Error>
     let work = async {
         // Else a restart would publish what the flags say, and correct it a moment later.
         let _following = configured.await;
-        tokio::join!(sensing, publisher.run(|_| {}), reporting)
+        tokio::join!(
+            sensing.instrument(warn_span!("sensors")),
+            publisher.run(|_| {}).instrument(warn_span!("topology")),
+            reporting.instrument(warn_span!("report")),
+        )
     };
     stop.run_until_cancelled(work).await;
     if let Some(server) = server {

@@ -7,7 +7,7 @@ use futures::StreamExt;
 use futures::stream::BoxStream;
 use kube::api::{ApiResource, DynamicObject, PartialObjectMeta, PatchParams, PostParams};
 use kube::{Api, Client, ResourceExt};
-use plimsoll_kube::{Backoff, Change, named, watch};
+use plimsoll_kube::{ApiError, Backoff, watch_one};
 use tokio::time::Instant;
 
 const FIELD_MANAGER: &str = "plimsoll-agent";
@@ -20,7 +20,7 @@ const CALM: Duration = Duration::from_secs(15);
 pub(crate) struct OwnObject {
     stored: Option<DynamicObject>,
     known_versions: VecDeque<String>,
-    versions: BoxStream<'static, Change<String>>,
+    versions: BoxStream<'static, Result<Option<String>, ApiError>>,
     watching: bool,
     contention: Backoff,
     last_edit: Option<Instant>,
@@ -30,8 +30,7 @@ pub(crate) struct OwnObject {
 impl OwnObject {
     pub(crate) fn new(client: Client, resource: &ApiResource, name: &str) -> Self {
         let api = Api::<PartialObjectMeta<DynamicObject>>::all_with(client, resource);
-        let versions =
-            watch(api, named(name), &resource.plural, |object| object.resource_version().unwrap_or_default());
+        let versions = watch_one(api, name, &resource.plural, |object| object.resource_version().unwrap_or_default());
         Self {
             stored: None,
             known_versions: VecDeque::new(),
@@ -59,14 +58,9 @@ impl OwnObject {
     }
 
     async fn next_edit(&mut self) {
-        while let Some(change) = self.versions.next().await {
-            self.watching = !matches!(change, Change::Lost(_));
-            let version = match change {
-                Change::Listed(mut found) => found.pop(),
-                Change::Applied(version) => Some(version),
-                Change::Deleted(_) => None,
-                Change::Lost(_) => continue,
-            };
+        while let Some(version) = self.versions.next().await {
+            self.watching = version.is_ok();
+            let Ok(version) = version else { continue };
             if version.is_none_or(|version| !self.known_versions.contains(&version)) {
                 return;
             }

@@ -20,30 +20,6 @@ pub mod podresources {
     include!("generated/podresources.rs");
 }
 
-/// How a plugin introduces itself.
-pub mod registration {
-    include!("generated/registration.rs");
-
-    pub const REPORTER_TYPE: &str = "ReporterPlugin";
-    pub const REPORTER_VERSION: &str = "v1alpha1";
-}
-
-/// What a reporter plugin serves.
-pub mod reporter {
-    include!("generated/reporter.rs");
-
-    /// The one kind that can be reported.
-    pub fn report_kind() -> GroupVersionKind {
-        let kind = kube::api::ApiResource::erase::<crate::report::CustomNodeResource>(&());
-        GroupVersionKind { group: kind.group, version: kind.version, kind: kind.kind }
-    }
-}
-
-/// gRPC's health service.
-pub mod health {
-    include!("generated/health.rs");
-}
-
 /// Every CustomResourceDefinition that Plimsoll needs.
 pub fn crds() -> Result<Vec<CustomResourceDefinition>, serde_json::Error> {
     let katalysts = [
@@ -66,7 +42,7 @@ fn with_optional_spec(mut crd: CustomResourceDefinition) -> CustomResourceDefini
     crd
 }
 
-/// Whether `plimsoll release` has set this object aside.
+/// Whether `plimsoll release` has suspended this object.
 pub fn is_released(object: &impl kube::ResourceExt) -> bool {
     use overcommit::keys::{RELEASED, RELEASED_FOR_GOOD};
     object.annotations().get(RELEASED).is_some_and(|value| value == "true" || value == RELEASED_FOR_GOOD)

@@ -2,6 +2,8 @@
 
 use k8s_openapi::api::core::v1::{self, NodeCondition, NodeDaemonEndpoints, Taint};
 use kube::api::ObjectMeta;
+use plimsoll_core::Resource;
+use plimsoll_core::overcommit::Size;
 use serde::Deserialize;
 
 use crate::quantity::ResourceList;
@@ -34,4 +36,15 @@ pub struct NodeStatus {
 #[serde(rename_all = "camelCase")]
 pub struct NodeInfo {
     pub kubelet_version: Option<String>,
+}
+
+impl NodeStatus {
+    /// An amount that is absent or unusable is zero.
+    pub fn size(&self, resource: Resource) -> Size {
+        let amount = |list: &Option<ResourceList>| list.as_ref()?.get(resource.name())?.0.parse().ok();
+        Size {
+            allocatable: amount(&self.allocatable).unwrap_or_default(),
+            capacity: amount(&self.capacity).unwrap_or_default(),
+        }
+    }
 }

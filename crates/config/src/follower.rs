@@ -1,30 +1,28 @@
-//! Brings one kind's holding in line with the CustomNodeConfig, and reports the outcome there.
+//! Brings one kind's active configuration in line with the CustomNodeConfig, and reports the outcome there.
 
 use std::time::Duration;
 
-use kube::api::{Patch, PatchParams};
-use kube::{Client, ResourceExt};
-use plimsoll_api::config::RawObject;
+use kube::Client;
 use plimsoll_core::config::{Content, Entry, Feedback, GroupVersionResource, Listed};
-use plimsoll_kube::{ApiCall, Backoff, ThrottledWarning, now};
-use serde_json::json;
+use plimsoll_kube::{Backoff, now};
 use tokio::sync::{oneshot, watch};
 use tokio::time::{Instant, timeout, timeout_at};
 
+use crate::RETRY;
 use crate::active::ActiveConfig;
 use crate::fetch::fetch;
 use crate::gauges::{Gauges, State};
-use crate::node_config::{self, View};
+use crate::node_config::View;
+use crate::reporter::StatusReporter;
 
 /// How long a program's start waits for the API server.
 const FIRST_ANSWER: Duration = Duration::from_secs(5);
 /// How long the controller gets to make a deleted CustomNodeConfig again, before the defaults apply.
 const UNDECIDED_GRACE: Duration = Duration::from_secs(20);
-const RETRY: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(60));
 
+/// Follows one kind.
 pub(crate) struct Follower {
     client: Client,
-    node: String,
     kind: GroupVersionResource,
     active: ActiveConfig,
     gauges: Gauges,
@@ -34,6 +32,7 @@ pub(crate) struct Follower {
     reporter: StatusReporter,
 }
 
+/// Content that the node is to run, and cannot.
 struct Failure {
     entry: Entry,
     /// Kept if it was the program that refused, so that trying again costs no request.
@@ -41,15 +40,6 @@ struct Failure {
     error: String,
     backoff: Backoff,
     retry_at: Instant,
-}
-
-struct StatusReporter {
-    annotation: String,
-    /// The last value written, and the version of the object that lacked it.
-    sent: Option<(Option<String>, Option<String>)>,
-    backoff: Backoff,
-    retry_at: Option<Instant>,
-    warning: ThrottledWarning,
 }
 
 impl Follower {
@@ -61,14 +51,8 @@ impl Follower {
         active: ActiveConfig,
         gauges: Gauges,
     ) -> Self {
-        let reporter = StatusReporter {
-            annotation: Feedback::key(&kind, program),
-            sent: None,
-            backoff: RETRY,
-            retry_at: None,
-            warning: ThrottledWarning::default(),
-        };
-        Self { client, node: node.into(), kind, active, gauges, is_confirmed: false, failure: None, reporter }
+        let reporter = StatusReporter::new(client.clone(), node, Feedback::key(&kind, program));
+        Self { client, kind, active, gauges, is_confirmed: false, failure: None, reporter }
     }
 
     pub(crate) async fn run(mut self, mut views: watch::Receiver<View>, called: oneshot::Sender<()>) {
@@ -84,7 +68,8 @@ impl Follower {
             let view = views.borrow_and_update().clone();
             let mut wake_at = self.step(&view).await;
             if let View::Decided(object) = &view {
-                wake_at = wake_at.into_iter().chain(self.report(object).await).min();
+                let feedback = self.feedback();
+                wake_at = wake_at.into_iter().chain(self.reporter.report(object, feedback).await).min();
             }
             let far = Instant::now() + Duration::from_secs(3600);
             if let Ok(Err(_closed)) = timeout_at(wake_at.unwrap_or(far), views.changed()).await {
@@ -144,62 +129,41 @@ impl Follower {
         }
         let earlier = self.failure.take();
         let held = self.active.content_with(&entry.hash).cloned();
-        if held.is_none() || !self.active.is_applied() {
-            let content = match held.or_else(|| earlier.as_ref()?.content.clone()) {
-                Some(content) => Ok(content),
-                None if listed.config_type != self.kind => {
-                    Err(format!("this program follows {}; restart it with {}", self.kind, listed.config_type))
-                }
-                None => fetch(&self.client, &self.kind, &entry).await,
-            };
-            let adopted =
-                content.as_ref().map_err(String::clone).and_then(|it| self.active.adopt(&entry.hash, it, now()));
-            if let Err(error) = adopted {
-                if earlier.as_ref().is_none_or(|earlier| earlier.error != error) {
-                    tracing::warn!("{}: not applying {} of {}: {error:?}", self.kind, entry.hash, entry.target);
-                }
-                let mut backoff = earlier.map_or(RETRY, |earlier| earlier.backoff);
-                let retry_at = Instant::now() + backoff.next_delay();
-                self.failure = Some(Failure { entry, content: content.ok(), error, backoff, retry_at });
-                return Some(retry_at);
-            }
-            tracing::info!("{}: applied {} of {}", self.kind, entry.hash, entry.target);
-        }
-        None
-    }
-
-    /// Returns when to try again, if it failed.
-    async fn report(&mut self, object: &RawObject) -> Option<Instant> {
-        let failure = self.failure.as_ref().map(|failure| (failure.entry.hash.as_str(), failure.error.as_str()));
-        let value = (self.active.hash().is_some() || failure.is_some())
-            .then(|| json!(Feedback::new(self.active.hash(), failure)).to_string());
-        let reporter = &mut self.reporter;
-        let attempt = (value, object.resource_version());
-        let stored = match &reporter.sent {
-            Some((sent, version)) if *version == attempt.1 => sent.as_ref(),
-            _ => object.annotations().get(&reporter.annotation),
-        };
-        if stored == attempt.0.as_ref() {
+        if held.is_some() && self.active.is_applied() {
             return None;
         }
-        if reporter.retry_at.is_some_and(|at| Instant::now() < at) {
-            return reporter.retry_at;
+        let content = match held.or_else(|| earlier.as_ref()?.content.clone()) {
+            Some(content) => Ok(content),
+            None => self.fetch(listed).await,
+        };
+        let outcome = match &content {
+            Ok(content) => self.active.adopt(&entry.hash, content, now()),
+            Err(error) => Err(error.clone()),
+        };
+        let Err(error) = outcome else {
+            tracing::info!(kind = %self.kind, hash = %entry.hash, "applied {}", entry.target);
+            return None;
+        };
+        if earlier.as_ref().is_none_or(|earlier| earlier.error != error) {
+            tracing::warn!(kind = %self.kind, hash = %entry.hash, "not applying {}: {error:?}", entry.target);
         }
-        let patch = Patch::Merge(json!({ "metadata": { "annotations": { &reporter.annotation: attempt.0 } } }));
-        let api = node_config::api(self.client.clone());
-        let params = PatchParams::default();
-        match api.patch(&self.node, &params, &patch).in_order_to("report on the CustomNodeConfig what is applied").await
-        {
-            Ok(_) => {
-                reporter.backoff.reset();
-                reporter.sent = Some(attempt);
-                reporter.retry_at = None;
-            }
-            Err(error) => {
-                reporter.warning.warn(error);
-                reporter.retry_at = Some(Instant::now() + reporter.backoff.next_delay());
-            }
+        let mut backoff = earlier.map_or(RETRY, |earlier| earlier.backoff);
+        let retry_at = Instant::now() + backoff.next_delay();
+        self.failure = Some(Failure { entry, content: content.ok(), error, backoff, retry_at });
+        Some(retry_at)
+    }
+
+    async fn fetch(&mut self, listed: &Listed) -> Result<Content, String> {
+        if listed.config_type != self.kind {
+            return Err(format!("this program follows {}; restart it with {}", self.kind, listed.config_type));
         }
-        reporter.retry_at
+        fetch(&self.client, &self.kind, &listed.entry()).await
+    }
+
+    /// `None` while the program runs its defaults, as it should.
+    fn feedback(&self) -> Option<Feedback> {
+        let applied = self.active.hash();
+        let failure = self.failure.as_ref().map(|failure| (failure.entry.hash.as_str(), failure.error.as_str()));
+        (applied.is_some() || failure.is_some()).then(|| Feedback::new(applied, failure))
     }
 }

@@ -11,8 +11,9 @@
 //! }
 //!
 //! # fn set_speed(_: u32) {}
-//! # #[tokio::main] async fn main() -> Result<(), plimsoll_config::Error> {
-//! let mut loader = plimsoll_config::Loader::connect("fand", "worker-3", "/var/lib/fand", None).await?;
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let client = kube::Client::try_default().await?;
+//! let mut loader = plimsoll_config::Loader::new(client, "fand", "worker-3", "/var/lib/fand")?;
 //! loader.follow("fans.v1.example.com", |fan: Option<Fan>| match fan.unwrap_or_default().rpm {
 //!     rpm @ ..=9000 => Ok(set_speed(rpm)),
 //!     _ => Err("rpm must be at most 9000"),
@@ -20,6 +21,9 @@
 //! let _running = loader.start().await;
 //! # Ok(()) }
 //! ```
+//!
+//! As with kube, your binary chooses the Kubernetes version: give it the dependency `k8s-openapi` with a feature such
+//! as `latest`.
 #![warn(missing_docs)]
 
 mod active;
@@ -27,6 +31,7 @@ mod fetch;
 mod follower;
 mod gauges;
 mod node_config;
+mod reporter;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -40,15 +45,35 @@ use follower::Follower;
 use gauges::Gauges;
 use node_config::View;
 use plimsoll_core::config::GroupVersionResource;
-use plimsoll_kube::{ClusterOptions, Health, causes, parse_name};
+use plimsoll_kube::{Backoff, ClusterOptions, Health, parse_name};
 use serde::de::DeserializeOwned;
 use tokio::sync::{oneshot, watch};
 use tokio::task::JoinSet;
 
+const RETRY: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(60));
+
 /// An argument that cannot be used. Its text names the remedy.
 #[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Error(String);
+#[non_exhaustive]
+pub enum Error {
+    /// The name of the program or of the node.
+    #[error("cannot use the name {name:?}; {remedy}")]
+    InvalidName {
+        /// As it was given.
+        name: String,
+        /// What a name has to look like.
+        remedy: String,
+    },
+    /// A kind that is not written as `resource.version.group`.
+    #[error("cannot follow {0:?}; write RESOURCE.VERSION.GROUP, such as fans.v1.example.com")]
+    InvalidKind(String),
+    /// A kind that this loader follows already, in any version.
+    #[error("{0} is followed already; name each kind once")]
+    DuplicateKind(String),
+    /// [`Loader::connect`] found no usable kubeconfig or service account.
+    #[error(transparent)]
+    Connect(Box<dyn std::error::Error + Send + Sync>),
+}
 
 /// Says which kinds of configuration to follow, and what to do with each.
 pub struct Loader {
@@ -71,32 +96,46 @@ pub struct Running {
 impl Loader {
     /// A loader for the `program` of that name on `node`, which keeps its checkpoints in `state_dir`.
     ///
-    /// Without a `kubeconfig` it uses `$KUBECONFIG`, then the pod's service account, then `~/.kube/config`. It makes
-    /// no request, so it succeeds while the API server is away.
+    /// It makes no request, so it succeeds while the API server is away.
+    pub fn new(client: kube::Client, program: &str, node: &str, state_dir: impl AsRef<Path>) -> Result<Self, Error> {
+        for name in [program, node] {
+            parse_name(name).map_err(|remedy| Error::InvalidName { name: name.into(), remedy })?;
+        }
+        if program.len() > 63 {
+            return Err(Error::InvalidName {
+                name: program.into(),
+                remedy: "choose one of up to 63 characters".into(),
+            });
+        }
+        Ok(Self {
+            client,
+            health: Health::default(),
+            program: program.into(),
+            node: node.into(),
+            state_dir: state_dir.as_ref().into(),
+            max_age: None,
+            kinds: BTreeMap::new(),
+        })
+    }
+
+    /// The same for a program that has no client of its own.
+    ///
+    /// Without a `kubeconfig` it uses `$KUBECONFIG`, then the pod's service account, then `~/.kube/config`.
     pub async fn connect(
         program: &str,
         node: &str,
         state_dir: impl AsRef<Path>,
         kubeconfig: Option<&Path>,
     ) -> Result<Self, Error> {
-        for name in [program, node] {
-            parse_name(name).map_err(|hint| Error(format!("cannot use the name {name:?}; {hint}")))?;
-        }
-        if program.len() > 63 {
-            return Err(Error(format!("cannot use the name {program:?}; choose one of up to 63 characters")));
-        }
         let cluster = ClusterOptions { kubeconfig: kubeconfig.map(Into::into), context: None };
-        let connection = cluster.connect().await.map_err(|error| Error(causes(&error)))?;
-        Ok(Self::inside(connection.client, &Health::default(), program, node, state_dir.as_ref()))
+        let connection = cluster.connect().await.map_err(|error| Error::Connect(error.into()))?;
+        Self::new(connection.client, program, node, state_dir)
     }
 
     /// For Plimsoll's agent. It is not part of the stable API.
     #[doc(hidden)]
-    pub fn inside(client: kube::Client, health: &Health, program: &str, node: &str, state_dir: &Path) -> Self {
-        let program = program.into();
-        let node = node.into();
-        let state_dir = state_dir.into();
-        Self { client, health: health.clone(), program, node, state_dir, max_age: None, kinds: BTreeMap::new() }
+    pub fn report_to(&mut self, health: &Health) {
+        self.health = health.clone();
     }
 
     /// Returns to the defaults once the API server has not confirmed a configuration for this long. Without it, the
@@ -118,10 +157,9 @@ impl Loader {
         T: DeserializeOwned,
         E: fmt::Display,
     {
-        let kind: GroupVersionResource =
-            kind.parse().map_err(|hint| Error(format!("cannot follow {kind:?}; {hint}")))?;
+        let kind: GroupVersionResource = kind.parse().map_err(|_| Error::InvalidKind(kind.into()))?;
         if self.kinds.contains_key(&kind.crd_name()) {
-            return Err(Error(format!("{} is followed already; name each kind once", kind.crd_name())));
+            return Err(Error::DuplicateKind(kind.crd_name()));
         }
         let apply: Apply = Box::new(move |config| {
             let typed = config.map(T::deserialize).transpose().map_err(|error| format!("cannot decode it: {error}"))?;

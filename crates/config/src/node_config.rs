@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures::StreamExt;
 use kube::{Api, Client};
 use plimsoll_api::config::{CustomNodeConfig, RawObject, kind_of};
-use plimsoll_kube::{ApiCall, ApiError, Change, Check, ThrottledWarning, named, watch};
+use plimsoll_kube::{ApiCall, ApiError, Check, ThrottledWarning, watch_one};
 use tokio::sync::watch::Sender;
 use tokio::time::{Instant, sleep_until};
 
@@ -30,36 +30,33 @@ pub(crate) fn api(client: Client) -> Api<RawObject> {
 }
 
 pub(crate) async fn follow(client: Client, node: String, views: Sender<View>, ready: Check) {
-    let mut changes = watch(api(client.clone()), named(&node), "customnodeconfigs", |object| object);
+    let mut changes = watch_one(api(client.clone()), &node, "customnodeconfigs", |object| object);
     let mut poll_at = None;
     let mut warning = ThrottledWarning::default();
     let mut has_warned = false;
     loop {
         let sighting = tokio::select! {
-            Some(change) = changes.next() => {
-                poll_at = None;
-                match change {
-                    Change::Listed(mut found) => Ok(found.pop()),
-                    Change::Applied(object) => Ok(Some(object)),
-                    Change::Deleted(_) => Ok(None),
-                    Change::Lost(error) if error.is_forbidden() => {
-                        if !std::mem::replace(&mut has_warned, true) {
-                            tracing::warn!("this role may not watch customnodeconfigs, \
-                                 so changes show up to {POLL:?} late");
+                    Some(change) = changes.next() => {
+                        poll_at = None;
+                        match change {
+        Err(error) if error.is_forbidden() => {
+                                if !std::mem::replace(&mut has_warned, true) {
+                                    tracing::warn!("this role may not watch customnodeconfigs, \
+                                         so changes show up to {POLL:?} late");
+                                }
+                                poll_at = Some(Instant::now());
+                                continue;
+                            }
+                            state => state,
                         }
-                        poll_at = Some(Instant::now());
-                        continue;
                     }
-                    Change::Lost(error) => Err(error),
-                }
-            }
-            Some(()) = async { sleep_until(poll_at?).await; Some(()) } => {
-                let read = api(client.clone()).get_opt(&node).in_order_to("read the CustomNodeConfig").await;
-                let is_forbidden = read.as_ref().is_err_and(ApiError::is_forbidden);
-                poll_at = Some(Instant::now() + if is_forbidden { POLL_FORBIDDEN } else { POLL });
-                read
-            }
-        };
+                    Some(()) = async { sleep_until(poll_at?).await; Some(()) } => {
+                        let read = api(client.clone()).get_opt(&node).in_order_to("read the CustomNodeConfig").await;
+                        let is_forbidden = read.as_ref().is_err_and(ApiError::is_forbidden);
+                        poll_at = Some(Instant::now() + if is_forbidden { POLL_FORBIDDEN } else { POLL });
+                        read
+                    }
+                };
         // A cluster that has no use for dynamic configuration need not have the CRD, nor grant the role.
         let sighting = sighting.or_else(|error| if error.is_kind_missing() { Ok(None) } else { Err(error) });
         match &sighting {

@@ -8,6 +8,8 @@ use plimsoll_core::config::{GroupVersionResource, ObjectKey, Selector};
 use plimsoll_core::overcommit::{Expected, Ratio};
 use plimsoll_kube::{ClusterOptions, Listener, parse_name};
 
+pub(crate) const DEFAULT_QPS: NonZeroU32 = NonZeroU32::new(50).unwrap();
+
 #[derive(Clone, Debug, clap::Args)]
 pub struct Options {
     /// The namespace for the Lease, the webhook's Secret and its Service [default: the pod's or the context's]
@@ -19,18 +21,8 @@ pub struct Options {
     /// Decide and log everything, and write nothing
     #[arg(long, env = "PLIMSOLL_DRY_RUN")]
     pub dry_run: bool,
-    /// Apply NodeOvercommitConfigs; when this is false, the nodes that Plimsoll has overcommitted step down
-    #[arg(long, env = "PLIMSOLL_OVERCOMMIT", value_name = "BOOL", default_value_t = true)]
-    #[arg(action = clap::ArgAction::Set)]
-    pub overcommit: bool,
     #[command(flatten)]
-    pub limits: Limits,
-    /// What the installed agents give, and a node that joins a pool therefore waits for
-    #[arg(long, env = "PLIMSOLL_EXPECT_FROM_AGENTS", value_enum, value_name = "WHAT", default_value = "nothing")]
-    pub expect_from_agents: AgentOutput,
-    /// The labels of the nodes that those agents run on [default: all nodes]
-    #[arg(long, env = "PLIMSOLL_AGENT_NODE_SELECTOR", value_name = "SELECTOR")]
-    pub agent_node_selector: Option<Selector>,
+    pub decisions: DecisionOptions,
     /// Give each Node a CustomNodeResource with its labels, and remove those whose Node is gone
     #[arg(long, env = "PLIMSOLL_MANAGE_REPORTS", value_name = "BOOL")]
     #[arg(default_value_t = true, action = clap::ArgAction::Set)]
@@ -39,8 +31,8 @@ pub struct Options {
     #[arg(long, env = "PLIMSOLL_LEASE_DURATION", value_name = "DURATION")]
     #[arg(default_value = "15s", value_parser = at_least::<1>)]
     pub lease_duration: Duration,
-    /// The most writes a second to Nodes, configs, reports and Events
-    #[arg(long, env = "PLIMSOLL_KUBE_API_QPS", value_name = "N", default_value = "50")]
+    /// The most writes a second, the Lease aside
+    #[arg(long, env = "PLIMSOLL_KUBE_API_QPS", value_name = "N", default_value_t = DEFAULT_QPS)]
     pub kube_api_qps: NonZeroU32,
     #[command(flatten)]
     pub admission: AdmissionOptions,
@@ -60,7 +52,30 @@ pub enum AgentOutput {
     Estimate,
 }
 
-impl Options {
+/// The flags that decisions rest on, which the operator's commands therefore take too.
+#[derive(Clone, Debug, clap::Args)]
+#[command(about = None, long_about = None)]
+pub struct DecisionOptions {
+    /// Apply NodeOvercommitConfigs; when this is false, the nodes that Plimsoll has overcommitted step down
+    #[arg(long, env = "PLIMSOLL_OVERCOMMIT", value_name = "BOOL", default_value_t = true)]
+    #[arg(action = clap::ArgAction::Set)]
+    pub overcommit: bool,
+    /// The highest ratio that a config may ask for
+    #[arg(long, env = "PLIMSOLL_MAX_RATIO", value_name = "RATIO", default_value = "10")]
+    pub max_ratio: Ratio,
+    /// How old a node's estimate may get before the node falls back to a ratio of 1
+    #[arg(long, env = "PLIMSOLL_ESTIMATE_MAX_AGE", value_name = "DURATION")]
+    #[arg(default_value = "5m", value_parser = at_least::<1>)]
+    pub estimate_max_age: Duration,
+    /// What the installed agents give, and a node that joins a pool therefore waits for
+    #[arg(long, env = "PLIMSOLL_EXPECT_FROM_AGENTS", value_enum, value_name = "WHAT", default_value = "nothing")]
+    pub expect_from_agents: AgentOutput,
+    /// The labels of the nodes that those agents run on [default: all nodes]
+    #[arg(long, env = "PLIMSOLL_AGENT_NODE_SELECTOR", value_name = "SELECTOR")]
+    pub agent_node_selector: Option<Selector>,
+}
+
+impl DecisionOptions {
     /// What a node with these labels will get from the installed agents.
     pub(crate) fn expected_from(&self, labels: &BTreeMap<String, String>) -> Expected {
         let has_agent = self.agent_node_selector.as_ref().is_none_or(|selector| selector.matches(labels));
@@ -69,19 +84,6 @@ impl Options {
             estimate: has_agent && self.expect_from_agents == AgentOutput::Estimate,
         }
     }
-}
-
-/// The flags that decisions rest on, which the operator's commands therefore take too.
-#[derive(Clone, Copy, Debug, clap::Args)]
-#[command(about = None, long_about = None)]
-pub struct Limits {
-    /// The highest ratio that a config may ask for
-    #[arg(long, env = "PLIMSOLL_MAX_RATIO", value_name = "RATIO", default_value = "10")]
-    pub max_ratio: Ratio,
-    /// How old a node's estimate may get before the node falls back to a ratio of 1
-    #[arg(long, env = "PLIMSOLL_ESTIMATE_MAX_AGE", value_name = "DURATION")]
-    #[arg(default_value = "5m", value_parser = at_least::<1>)]
-    pub estimate_max_age: Duration,
 }
 
 #[derive(Clone, Debug, clap::Args)]

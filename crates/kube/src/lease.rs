@@ -14,10 +14,29 @@ use k8s_openapi::jiff;
 use kube::api::{ObjectMeta, Patch, PatchParams, PostParams};
 use kube::{Api, Client};
 use serde_json::json;
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::{ApiCall, ApiError, ThrottledWarning};
 
+/// One term as the leader.
+#[derive(Clone, Debug)]
+pub struct Leadership {
+    deadline: watch::Receiver<Instant>,
+}
+
+impl Leadership {
+    /// A term that lasts until the deadline, and as long as its sender does.
+    pub fn until(deadline: watch::Receiver<Instant>) -> Self {
+        Self { deadline }
+    }
+
+    pub fn is_held(&self) -> bool {
+        self.deadline.has_changed().is_ok() && Instant::now() < *self.deadline.borrow()
+    }
+}
+
+/// This replica's part in the election.
 pub struct Election {
     api: Api<Lease>,
     name: String,
@@ -78,7 +97,7 @@ impl Election {
     ///
     /// The deadline is checked before each poll of `work`, so a process that was frozen past it does nothing more.
     /// That holds only for what `work` does itself: it must spawn no task.
-    pub async fn lead(&mut self, work: impl Future<Output = ()>) {
+    pub async fn lead(&mut self, work: impl AsyncFnOnce(Leadership)) {
         let retry = self.candidate.duration / 8;
         let first_deadline = loop {
             match self.claim().await {
@@ -86,8 +105,8 @@ impl Election {
                 None => sleep(retry).await,
             }
         };
-        tracing::info!("leading as {}", self.candidate.identity);
-        let (extend, deadline) = tokio::sync::watch::channel(first_deadline);
+        tracing::info!(identity = %self.candidate.identity, "leading as {}", self.candidate.identity);
+        let (extend, deadline) = watch::channel(first_deadline);
         let renew = async {
             loop {
                 let until = *deadline.borrow();
@@ -102,9 +121,9 @@ impl Election {
                 }
             }
         };
-        let mut work = pin!(work);
-        let guarded =
-            poll_fn(|cx| if Instant::now() < *deadline.borrow() { work.as_mut().poll(cx) } else { Poll::Ready(()) });
+        let leadership = Leadership::until(deadline.clone());
+        let mut work = pin!(work(leadership.clone()));
+        let guarded = poll_fn(|cx| if leadership.is_held() { work.as_mut().poll(cx) } else { Poll::Ready(()) });
         tokio::select! {
             () = renew => {}
             () = guarded => {}
@@ -113,7 +132,8 @@ impl Election {
     }
 
     /// Frees the Lease if it is this replica's, so that another need not wait for it to expire.
-    pub async fn resign(self) {
+    pub async fn resign(&mut self) {
+        self.held = None;
         let release = async {
             let mut lease = self.api.get(&self.name).await?;
             if lease.spec.take().and_then(|spec| spec.holder_identity).as_ref() == Some(&self.candidate.identity) {

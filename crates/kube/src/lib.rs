@@ -6,13 +6,13 @@ mod backoff;
 mod client;
 mod disk;
 mod error;
-mod events;
 mod health;
 mod lease;
 mod list;
 mod queue;
 mod rate_limiter;
 mod server;
+mod warning;
 mod watch;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -21,16 +21,16 @@ use std::time::Duration;
 pub use backoff::Backoff;
 pub use client::{ClusterOptions, ConnectError, Connection, client_verifying_with, split_user};
 pub use disk::{Checkpoint, replace_file};
-pub use error::{ApiCall, ApiError, ThrottledWarning, causes};
-pub use events::Events;
+pub use error::{ApiCall, ApiError, causes};
 pub use health::{Check, Health};
-pub use lease::Election;
+pub use lease::{Election, Leadership};
 pub use list::for_each;
 use plimsoll_core::Timestamp;
 pub use queue::WorkQueue;
 pub use rate_limiter::RateLimiter;
 pub use server::{ListenError, Listener};
-pub use watch::{Change, named, watch};
+pub use warning::ThrottledWarning;
+pub use watch::{Change, Freshness, watch, watch_one};
 
 /// The wall clock.
 pub fn now() -> Timestamp {
@@ -42,7 +42,7 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Stores `value`, and wakes the receivers only if it is news.
+/// Stores `value`, and wakes the receivers only if it has changed.
 pub fn publish<T: PartialEq>(channel: &tokio::sync::watch::Sender<T>, value: T) -> bool {
     channel.send_if_modified(|held| {
         let changed = *held != value;

@@ -8,11 +8,14 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use tokio::sync::Notify;
 use tokio::time::Instant;
+use tracing::{Instrument, Span};
 
 use crate::{ApiError, Backoff, ThrottledWarning, lock};
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct WorkQueue {
+    /// What the names are names of. It is a field of every line that their work logs.
+    kind: &'static str,
     schedule: Mutex<Schedule>,
     added: Notify,
 }
@@ -48,6 +51,10 @@ impl Schedule {
 }
 
 impl WorkQueue {
+    pub fn new(kind: &'static str) -> Self {
+        Self { kind, schedule: Mutex::default(), added: Notify::new() }
+    }
+
     pub fn add(&self, name: &str) {
         self.add_after(name, Duration::ZERO);
     }
@@ -55,6 +62,11 @@ impl WorkQueue {
     pub fn add_after(&self, name: &str, delay: Duration) {
         lock(&self.schedule).add(name, Instant::now() + delay);
         self.added.notify_one();
+    }
+
+    /// The names that are waiting, due or not, in order.
+    pub fn waiting(&self) -> BTreeSet<String> {
+        lock(&self.schedule).by_name.keys().cloned().collect()
     }
 
     /// Works through the queue for ever. A name whose work fails comes back after a backoff of its own.
@@ -71,7 +83,7 @@ impl WorkQueue {
                 let next = lock(&self.schedule).take(&running, Instant::now());
                 let Ok(name) = next.map_err(|at| wake_at = at) else { break };
                 running.insert(name.clone());
-                let task = work(name.clone());
+                let task = work(name.clone()).instrument(self.span(&name));
                 tasks.push(async move { (name, task.await) });
             }
             tokio::select! {
@@ -82,15 +94,19 @@ impl WorkQueue {
                         continue;
                     };
                     let (backoff, warning) = failing.entry(name.clone()).or_default();
-                    self.add_after(&name, backoff.next_delay());
+                    self.add_after(&name, backoff.next_delay().max(error.retry_after().unwrap_or_default()));
                     if !error.is_conflict() {
-                        warning.warn(error);
+                        self.span(&name).in_scope(|| warning.warn(error));
                     }
                 }
                 () = self.added.notified() => {}
                 () = tokio::time::sleep_until(wake_at.unwrap_or_else(Instant::now)), if wake_at.is_some() => {}
             }
         }
+    }
+
+    fn span(&self, name: &str) -> Span {
+        tracing::warn_span!("reconcile", kind = %self.kind, key = %name)
     }
 }
 

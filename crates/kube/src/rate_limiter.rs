@@ -6,6 +6,8 @@ use tokio::time::Instant;
 
 use crate::lock;
 
+const BURST: Duration = Duration::from_secs(1);
+
 /// Spaces requests to a steady rate, after a burst of up to one second's worth.
 #[derive(Debug)]
 pub struct RateLimiter {
@@ -26,10 +28,16 @@ impl RateLimiter {
         }
     }
 
+    /// Lets no further request through for this long, and no burst after it.
+    pub fn hold_back(&self, pause: Duration) {
+        let mut paid_until = lock(&self.paid_until);
+        *paid_until = (*paid_until).max(Instant::now() + BURST + pause);
+    }
+
     fn reserve(&self, now: Instant) -> Duration {
         let mut paid_until = lock(&self.paid_until);
         *paid_until = (*paid_until).max(now) + self.interval;
-        paid_until.saturating_duration_since(now + Duration::from_secs(1))
+        paid_until.saturating_duration_since(now + BURST)
     }
 }
 
@@ -39,9 +47,9 @@ mod tests {
 
     #[test]
     fn lets_a_seconds_worth_through_and_spaces_the_rest() {
-        let pacer = RateLimiter::new(NonZeroU32::new(4).unwrap());
+        let limiter = RateLimiter::new(NonZeroU32::new(4).unwrap());
         let later = Instant::now() + Duration::from_secs(3600);
-        let delays: Vec<_> = (0..6).map(|_| pacer.reserve(later).as_millis()).collect();
+        let delays: Vec<_> = (0..6).map(|_| limiter.reserve(later).as_millis()).collect();
         assert_eq!(delays, [0, 0, 0, 0, 250, 500]);
     }
 }

@@ -101,8 +101,9 @@ pub async fn http_get(port: u16, path: &str) -> Result<(u16, String)> {
     Ok((head.split(' ').nth(1).context("no status")?.parse()?, body.to_owned()))
 }
 
-/// The value of a series, written with its labels. One that is absent is 0.
+/// The value of a series, written with its labels. One that is absent is an error.
 pub async fn metric(port: u16, series: &str) -> Result<f64> {
     let (_, text) = http_get(port, "/metrics").await?;
-    Ok(text.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')).map_or(Ok(0.0), str::parse)?)
+    let value = text.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' '));
+    Ok(value.with_context(|| format!("there is no series {series}"))?.parse()?)
 }

@@ -173,9 +173,14 @@ impl Cluster {
     }
 
     pub async fn until_crds_are_served(&self) -> Result<()> {
-        // kubectl fails on a CRD that has no conditions yet.
-        let established = async || self.kubectl(&["wait", "--for=condition=Established", "crd", "--all"], "").await;
-        crate::eventually("the CRDs are served", established).await.map(drop)
+        let is_established = |crd: &serde_json::Value| {
+            crate::find(&crd["status"]["conditions"], "type", "Established")["status"] == "True"
+        };
+        let path = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+        crate::until_equal("the CRDs are served", true, async || {
+            Ok(self.api.list(path).await?.iter().all(is_established))
+        })
+        .await
     }
 
     pub async fn kubectl(&self, arguments: &[&str], input: &str) -> Result<String> {

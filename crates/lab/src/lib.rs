@@ -22,6 +22,7 @@ mod proxy;
 mod real_node;
 mod runtime;
 mod sandbox;
+mod scripted;
 mod socket;
 mod targets;
 mod usage;
@@ -30,7 +31,7 @@ mod wait;
 
 pub use api::{Api, http_get, metric};
 pub use audit::Request;
-pub use binaries::{Binaries, Release, helm, on_path, python, require, run};
+pub use binaries::{Binaries, Release, helm, on_path, python, require, run, shared};
 pub use cluster::{Cluster, ClusterSetup};
 pub use devices::DevicePlugin;
 pub use machine::{Machine, put};
@@ -40,6 +41,7 @@ pub use product::{Plimsoll, TOPOLOGIES, find, items, output_of, report_path, std
 pub use proxy::{Proxy, Weather};
 pub use real_node::RealNode;
 pub use sandbox::{Process, Sandbox};
+pub use scripted::{Call, Reply, ScriptedApi};
 pub use socket::serve_on_socket;
 pub use targets::{Kind, NODE_CONFIGS};
 pub use wait::{eventually, until_equal};

@@ -24,7 +24,10 @@ impl Plimsoll<'_> {
     }
 
     pub async fn install_crds(self, cluster: &Cluster) -> Result<()> {
-        cluster.apply(&stdout_of(self.command(&["crds"])).await?).await
+        // Validating would have kubectl fetch the OpenAPI documents, which takes most of a second of CPU.
+        let crds = stdout_of(self.command(&["crds"])).await?;
+        cluster.kubectl(&["apply", "--validate=false", "--filename=-"], &crds).await?;
+        cluster.until_crds_are_served().await
     }
 
     /// With no estimator unless a flag names one, so that a pool's ratio applies as it is written.

@@ -23,6 +23,8 @@ pub enum Weather {
     Fair,
     /// Every other request gets this status. A write that gets 504 has been carried out.
     Failing(u16),
+    /// Requests for pods get 500, and all others pass.
+    FailingForPods,
     /// No request and no watch makes progress, and no connection closes.
     Stalled,
 }
@@ -37,7 +39,8 @@ pub struct Proxy {
 struct Shared {
     upstream: kube::Client,
     weather: watch::Sender<Weather>,
-    breaks: watch::Sender<()>,
+    /// The code with which the open watches are to end.
+    breaks: watch::Sender<u16>,
 }
 
 impl Proxy {
@@ -68,7 +71,12 @@ impl Proxy {
 
     /// Ends each open watch as the API server does when its version has been compacted away.
     pub fn expire_watches(&self) {
-        self.shared.breaks.send_replace(());
+        self.shared.breaks.send_replace(410);
+    }
+
+    /// Ends each open watch with an error after which it can be resumed.
+    pub fn break_watches(&self) {
+        self.shared.breaks.send_replace(500);
     }
 }
 
@@ -85,6 +93,7 @@ impl Shared {
 async fn forward(State(shared): State<Arc<Shared>>, request: Request) -> Response {
     let (mut head, body) = request.into_parts();
     let failure = match shared.until_moving().await {
+        Weather::FailingForPods if head.uri.path().ends_with("/pods") => Some(500),
         Weather::Failing(409) if head.method == Method::GET => None,
         Weather::Failing(code) => Some(code).filter(|_| fastrand::bool()),
         _ => None,
@@ -106,13 +115,18 @@ async fn forward(State(shared): State<Arc<Shared>>, request: Request) -> Respons
     }
     reply.map(|body| {
         let mut breaks = shared.breaks.subscribe();
+        let code = breaks.clone();
         let events = Body::new(body).into_data_stream().take_until(async move { breaks.changed().await });
         let events = events.then(move |event| {
             let shared = shared.clone();
             async move { (shared.until_moving().await, event).1 }
         });
-        let expiry = format!("{}\n", json!({ "type": "ERROR", "object": status(410) }));
-        Body::from_stream(events.chain(futures::stream::iter([Ok(expiry.into())])))
+        let error = futures::stream::once(async move {
+            let event = json!({ "type": "ERROR", "object": status(*code.borrow()) });
+            let was_broken = code.has_changed().unwrap_or(false);
+            Ok(if was_broken { format!("{event}\n") } else { String::new() }.into())
+        });
+        Body::from_stream(events.chain(error))
     })
 }
 

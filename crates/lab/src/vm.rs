@@ -28,7 +28,8 @@ pub fn is_inside() -> bool {
 
 /// Runs the test called `name` of the present test program again, as root inside the machine.
 pub fn run_this_test(name: &str) -> Result<()> {
-    let (Some(qemu), Some(busybox)) = (require("qemu-system-x86_64")?, require("busybox")?) else { return Ok(()) };
+    let qemu = require("qemu-system-x86_64")?;
+    let busybox = require("busybox")?;
     let sandbox = Sandbox::new()?;
     let initramfs = sandbox.dir().join("initramfs");
     pack(&sandbox.dir().join("root"), &busybox, name, &initramfs)?;

@@ -1,8 +1,8 @@
 use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
-use tracing::level_filters::LevelFilter;
 
+use crate::logging::LogOptions;
 use crate::operate;
 
 /// NUMA topology and safe node overcommit for stock Kubernetes
@@ -11,16 +11,8 @@ use crate::operate;
 pub(crate) struct Cli {
     #[command(subcommand)]
     pub(crate) command: Command,
-    /// How much to log: error, warn, info or debug
-    #[arg(
-        long,
-        global = true,
-        env = "PLIMSOLL_LOG_LEVEL",
-        value_name = "LEVEL",
-        default_value = "info",
-        help_heading = "Logging"
-    )]
-    pub(crate) log_level: LevelFilter,
+    #[command(flatten)]
+    pub(crate) log: LogOptions,
     // As for kubectl, these two may also stand before the command, which is where they are described and read.
     #[arg(long, global = true, hide = true)]
     kubeconfig: Option<PathBuf>,

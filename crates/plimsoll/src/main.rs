@@ -3,6 +3,7 @@
 mod cli;
 mod config;
 mod copy_settings;
+mod logging;
 mod nfd;
 mod operate;
 mod output;
@@ -23,7 +24,7 @@ fn main() -> ExitCode {
         return nfd::main();
     }
     let cli = Cli::parse();
-    process::run(cli.log_level, execute(cli.command))
+    process::run(cli.log, execute(cli.command))
 }
 
 /// The large futures are boxed: this one is copied on its way to the runtime, and that stack stays resident.

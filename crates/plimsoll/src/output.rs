@@ -1,5 +1,6 @@
 use std::io::{ErrorKind, IsTerminal, Write};
 
+use anstyle::{AnsiColor, Style};
 use anyhow::{Context, Result};
 use comfy_table::{CellAlignment, Table, presets};
 use plimsoll_core::{Quantity, Resource};
@@ -130,20 +131,14 @@ pub(crate) fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-#[derive(Clone, Copy)]
-pub(crate) enum Colour {
-    Red = 31,
-    Green = 32,
-    Yellow = 33,
-}
-
 pub(crate) fn wants_colour(stream: &impl IsTerminal) -> bool {
     stream.is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
 }
 
 /// Only on a terminal.
-pub(crate) fn coloured(colour: Colour, text: &str) -> String {
-    if wants_colour(&std::io::stdout()) { format!("\x1b[{}m{text}\x1b[0m", colour as u8) } else { text.into() }
+pub(crate) fn coloured(colour: AnsiColor, text: &str) -> String {
+    let style = if wants_colour(&std::io::stdout()) { colour.on_default() } else { Style::new() };
+    format!("{style}{text}{style:#}")
 }
 
 /// Keeps text from a cluster or a file from steering the terminal.

@@ -1,4 +1,4 @@
-//! Logging, the runtime, signals and the exit code.
+//! The runtime, signals and the exit code.
 
 use std::io::{Write, stderr};
 use std::process::{ExitCode, Termination};
@@ -6,36 +6,20 @@ use std::process::{ExitCode, Termination};
 use anyhow::{Context, Result};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
-use tracing::level_filters::LevelFilter;
-use tracing_subscriber::field::MakeExt;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::fmt::format::debug_fn;
-use tracing_subscriber::layer::SubscriberExt;
-use tracing_subscriber::util::SubscriberInitExt;
 
-use crate::output::{printable, wants_colour};
+use crate::logging::{LogFormat, LogOptions};
+use crate::output::printable;
 
-pub(crate) fn run(log_level: LevelFilter, work: impl Future<Output = Result<impl Termination>>) -> ExitCode {
-    // Only the client's requests are logged of the libraries. Their errors can quote a credential plugin's output.
-    let requests = if log_level == LevelFilter::TRACE { LevelFilter::DEBUG } else { LevelFilter::OFF };
-    let fields = debug_fn(|line, field, value| match field.name() {
-        "message" => write!(line, "{}", printable(&format!("{value:?}"))),
-        name => write!(line, "{name}={}", printable(&format!("{value:?}"))),
-    });
-    let format = tracing_subscriber::fmt::layer()
-        .fmt_fields(fields.delimited(" "))
-        .with_target(false)
-        .with_ansi(wants_colour(&stderr()))
-        .with_writer(stderr);
-    tracing_subscriber::registry()
-        .with(format)
-        .with(Targets::new().with_target("kube_client::client::builder", requests).with_target("plimsoll", log_level))
-        .init();
-
+pub(crate) fn run(log: LogOptions, work: impl Future<Output = Result<impl Termination>>) -> ExitCode {
+    log.start();
     // The work runs on this thread. The one worker serves connections, so no decision delays the webhook.
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
     match runtime.context("cannot start the runtime").and_then(|runtime| runtime.block_on(work)) {
         Ok(outcome) => outcome.report(),
+        Err(error) if log.log_format == LogFormat::Json => {
+            tracing::error!("{}", plimsoll_kube::causes(error.as_ref()));
+            ExitCode::FAILURE
+        }
         Err(error) => fail(1, &format!("error: {}", printable(&plimsoll_kube::causes(error.as_ref())))),
     }
 }

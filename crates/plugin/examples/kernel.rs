@@ -1,12 +1,11 @@
 //! Reports the kernel's release and its transparent huge page mode, on which databases are often particular.
 //!
-//!     cargo run --example kernel [FOLDER]
+//!     cargo run --example kernel [DIRECTORY]
 
 use std::time::Duration;
 use std::{env, fs, io};
 
-use plimsoll_plugin::{DEFAULT_FOLDER, Field, Plugin, Report};
-use serde_json::json;
+use plimsoll_plugin::{DEFAULT_FOLDER, Plugin, Property, Report};
 
 fn report() -> io::Result<Report> {
     let release = fs::read_to_string("/proc/sys/kernel/osrelease")?;
@@ -14,8 +13,8 @@ fn report() -> io::Result<Report> {
     let modes = fs::read_to_string("/sys/kernel/mm/transparent_hugepage/enabled").unwrap_or_default();
     let mode = modes.split(['[', ']']).nth(1).unwrap_or("never");
     Ok(Report::new()
-        .with(Field::Labels, json!({ "example.com/transparent-huge-pages": mode }))
-        .with(Field::NodeResourceProperties, json!([{ "propertyName": "kernel", "propertyValues": [release.trim()] }])))
+        .label("example.com/transparent-huge-pages", mode)
+        .property(Property::values("kernel", [release.trim()])))
 }
 
 #[tokio::main(flavor = "current_thread")]

@@ -4,13 +4,12 @@
 //! other plugins, and removes it some minutes after the plugin has gone.
 //!
 //! ```
-//! use plimsoll_plugin::{Field, Plugin, Report};
-//! use serde_json::json;
+//! use plimsoll_plugin::{Plugin, Report, Resources};
 //!
 //! # #[tokio::main] async fn main() -> std::io::Result<()> {
 //! # let scratch = tempfile::tempdir()?;
 //! # let directory = scratch.path();
-//! let report = |n: u32| Report::new().with(Field::Resources, json!({ "capacity": { "example.com/fpga": n } }));
+//! let report = |n: u32| Report::new().resources(Resources::new().capacity("example.com/fpga", n));
 //! let plugin = Plugin::listen(directory, "fpga", report(2))?;
 //! plugin.report(report(1));
 //! # assert!(directory.join("fpga.sock").exists());
@@ -19,70 +18,24 @@
 //! ```
 #![warn(missing_docs)]
 
+#[doc(hidden)]
+pub mod protocol;
+mod report;
 mod service;
+mod values;
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use plimsoll_api::reporter::{FieldType, ReportField};
+pub use report::{Field, Report};
 use tokio::net::UnixListener;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
+pub use values::{Condition, Property, Resources, Taint, TaintEffect, Zone};
 
 /// Where the agent looks for plugins, unless it is told otherwise.
 pub const DEFAULT_FOLDER: &str = "/var/lib/katalyst/plugin-socks";
-
-/// A part of the CustomNodeResource. Its value is the JSON that stands there.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Field {
-    /// `metadata.annotations`
-    Annotations,
-    /// `metadata.labels`
-    Labels,
-    /// `spec.nodeResourceProperties`
-    NodeResourceProperties,
-    /// `spec.taints`
-    Taints,
-    /// `status.resources`
-    Resources,
-    /// `status.topologyZone`
-    TopologyZone,
-    /// `status.topologyPolicy`
-    TopologyPolicy,
-    /// `status.conditions`
-    Conditions,
-    /// `status.nodeMetricStatus`
-    NodeMetricStatus,
-}
-
-/// Everything that a plugin has to say. What a later report leaves out is removed.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Report(Vec<ReportField>);
-
-impl Report {
-    /// A report that says nothing.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// Adds a value. The agent checks it, and logs the reason if it refuses it.
-    #[must_use]
-    pub fn with(mut self, field: Field, value: serde_json::Value) -> Self {
-        let part = match field {
-            Field::Annotations | Field::Labels => FieldType::Metadata,
-            Field::NodeResourceProperties | Field::Taints => FieldType::Spec,
-            _ => FieldType::Status,
-        };
-        self.0.push(ReportField {
-            field_type: part.into(),
-            field_name: format!("{field:?}"),
-            value: value.to_string().into(),
-        });
-        self
-    }
-}
 
 /// A running plugin. Dropping it stops it and removes its socket.
 #[derive(Debug)]

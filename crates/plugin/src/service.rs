@@ -1,11 +1,11 @@
-use futures::StreamExt;
-use futures::stream::BoxStream;
-use plimsoll_api::registration::registration_server::{Registration, RegistrationServer};
-use plimsoll_api::registration::{
+use crate::protocol::registration::registration_server::{Registration, RegistrationServer};
+use crate::protocol::registration::{
     InfoRequest, PluginInfo, REPORTER_TYPE, REPORTER_VERSION, RegistrationStatus, RegistrationStatusResponse,
 };
-use plimsoll_api::reporter::reporter_plugin_server::{ReporterPlugin, ReporterPluginServer};
-use plimsoll_api::reporter::{Empty, GetReportContentResponse, ReportContent, report_kind};
+use crate::protocol::reporter::reporter_plugin_server::{ReporterPlugin, ReporterPluginServer};
+use crate::protocol::reporter::{Empty, GetReportContentResponse, ReportContent, report_kind};
+use futures::StreamExt;
+use futures::stream::BoxStream;
 use tokio::net::UnixListener;
 use tokio::sync::watch;
 use tokio_stream::wrappers::{UnixListenerStream, WatchStream};
@@ -31,7 +31,7 @@ pub(crate) async fn serve(listener: UnixListener, name: String, latest: watch::R
 
 fn on_the_wire(report: Report) -> GetReportContentResponse {
     GetReportContentResponse {
-        content: vec![ReportContent { group_version_kind: Some(report_kind()), field: report.0 }],
+        content: vec![ReportContent { group_version_kind: Some(report_kind()), field: report.into_fields() }],
     }
 }
 

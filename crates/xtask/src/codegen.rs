@@ -7,16 +7,15 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 
 use crate::cargo::build_plimsoll;
-use crate::reference;
+use crate::{permissions, reference};
 
-/// Each crate's `proto/<name>.proto` becomes its `src/generated/<name>.rs`.
-const PROTOS: [(&str, &str); 6] = [
-    ("api", "podresources"),
-    ("api", "registration"),
-    ("api", "reporter"),
-    ("api", "health"),
-    ("lab", "cri"),
-    ("lab", "deviceplugin"),
+/// The crate that has `proto/<name>.proto`, the name, and the crate that gets `src/generated/<name>.rs`.
+const PROTOS: [(&str, &str, &str); 5] = [
+    ("api", "podresources", "api"),
+    ("api", "registration", "plugin"),
+    ("api", "reporter", "plugin"),
+    ("lab", "cri", "lab"),
+    ("lab", "deviceplugin", "lab"),
 ];
 
 const MANIFESTS_HEAD: &str = "\
@@ -37,18 +36,19 @@ pub(crate) fn run(root: &Path, check: bool) -> Result<()> {
         }
         Ok(())
     };
-    for (krate, name) in PROTOS {
-        let code = generate(&root.join(format!("crates/{krate}/proto")), name);
+    for (source, name, krate) in PROTOS {
+        let code = generate(&root.join(format!("crates/{source}/proto")), name);
         keep(
             &format!("crates/{krate}/src/generated/{name}.rs"),
             code.with_context(|| format!("cannot compile {name}.proto"))?,
         )?;
     }
+    keep("crates/plimsoll/src/operate/doctor/permissions.json", permissions::render(root)?)?;
     let plimsoll = build_plimsoll(root, "dev")?;
     let crds = plimsoll_lab::run(Command::new(&plimsoll).arg("crds"))?;
     keep("charts/plimsoll/files/crds.yaml", format!("# Made by `cargo xtask codegen`.\n{crds}"))?;
     keep("deploy/plimsoll.yaml", manifests(root)?)?;
-    keep("docs/reference.md", reference::render(root, &plimsoll, &crds)?)
+    keep("docs/reference.md", reference::render(&plimsoll, &crds)?)
 }
 
 fn manifests(root: &Path) -> Result<String> {

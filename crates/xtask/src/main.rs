@@ -6,6 +6,7 @@ mod codegen;
 mod demo;
 mod dist;
 mod fuzz;
+mod permissions;
 mod reference;
 
 use std::path::Path;
@@ -13,7 +14,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use cargo::{build_plimsoll, cargo};
 use clap::Parser;
-use plimsoll_lab::{Binaries, Release};
+use plimsoll_lab::{Binaries, RealNode, Release};
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
@@ -26,7 +27,7 @@ enum Task {
     },
     /// Install what the lab needs and run every test
     Test {
-        /// Passed on to `cargo test`, such as part of a test's name
+        /// Passed on to the test harness, such as part of a test's name
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         arguments: Vec<String>,
     },
@@ -45,7 +46,7 @@ enum Task {
     Fuzz(fuzz::Options),
     /// Make the archive, the image and the chart's package in target/dist
     Dist,
-    /// Generate the gRPC bindings, the chart's CRDs, the plain manifests and the reference
+    /// Generate the gRPC bindings, the chart's CRDs, the plain manifests, the doctor's permissions and the reference
     Codegen {
         /// Only check that the committed ones are current
         #[arg(long)]
@@ -90,11 +91,23 @@ fn test(root: &Path, arguments: &[String]) -> Result<()> {
     plimsoll_lab::python()?;
     eprintln!("Finding or installing helm");
     plimsoll_lab::helm()?;
-    let status = cargo(root)
-        .env("PLIMSOLL_STATIC_BINARY", build_plimsoll(root, "dev")?)
-        .args(["test", "--workspace", "--locked", "--no-fail-fast"])
-        .args(arguments)
-        .status()?;
-    ensure!(status.success(), "the tests failed");
+    let static_binary = build_plimsoll(root, "dev")?;
+    // Most of a test's time goes into waiting for Kubernetes, so a core takes more than one.
+    let threads = std::env::var("RUST_TEST_THREADS")
+        .unwrap_or(std::thread::available_parallelism().map_or(2, |cores| (2 * cores.get()).min(16)).to_string());
+    let mut tests = cargo(root);
+    tests.env("PLIMSOLL_STATIC_BINARY", static_binary).env("RUST_TEST_THREADS", threads);
+    // The lab's Go programs start sooner if they collect garbage less often.
+    tests.env("GOGC", "400");
+    tests.args(["test", "--workspace", "--locked", "--no-fail-fast", "--", "--include-ignored"]).args(arguments);
+    // What this machine cannot run is left out by name, so that it never counts as passed.
+    let no_data = plimsoll_lab::shared("").err().map(|error| error.to_string());
+    for (name, obstacle) in [("with_shared_data", no_data), ("chart::containers", RealNode::obstacle())] {
+        if let Some(obstacle) = obstacle {
+            eprintln!("Leaving out the tests named {name}: {obstacle}");
+            tests.args(["--skip", name]);
+        }
+    }
+    ensure!(tests.status()?.success(), "the tests failed");
     Ok(())
 }

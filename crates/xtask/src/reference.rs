@@ -1,15 +1,14 @@
-//! The reference of commands, CRDs and metrics, from the binary and its source.
+//! The reference of commands, CRDs and metrics, from the binary.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
-use std::fs;
 use std::path::Path;
 
 use anyhow::Result;
-use plimsoll_lab::{Plimsoll, items};
-use serde_json::Value;
+use plimsoll_lab::{Plimsoll, Sandbox, items};
+use serde_json::{Value, json};
 
-pub(crate) fn render(root: &Path, plimsoll: &Path, crds: &str) -> Result<String> {
+pub(crate) fn render(plimsoll: &Path, crds: &str) -> Result<String> {
     let mut page = String::from(
         "# Reference\n\nMade by `cargo xtask codegen`: \
          [commands](#commands), [CRDs](#crds) and [metrics](#metrics).\n\n## Commands\n",
@@ -28,9 +27,10 @@ pub(crate) fn render(root: &Path, plimsoll: &Path, crds: &str) -> Result<String>
         fields(&mut page, "", &version["schema"]["openAPIV3Schema"])?;
     }
     page += "\n## Metrics\n\nThe page of each feature has their labels.\n\n| Metric | Meaning |\n| --- | --- |\n";
-    let mut all = BTreeMap::new();
-    metrics(&root.join("crates"), &mut all)?;
-    all.iter().try_for_each(|(name, help)| writeln!(page, "| `{name}` | {help} |"))?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    for (name, help) in runtime.block_on(metrics(Plimsoll(plimsoll)))? {
+        writeln!(page, "| `{name}` | {help} |")?;
+    }
     Ok(page)
 }
 
@@ -58,20 +58,33 @@ fn fields(page: &mut String, prefix: &str, schema: &Value) -> Result<()> {
     Ok(())
 }
 
-/// From each call of `Health::metric`, whose two arguments are plain strings.
-fn metrics(directory: &Path, all: &mut BTreeMap<String, String>) -> Result<()> {
-    for entry in fs::read_dir(directory)? {
-        let path = entry?.path();
-        if path.is_dir() && !path.ends_with("tests") {
-            metrics(&path, all)?;
-        } else if path.extension().is_some_and(|extension| extension == "rs") {
-            for call in fs::read_to_string(&path)?.split("metric(").skip(1) {
-                let mut strings = call.split('"').skip(1).step_by(2).map(str::to_owned);
-                all.extend(strings.next().filter(|name| name.starts_with("plimsoll_")).zip(strings.next()));
-            }
+/// Each metric's meaning, as the daemons serve it. They register all of them without a cluster.
+async fn metrics(plimsoll: Plimsoll<'_>) -> Result<BTreeMap<String, String>> {
+    let sandbox = Sandbox::new()?;
+    let kubeconfig = sandbox.dir().join("kubeconfig");
+    let absent_cluster = json!({
+        "current-context": "a",
+        "contexts": [{ "name": "a", "context": { "cluster": "a" } }],
+        "clusters": [{ "name": "a", "cluster": { "server": format!("http://127.0.0.1:{}", sandbox.port()?) } }],
+    });
+    plimsoll_lab::put(&kubeconfig, absent_cluster)?;
+    let mut metrics = BTreeMap::new();
+    // Each starts its parts together, and has logged this once they have run.
+    for (arguments, has_started) in
+        [(["controller", "--dry-run"], "cannot list and watch"), (["agent", "--node-name=a"], "the CustomNodeResource")]
+    {
+        let port = sandbox.port()?;
+        let mut command = plimsoll.command(&arguments);
+        command.env("PLIMSOLL_KUBECONFIG", &kubeconfig).env("PLIMSOLL_HOST_ROOT", sandbox.dir());
+        let daemon = sandbox.spawn("plimsoll", command.arg(format!("--listen=127.0.0.1:{port}")))?;
+        daemon.logs(has_started).await?;
+        let (_, served) = plimsoll_lab::http_get(port, "/metrics").await?;
+        for (name, help) in served.lines().filter_map(|line| line.strip_prefix("# HELP ")?.split_once(' ')) {
+            let suffix = if served.contains(&format!("# TYPE {name} counter")) { "_total" } else { "" };
+            metrics.insert(format!("{name}{suffix}"), help.trim_end_matches('.').to_owned());
         }
     }
-    Ok(())
+    Ok(metrics)
 }
 
 fn text(value: &Value) -> &str {

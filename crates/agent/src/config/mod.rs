@@ -61,8 +61,11 @@ pub(crate) fn follow(
     if let Some(kind) = &own_kind {
         kinds.entry(kind.clone()).or_default();
     }
-    let mut loader = Loader::inside(client, health, PROGRAM, node, &state_dir);
-    config.config_max_age.into_iter().for_each(|age| loader.expire_after(age));
+    let mut loader = Loader::new(client, PROGRAM, node, &state_dir)?;
+    loader.report_to(health);
+    if let Some(age) = config.config_max_age {
+        loader.expire_after(age);
+    }
     let is_idle = kinds.is_empty();
     for (kind, file) in kinds {
         let is_own = own_kind.as_ref() == Some(&kind);

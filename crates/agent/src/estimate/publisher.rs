@@ -1,15 +1,13 @@
 //! Where estimates go: the node's report, the metrics and the log.
 
-use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
-use k8s_openapi::jiff;
-use plimsoll_api::overcommit::{katalyst, keys};
+use plimsoll_api::overcommit::ReportedEstimate;
 use plimsoll_core::estimate::{Hundredths, Pressure, Summary};
 use plimsoll_core::report::{Field, RawField};
 use plimsoll_core::{PerResource, Resource};
-use plimsoll_kube::Health;
+use plimsoll_kube::{Health, now};
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use serde_json::json;
@@ -68,8 +66,10 @@ impl EstimatePublisher {
                 gauges.get_or_create(&[("resource", name)]).set(value);
             }
             match (self.said.and_then(|(said, _)| said[resource].1), figures.stopped_by) {
-                (was, Some(sign)) if was != Some(sign) => tracing::warn!("{name} does not grow, since {sign}"),
-                (Some(_), None) => tracing::info!("{name} may grow again"),
+                (was, Some(sign)) if was != Some(sign) => {
+                    tracing::warn!(resource = %name, ?sign, "{name} does not grow, since {sign}")
+                }
+                (Some(_), None) => tracing::info!(resource = %name, "{name} may grow again"),
                 _ => {}
             }
         }
@@ -91,10 +91,12 @@ impl EstimatePublisher {
     }
 
     fn say(&mut self, ratios: PerResource<Hundredths>, summary: Option<&Summary>) {
-        let mut annotations = BTreeMap::from(Resource::ALL.map(|r| (katalyst::ratio(r.name()), ratios[r].to_string())));
-        annotations.insert(keys::REPORTED_AT.into(), format!("{:.0}", jiff::Timestamp::now()));
-        annotations.extend(summary.map(|summary| (keys::USAGE.into(), json!(summary).to_string())));
-        self.source.report(vec![RawField::new(Field::Annotations, &json!(annotations))], Vec::new());
+        let estimate = ReportedEstimate {
+            ratios: PerResource::from_fn(|resource| ratios[resource].to_string().parse().ok()),
+            reported_at: Some(now()),
+            usage: summary.cloned(),
+        };
+        self.source.report(vec![RawField::new(Field::Annotations, &json!(estimate.write()))], Vec::new());
     }
 
     pub(super) fn withdraw(&mut self) {

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use plimsoll_api::config::BuiltInReporter;
-use plimsoll_api::overcommit::{katalyst, keys};
+use plimsoll_api::overcommit::{ReportedPinning, write_agent_status};
+use plimsoll_core::PerResource;
 use plimsoll_core::report::{self, AgentStatus, Field, MAX_DEVICE_ZONES, RawField, Signal};
 use plimsoll_core::topology::Pinning;
 use plimsoll_kube::ThrottledWarning;
@@ -19,8 +20,6 @@ use crate::config::{Settings, rest};
 use crate::sensors::{Feeds, SensorError};
 
 const REREAD_PROPERTIES: Duration = Duration::from_secs(60);
-/// In place of a manager's policy. The controller amplifies nothing under a policy that it does not know.
-const UNKNOWN: &str = "unknown";
 
 pub(super) async fn run(settings: &Receiver<Settings>, host: &Host, store: &Arc<Store>, feeds: Feeds) {
     let reporter =
@@ -118,21 +117,20 @@ async fn report_pinning(Feeds { mut managers, mut kubelet_settings, .. }: Feeds,
 }
 
 fn annotations(pinning: &Pinning) -> RawField {
-    let mut annotations = json!({
-        katalyst::CPU_MANAGER: pinning.cpus.as_ref().map_or(UNKNOWN, |cpus| if cpus.is_static { "static" } else { "none" }),
-        katalyst::MEMORY_MANAGER: pinning.memory.map_or(UNKNOWN, |pins| if pins { "Static" } else { "None" }),
-    });
-    if let Some(cpus) = &pinning.cpus {
-        annotations[katalyst::GUARANTEED_CPUS] = json!(cpus.total.to_string());
-    }
-    RawField::new(Field::Annotations, &annotations)
+    let reported = ReportedPinning {
+        static_cpus: pinning.cpus.as_ref().map(|cpus| cpus.is_static),
+        pinned_cpus: pinning.cpus.as_ref().and_then(|cpus| cpus.total.try_into().ok()),
+        static_memory: pinning.memory,
+        is_named: PerResource { cpu: true, memory: true },
+    };
+    RawField::new(Field::Annotations, &json!(reported.write()))
 }
 
 async fn report_status(mut feeds: Feeds, mut source: SourceHandle, mut settings: Receiver<Settings>) {
     loop {
         let estimates = settings.borrow_and_update().estimator.is_on();
         if let Some(status) = status(&feeds, estimates) {
-            let annotations = json!({ keys::AGENT: json!(status).to_string() });
+            let annotations = json!(write_agent_status(&status));
             source.report(vec![RawField::new(Field::Annotations, &annotations)], Vec::new());
         }
         tokio::select! {

@@ -5,12 +5,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use plimsoll_api::registration::registration_client::RegistrationClient;
-use plimsoll_api::registration::{InfoRequest, PluginInfo, REPORTER_TYPE, REPORTER_VERSION, RegistrationStatus};
-use plimsoll_api::reporter::reporter_plugin_client::ReporterPluginClient;
-use plimsoll_api::reporter::{Empty, FieldType, GetReportContentResponse, report_kind};
 use plimsoll_core::report::{BUILT_IN, RawField};
 use plimsoll_kube::{Backoff, ThrottledWarning};
+use plimsoll_plugin::protocol::registration::registration_client::RegistrationClient;
+use plimsoll_plugin::protocol::registration::{
+    InfoRequest, PluginInfo, REPORTER_TYPE, REPORTER_VERSION, RegistrationStatus,
+};
+use plimsoll_plugin::protocol::reporter::reporter_plugin_client::ReporterPluginClient;
+use plimsoll_plugin::protocol::reporter::{Empty, FieldType, GetReportContentResponse, report_kind};
 use prost::Message;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};

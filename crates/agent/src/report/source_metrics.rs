@@ -40,7 +40,7 @@ impl SourceMetrics {
             self.warnings.insert(name.to_owned(), warning);
         }
         for name in earlier.into_keys() {
-            tracing::info!("plugin {name:?} has not come back, so its report is removed");
+            tracing::info!(source = %name, "plugin {name:?} has not come back, so its report is removed");
             let labels = [("source", name)];
             self.up.remove(&labels);
             self.problems.remove(&labels);

@@ -3,10 +3,9 @@
 use futures::StreamExt;
 use kube::{Api, Client, ResourceExt};
 use plimsoll_api::node::Node;
-use plimsoll_api::overcommit::katalyst;
-use plimsoll_core::overcommit::StatusField;
+use plimsoll_api::overcommit::annotations;
 use plimsoll_core::{Amounts, Quantity, Resource};
-use plimsoll_kube::{Change, named, watch};
+use plimsoll_kube::watch_one;
 
 use super::{Sensor, SensorError};
 use crate::kubelet::KubeletIdentity;
@@ -24,15 +23,9 @@ pub(crate) struct NodeFacts {
 
 pub(super) async fn follow(client: Option<&Client>, name: &str, mut sensor: Sensor<NodeFacts>) {
     let Some(client) = client else { return };
-    let mut changes = watch(Api::<Node>::all(client.clone()), named(name), "nodes", read);
-    while let Some(change) = changes.next().await {
-        let node = match change {
-            Change::Listed(mut found) => found.pop().ok_or(SensorError::NoNode),
-            Change::Applied(node) => Ok(node),
-            Change::Deleted(_) => Err(SensorError::NoNode),
-            Change::Lost(error) => Err(error.into()),
-        };
-        match node {
+    let mut states = watch_one(Api::<Node>::all(client.clone()), name, "nodes", read);
+    while let Some(state) = states.next().await {
+        match state.map_err(SensorError::from).and_then(|node| node.ok_or(SensorError::NoNode)) {
             Ok(node) => sensor.publish_change(node),
             Err(error) => sensor.fail(error),
         }
@@ -42,10 +35,12 @@ pub(super) async fn follow(client: Option<&Client>, name: &str, mut sensor: Sens
 fn read(node: Node) -> NodeFacts {
     let status = node.status.as_ref();
     let physical = |resource: Resource| {
-        let original = node.annotations().get(&katalyst::original(StatusField::Allocatable.name(), resource.name()));
-        let shown = status.and_then(|status| Some(&status.allocatable.as_ref()?.get(resource.name())?.0));
-        // The status is amplified while there is an original, unless the node has just shrunk.
-        original.into_iter().chain(shown).filter_map(|text| text.parse::<Quantity>().ok()).min().unwrap_or_default()
+        let recorded = annotations::read_amounts(node.annotations(), resource).map(|amounts| amounts.physical);
+        let recorded = recorded.unwrap_or_else(|| annotations::read_katalyst(node.annotations(), resource).original);
+        let shown = status.map(|status| status.size(resource)).unwrap_or_default();
+        // The status is amplified while a physical amount is recorded, unless the node has just shrunk.
+        let stated = [recorded.allocatable, shown.allocatable].into_iter().filter(|&amount| amount > Quantity::ZERO);
+        stated.min().unwrap_or_default()
     };
     let mut conditions = status.into_iter().flat_map(|status| status.conditions.iter().flatten());
     NodeFacts {

@@ -4,7 +4,7 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 
-use super::object::zone_name;
+use plimsoll_api::topology::zone_name;
 
 type OneLabel = [(&'static str, &'static str); 1];
 

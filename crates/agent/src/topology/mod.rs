@@ -1,7 +1,6 @@
 //! Keeps this node's NodeResourceTopology current, from the allocations and the kubelet's settings.
 
 mod metrics;
-mod object;
 mod owner;
 mod taint;
 mod writer;
@@ -10,7 +9,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use metrics::Metrics;
-pub use object::{read_policy, read_zones, to_object};
 pub use owner::Owner;
 use plimsoll_core::topology::{Settings, Topology};
 use plimsoll_kube::{ApiError, Backoff, Check, Health, ThrottledWarning};

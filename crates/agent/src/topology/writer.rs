@@ -4,14 +4,14 @@
 
 use kube::api::{ApiResource, DynamicObject, Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
-use plimsoll_api::topology::{NodeResourceTopology, TopologyContent};
+use plimsoll_api::topology::{NodeResourceTopology, TopologyContent, to_content};
 use plimsoll_core::topology::Topology;
 use plimsoll_kube::{ApiCall, ApiError};
 use serde::Deserialize;
 use serde_json::json;
 
 use super::owner::{self, OwnerLookup};
-use super::{Destination, PublishError, object, taint};
+use super::{Destination, PublishError, taint};
 use crate::own_object::{OwnObject, patch_params, post_params};
 use crate::sensors::{Role, SensorSetup};
 
@@ -65,7 +65,7 @@ impl TopologyWriter {
         let owner = self.owner.reference(&self.client, &self.node, stored.is_none(), self.has_published).await?;
         let mut wanted = stored.clone().unwrap_or_else(|| DynamicObject::new(&self.node, &resource()).data(json!({})));
         let before = TopologyContent::deserialize(&wanted.data).ok();
-        let content = object::content(topology, before.as_ref());
+        let content = to_content(topology, before.as_ref());
         let owners = owner::including(wanted.owner_references(), owner);
         let differs = before.as_ref() != Some(&content) || owners != wanted.owner_references();
         if differs {

@@ -8,7 +8,7 @@ pub use agent::{AgentConfig, AgentSettings, BuiltInReporter, EstimatorMethod, Es
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::CustomResource;
 use plimsoll_core::config::{Content, Entry, GroupVersionResource, ObjectKey, Revision};
-pub use raw_object::{RawObject, kind_of};
+pub use raw_object::{RawObject, api_resource, kind_of};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use target::target_policy;

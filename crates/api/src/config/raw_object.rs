@@ -25,8 +25,7 @@ pub struct RawObject {
 impl RawObject {
     /// The objects of `kind` in `namespace`, or all of them if that is empty. It needs no discovery.
     pub fn api(client: Client, kind: &GroupVersionResource, namespace: &str) -> Api<Self> {
-        let gvk = GroupVersionKind::gvk(&kind.group, &kind.version, "");
-        let resource = ApiResource::from_gvk_with_plural(&gvk, &kind.resource);
+        let resource = api_resource(kind);
         match namespace {
             "" => Api::all_with(client, &resource),
             _ => Api::namespaced_with(client, namespace, &resource),
@@ -50,6 +49,11 @@ impl RawObject {
         let target = Target::read(self.key(), created, self.metadata.generation, &self.spec, &self.status);
         self.damage.iter().fold(target, |target, damage| target.refused(TargetError::Unreadable(damage.clone())))
     }
+}
+
+/// Enough to make a URL. It lacks the name of the kind.
+pub fn api_resource(kind: &GroupVersionResource) -> ApiResource {
+    ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(&kind.group, &kind.version, ""), &kind.resource)
 }
 
 pub fn kind_of<K: Resource<DynamicType = ()>>() -> GroupVersionResource {

@@ -24,10 +24,10 @@ pub(super) fn variables_and_validations() -> (Value, Value) {
     let falls = variables.define("falls_below_its_pods", falls.join(" || "));
 
     let shrank = Resource::ALL.map(|resource| {
-        let terms = variables.terms("old", resource);
-        let incoming = variables.terms("new", resource);
-        let basis = variables.define(format!("{}_basis", resource.name()), units(resource, &terms.basis()));
-        // If the webhook has seen the write, the kubelet's own figure is in the terms and no longer in the status.
+        let enforced = variables.enforced("old", resource);
+        let incoming = variables.enforced("new", resource);
+        let basis = variables.define(format!("{}_basis", resource.name()), units(resource, &enforced.basis()));
+        // If the webhook has seen the write, the kubelet's own figure is in the enforced amounts and no longer in the status.
         let reported = amount("object", StatusField::Capacity, resource);
         let noted = format!("{} ? {} : '0'", incoming.is_complete(), incoming.physical(StatusField::Capacity));
         let capacity = units(resource, "v");

@@ -7,8 +7,8 @@ use plimsoll_core::Resource;
 use plimsoll_core::overcommit::{MEMORY_TOLERANCE_DIVISOR, StatusField};
 use serde_json::{Value, json};
 
-use crate::context::FIELD_MANAGER;
-use crate::overcommit::annotations::AMOUNT_FIELDS;
+use crate::access::FIELD_MANAGER;
+use plimsoll_api::overcommit::annotations::AMOUNT_FIELDS;
 
 /// A policy's variables, each of which may use the earlier ones.
 pub(super) struct Variables(Vec<Value>);
@@ -28,9 +28,9 @@ impl Variables {
         format!("variables.{}", name.as_ref())
     }
 
-    /// Defines the terms in the annotations `old` or `new`.
-    pub(super) fn terms(&mut self, annotations: &str, resource: Resource) -> AmountList {
-        let text = annotation(annotations, &keys::terms(resource.name()));
+    /// Defines the enforced amounts in the annotations `old` or `new`.
+    pub(super) fn enforced(&mut self, annotations: &str, resource: Resource) -> AmountList {
+        let text = annotation(annotations, &keys::amounts(resource.name()));
         let values = format!("{text}.split(',').map(pair, pair.substring(pair.indexOf('=') + 1))");
         AmountList(self.define(format!("{annotations}_{}_terms", resource.name()), values))
     }
@@ -102,7 +102,7 @@ pub(super) fn foreign_write_to_node_with(key: &str) -> String {
 }
 
 pub(super) fn is_ours_to_admit() -> String {
-    foreign_write_to_node_with(&keys::terms(Resource::Cpu.name()))
+    foreign_write_to_node_with(&keys::amounts(Resource::Cpu.name()))
 }
 
 /// Whether the write leaves the annotations alone, and has the amounts that they advertise.
@@ -112,8 +112,9 @@ pub(super) fn is_in_line() -> String {
             ["object", "oldObject"].map(|object| StatusField::ALL.map(|field| amount(object, field, resource)));
         let head =
             StatusField::ALL.map(|field| format!("'{}=' + {} + ','", field.name(), new[field as usize])).join(" + ");
-        let terms = format!("string(oldObject.metadata.annotations[?'{}'].orValue(''))", keys::terms(resource.name()));
-        format!("[{}] == [{}] && {terms}.startsWith({head})", new.join(", "), old.join(", "))
+        let enforced =
+            format!("string(oldObject.metadata.annotations[?'{}'].orValue(''))", keys::amounts(resource.name()));
+        format!("[{}] == [{}] && {enforced}.startsWith({head})", new.join(", "), old.join(", "))
     };
     let same_annotations = "object.metadata.?annotations.orValue({}) == oldObject.metadata.annotations";
     format!("{} && {same_annotations}", Resource::ALL.map(holds).join(" && "))

@@ -1,18 +1,16 @@
 //! Which admission step this cluster gets.
 
 use std::fmt;
-use std::time::Duration;
 
-use kube::Client;
-use plimsoll_kube::{ApiCall, ApiError, Backoff, ThrottledWarning};
+use plimsoll_core::config::GroupVersionResource;
+use plimsoll_kube::ApiError;
 
-use super::objects::GROUP;
-use crate::Enforce;
-use crate::context::Context;
+use crate::access::Reader;
+use crate::options::Enforce;
 
-/// An upgrade of the cluster can bring policies.
-const REDISCOVER_AFTER: Duration = Duration::from_secs(600);
+pub(super) const GROUP: &str = "admissionregistration.k8s.io";
 
+/// The two forms of the admission step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Mode {
     Policy,
@@ -38,6 +36,7 @@ impl fmt::Display for Mode {
     }
 }
 
+/// The form to use, and what the API server has for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Support {
     pub(super) mode: Mode,
@@ -45,41 +44,23 @@ pub(super) struct Support {
     pub(super) policy_version: Option<&'static str>,
 }
 
-pub(crate) async fn follow_mode(context: &Context) {
-    let mut backoff = Backoff::default();
-    let mut warning = ThrottledWarning::default();
-    loop {
-        let policy_version = match discover(&context.client).await {
-            Ok(version) => version,
-            Err(error) => {
-                warning.warn(error);
-                tokio::time::sleep(backoff.next_delay()).await;
-                continue;
+impl Support {
+    pub(super) async fn discover(reader: &Reader, enforce: Enforce) -> Result<Self, ApiError> {
+        let mut policy_version = None;
+        for version in ["v1", "v1beta1"] {
+            let resource = "mutatingadmissionpolicies".into();
+            if reader
+                .is_served(&GroupVersionResource { group: GROUP.into(), version: version.into(), resource })
+                .await?
+            {
+                policy_version = Some(version);
+                break;
             }
-        };
-        let mode = match (context.options.admission.enforce, policy_version) {
+        }
+        let mode = match (enforce, policy_version) {
             (Enforce::Policy, _) | (Enforce::Auto, Some(_)) => Mode::Policy,
             (Enforce::Webhook, _) | (Enforce::Auto, None) => Mode::Webhook,
         };
-        plimsoll_kube::publish(&context.admission.support, Some(Support { mode, policy_version }));
-        backoff.reset();
-        tokio::time::sleep(REDISCOVER_AFTER).await;
+        Ok(Self { mode, policy_version })
     }
-}
-
-pub(super) async fn discover(client: &Client) -> Result<Option<&'static str>, ApiError> {
-    for version in ["v1", "v1beta1"] {
-        match client
-            .list_api_group_resources(&format!("{GROUP}/{version}"))
-            .in_order_to("discover admission policies")
-            .await
-        {
-            Ok(served) if served.resources.iter().any(|resource| resource.name == "mutatingadmissionpolicies") => {
-                return Ok(Some(version));
-            }
-            Err(error) if !error.is_kind_missing() => return Err(error),
-            _ => {}
-        }
-    }
-    Ok(None)
 }

@@ -2,36 +2,40 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
-use kube::{Api, Client};
+use kube::api::{ApiResource, GroupVersionKind, Preconditions};
 use plimsoll_api::overcommit::keys;
+use plimsoll_core::config::{GroupVersionResource, ObjectKey};
+use plimsoll_kube::ApiError;
 use serde_json::{Value, json};
 
-use super::mode::{Mode, Support};
+use super::endpoint::Endpoint;
+use super::mode::{GROUP, Mode, Support};
 use super::{backstop, cel, policy, webhook};
+use crate::access::Write;
 use crate::context::Context;
+use crate::options::Enforce;
 
-pub(super) const GROUP: &str = "admissionregistration.k8s.io";
 /// The name of every one of them.
 pub(super) const NAME: &str = "overcommit.plimsoll.dev";
 
+/// The kind of one of them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Kind {
+pub(super) struct AdmissionKind {
     pub(super) name: &'static str,
     version: &'static str,
 }
 
-pub(super) const WEBHOOK: Kind = Kind { name: "MutatingWebhookConfiguration", version: "v1" };
-const BACKSTOP: Kind = Kind { name: "ValidatingAdmissionPolicy", version: "v1" };
-const BACKSTOP_BINDING: Kind = Kind { name: "ValidatingAdmissionPolicyBinding", version: "v1" };
+pub(super) const WEBHOOK: AdmissionKind = AdmissionKind { name: "MutatingWebhookConfiguration", version: "v1" };
+const BACKSTOP: AdmissionKind = AdmissionKind { name: "ValidatingAdmissionPolicy", version: "v1" };
+const BACKSTOP_BINDING: AdmissionKind = AdmissionKind { name: "ValidatingAdmissionPolicyBinding", version: "v1" };
 
-pub(super) const BACKSTOP_KINDS: [Kind; 2] = [BACKSTOP_BINDING, BACKSTOP];
+pub(super) const BACKSTOP_KINDS: [AdmissionKind; 2] = [BACKSTOP_BINDING, BACKSTOP];
 
-fn policy_kinds(version: &'static str) -> [Kind; 2] {
-    ["MutatingAdmissionPolicy", "MutatingAdmissionPolicyBinding"].map(|name| Kind { name, version })
+fn policy_kinds(version: &'static str) -> [AdmissionKind; 2] {
+    ["MutatingAdmissionPolicy", "MutatingAdmissionPolicyBinding"].map(|name| AdmissionKind { name, version })
 }
 
-impl Kind {
+impl AdmissionKind {
     /// The kinds of both modes that the API server serves, the ones that refuse writes first.
     pub(super) fn all(support: Support) -> impl Iterator<Item = Self> {
         [BACKSTOP_BINDING, BACKSTOP, WEBHOOK]
@@ -39,8 +43,13 @@ impl Kind {
             .chain(support.policy_version.into_iter().flat_map(policy_kinds))
     }
 
-    pub(super) fn api(self, client: &Client) -> Api<DynamicObject> {
-        Api::all_with(client.clone(), &ApiResource::from_gvk(&GroupVersionKind::gvk(GROUP, self.version, self.name)))
+    pub(super) fn resource(self) -> GroupVersionResource {
+        let plural = ApiResource::from_gvk(&GroupVersionKind::gvk(GROUP, self.version, self.name)).plural;
+        GroupVersionResource { group: GROUP.into(), version: self.version.into(), resource: plural }
+    }
+
+    pub(super) fn deletion(self) -> Write {
+        Write::delete(&self.resource(), key(), Preconditions::default())
     }
 
     fn object(self, field: &str, content: Value) -> (Self, Value) {
@@ -57,12 +66,27 @@ impl Kind {
     }
 }
 
+pub(super) fn key() -> ObjectKey {
+    ObjectKey::new("", NAME)
+}
+
+/// Removes the objects of both modes, and returns the kinds that were there.
+pub(crate) async fn unregister(context: &Context) -> Result<Vec<&'static str>, ApiError> {
+    let mut removed = Vec::new();
+    for kind in AdmissionKind::all(Support::discover(&context.reader, Enforce::Auto).await?) {
+        if context.writer.send_unless_gone(kind.deletion()).await?.is_some() {
+            removed.push(kind.name);
+        }
+    }
+    Ok(removed)
+}
+
 /// The objects for the mode in use, or why there can be none.
 pub(super) fn wanted(
-    context: &Context,
+    endpoint: &Endpoint,
     support: Support,
     ca_bundle: Option<&str>,
-) -> Result<Vec<(Kind, Value)>, String> {
+) -> Result<Vec<(AdmissionKind, Value)>, String> {
     match (support.mode, support.policy_version, ca_bundle) {
         (Mode::Policy, Some(version), _) => Ok(policy_objects(version).into()),
         (Mode::Policy, None, _) => {
@@ -70,8 +94,8 @@ pub(super) fn wanted(
         }
         (Mode::Webhook, _, None) => Err("the webhook has no certificate; the controller's log says why".into()),
         (Mode::Webhook, _, Some(ca_bundle)) => {
-            let backstop = context.options.admission.backstop.then(backstop_objects).into_iter().flatten();
-            Ok([webhook_object(context, ca_bundle)].into_iter().chain(backstop).collect())
+            let backstop = endpoint.options.backstop.then(backstop_objects).into_iter().flatten();
+            Ok([webhook_object(endpoint, ca_bundle)].into_iter().chain(backstop).collect())
         }
     }
 }
@@ -91,7 +115,7 @@ fn match_conditions() -> Value {
 // Every step ignores its own failure, or a fault in it would keep every node from reporting. The mutating ones ask to
 // run again after any other, so that they have the last word.
 
-fn policy_objects(version: &'static str) -> [(Kind, Value); 2] {
+fn policy_objects(version: &'static str) -> [(AdmissionKind, Value); 2] {
     let (variables, mutations) = policy::variables_and_mutations();
     let [policy, binding] = policy_kinds(version);
     let spec = json!({
@@ -105,13 +129,13 @@ fn policy_objects(version: &'static str) -> [(Kind, Value); 2] {
     [policy.object("spec", spec), binding.object("spec", json!({ "policyName": NAME }))]
 }
 
-fn webhook_object(context: &Context, ca_bundle: &str) -> (Kind, Value) {
-    let options = &context.options.admission;
+fn webhook_object(endpoint: &Endpoint, ca_bundle: &str) -> (AdmissionKind, Value) {
+    let options = &endpoint.options;
     let mut client_config = match &options.webhook_url {
         Some(base) => json!({ "url": format!("{}{}", base.to_string().trim_end_matches('/'), webhook::PATH) }),
         None => {
             json!({
-                "service": { "namespace": context.namespace, "name": options.webhook_service, "path": webhook::PATH },
+                "service": { "namespace": endpoint.namespace, "name": options.webhook_service, "path": webhook::PATH },
             })
         }
     };
@@ -130,7 +154,7 @@ fn webhook_object(context: &Context, ca_bundle: &str) -> (Kind, Value) {
     WEBHOOK.object("webhooks", json!([webhook]))
 }
 
-fn backstop_objects() -> [(Kind, Value); 2] {
+fn backstop_objects() -> [(AdmissionKind, Value); 2] {
     let (variables, validations) = backstop::variables_and_validations();
     let spec = json!({
         "matchConstraints": { "resourceRules": rules() },
@@ -143,4 +167,15 @@ fn backstop_objects() -> [(Kind, Value); 2] {
         BACKSTOP.object("spec", spec),
         BACKSTOP_BINDING.object("spec", json!({ "policyName": NAME, "validationActions": ["Deny"] })),
     ]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_generated_cel_is_as_reviewed() {
+        insta::assert_json_snapshot!("policy", policy_objects("v1").map(|(_, object)| object));
+        insta::assert_json_snapshot!("backstop", backstop_objects().map(|(_, object)| object));
+    }
 }

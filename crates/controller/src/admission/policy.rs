@@ -6,9 +6,10 @@ use plimsoll_core::overcommit::StatusField;
 use serde_json::{Value, json};
 
 use super::cel::{self, AmountList, Variables, amount, annotation, units};
-use super::review::{CARRIED_OVER, pointer};
-use super::{HEARTBEAT_PERIOD, Mode, PROBE_ANSWER};
-use crate::overcommit::annotations::AMOUNT_FIELDS;
+use super::mode::Mode;
+use super::review::CARRIED_OVER;
+use super::{HEARTBEAT_PERIOD, PROBE_ANSWER};
+use plimsoll_api::overcommit::annotations::AMOUNT_FIELDS;
 
 /// The `variables` and `mutations` of the MutatingAdmissionPolicy.
 pub(super) fn variables_and_mutations() -> (Value, Value) {
@@ -17,7 +18,7 @@ pub(super) fn variables_and_mutations() -> (Value, Value) {
     let applies = variables.define("applies", format!("{} && !({})", cel::is_ours_to_admit(), cel::is_in_line()));
     let is_quiet = is_quiet_heartbeat(&mut variables);
     let amounts: Vec<_> =
-        Resource::ALL.into_iter().flat_map(|resource| hold_to_terms(&mut variables, resource)).collect();
+        Resource::ALL.into_iter().flat_map(|resource| enforce_amounts(&mut variables, resource)).collect();
 
     let when = |condition: &str, patch: String| format!("({condition} ? [{patch}] : [])");
     let mut steps = Vec::new();
@@ -45,25 +46,26 @@ fn add(path: &str, value: &str) -> String {
 }
 
 /// The patches for one resource.
-fn hold_to_terms(variables: &mut Variables, resource: Resource) -> Vec<String> {
+fn enforce_amounts(variables: &mut Variables, resource: Resource) -> Vec<String> {
     let name = resource.name();
-    let terms = variables.terms("old", resource);
-    let incoming_terms = variables.terms("new", resource);
-    let physical = StatusField::ALL.map(|field| physical(variables, resource, field, &terms, &incoming_terms));
+    let enforced = variables.enforced("old", resource);
+    let incoming_enforced = variables.enforced("new", resource);
+    let physical = StatusField::ALL.map(|field| physical(variables, resource, field, &enforced, &incoming_enforced));
     let capacity = &physical[StatusField::Capacity as usize];
-    let basis = variables.define(format!("{name}_basis"), units(resource, &terms.basis()));
+    let basis = variables.define(format!("{name}_basis"), units(resource, &enforced.basis()));
     let change = variables.define(format!("{name}_change"), format!("{} - {basis}", units(resource, capacity)));
     let tolerance = cel::tolerance(resource, &basis);
     let shrank = variables.define(format!("{name}_shrank"), format!("{change} + {tolerance} < 0"));
     let resized = variables.define(format!("{name}_resized"), format!("{shrank} || {change} > {tolerance}"));
-    let billionths = variables.define(format!("{name}_ratio"), format!("int(double({}) * 1e9 + 0.5)", terms.ratio()));
+    let billionths =
+        variables.define(format!("{name}_ratio"), format!("int(double({}) * 1e9 + 0.5)", enforced.ratio()));
 
     let mut patches = Vec::new();
     let advertised = StatusField::ALL.map(|field| {
         let prefix = format!("{name}_{}", field.name());
         let physical = &physical[field as usize];
-        let standing = terms.advertised(field);
-        let amplified = amplified(variables, &prefix, resource, physical, &billionths, &terms);
+        let standing = enforced.advertised(field);
+        let amplified = amplified(variables, &prefix, resource, physical, &billionths, &enforced);
         let offer = variables.define(format!("{prefix}_offer"), format!("{resized} ? {amplified} : {physical}"));
         let choice =
             format!("{shrank} || quantity({offer}).isGreaterThan(quantity({standing})) ? {offer} : {standing}");
@@ -73,11 +75,11 @@ fn hold_to_terms(variables: &mut Variables, resource: Resource) -> Vec<String> {
         patches.push(add(&pointer(&katalyst::original(field.name(), name)), physical));
         advertised
     });
-    let rest = [format!("({resized} ? {capacity} : {})", terms.basis()), terms.ratio(), terms.pinned()];
+    let rest = [format!("({resized} ? {capacity} : {})", enforced.basis()), enforced.ratio(), enforced.pinned()];
     let values = advertised.iter().chain(&physical).chain(&rest);
     let pairs: Vec<_> =
         AMOUNT_FIELDS.iter().zip(values).map(|(field, value)| format!("'{field}=' + {value}")).collect();
-    patches.push(add(&pointer(&keys::terms(name)), &pairs.join(" + ',' + ")));
+    patches.push(add(&pointer(&keys::amounts(name)), &pairs.join(" + ',' + ")));
     patches
 }
 
@@ -86,7 +88,7 @@ fn physical(
     variables: &mut Variables,
     resource: Resource,
     field: StatusField,
-    terms: &AmountList,
+    enforced: &AmountList,
     incoming: &AmountList,
 ) -> String {
     let name = resource.name();
@@ -95,7 +97,7 @@ fn physical(
         ["old", "new"].map(|annotations| annotation(annotations, &katalyst::original(field.name(), name)));
     let noted = format!("{noted} != {before} ? {noted} : '0'");
     let labelled = annotation("new", &katalyst::overcommit(field.name(), name));
-    let echoes = format!("[{}, {}, {labelled}]", amount("oldObject", field, resource), terms.advertised(field));
+    let echoes = format!("[{}, {}, {labelled}]", amount("oldObject", field, resource), enforced.advertised(field));
     let news = variables.define(
         format!("{prefix}_news"),
         format!(
@@ -105,7 +107,7 @@ fn physical(
         ),
     );
     let already_found =
-        format!("{} ? {} : {}", incoming.is_complete(), incoming.physical(field), terms.physical(field));
+        format!("{} ? {} : {}", incoming.is_complete(), incoming.physical(field), enforced.physical(field));
     let known = variables.define(format!("{prefix}_known"), already_found);
     let differs = format!("size({news}) > 0 && quantity({news}[0]).compareTo(quantity({known})) != 0");
     variables.define(format!("{prefix}_physical"), format!("{differs} ? {news}[0] : {known}"))
@@ -118,10 +120,10 @@ fn amplified(
     resource: Resource,
     physical: &str,
     billionths: &str,
-    terms: &AmountList,
+    enforced: &AmountList,
 ) -> String {
     let all = variables.define(format!("{prefix}_units"), units(resource, physical));
-    let pinned = units(resource, &terms.pinned());
+    let pinned = units(resource, &enforced.pinned());
     let shared = variables.define(format!("{prefix}_shared"), format!("{all} > {pinned} ? {all} - {pinned} : 0"));
     let billion = 1_000_000_000;
     let suffix = if resource == Resource::Cpu { "m" } else { "" };
@@ -156,4 +158,9 @@ fn is_quiet_heartbeat(variables: &mut Variables) -> String {
             Resource::ALL.map(differs).join(" || "),
         ),
     )
+}
+
+/// The JSON pointer to an annotation.
+fn pointer(key: &str) -> String {
+    format!("/metadata/annotations/{}", key.replace('/', "~1"))
 }

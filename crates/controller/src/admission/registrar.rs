@@ -1,137 +1,192 @@
 //! Keeps the admission step registered, proves that it answers, and only then removes the other one.
 
 use std::collections::HashMap;
-use std::sync::atomic::Ordering;
+use std::future::ready;
 use std::time::Duration;
 
-use futures::stream::{self, Stream, StreamExt};
-use kube::api::{DeleteParams, PartialObjectMeta, Patch, PatchParams};
-use kube::{Api, Client, ResourceExt};
-use plimsoll_api::node::Node;
-use plimsoll_api::overcommit::{katalyst, keys};
-use plimsoll_kube::{ApiCall, ApiError, Backoff, Change, ThrottledWarning, named, watch};
-use serde_json::{Value, json};
+use futures::stream::{self, BoxStream, StreamExt};
+use kube::ResourceExt;
+use plimsoll_api::overcommit::katalyst;
+use plimsoll_kube::{ApiError, Backoff, ThrottledWarning};
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::mode::{Mode, Support, discover};
-use super::objects::{self, Kind, NAME, WEBHOOK};
-use super::{Enforcement, KATALYST_WARNING, PROBE_ANSWER};
-use crate::context::{Context, FIELD_MANAGER};
+use super::mode::{Mode, Support};
+use super::objects::{self, AdmissionKind, NAME, WEBHOOK};
+use super::{AdmissionStatus, Endpoint, Enforcement, KATALYST_WARNING, probe};
+use crate::access::Write;
+use crate::context::Context;
 
 /// How long every API server of a cluster may take to act on a registration.
 const PROPAGATION: Duration = Duration::from_secs(5);
 const BETWEEN_TESTS: Duration = Duration::from_secs(1);
 
-pub(crate) async fn register(context: &Context) {
-    let keep_registered = async {
-        let mut supports = context.admission.support.subscribe();
+/// Runs for one term. With no `endpoint`, as in a dry run, the admission step is only assumed to work.
+pub(crate) async fn keep_registered(
+    context: &Context,
+    endpoint: Option<&Endpoint>,
+    status: &AdmissionStatus,
+    overcommit_is_on: bool,
+) {
+    let Some(endpoint) = endpoint else { return status.set_enforcement(Enforcement::Assumed) };
+    let register = async {
+        let mut supports = endpoint.support.subscribe();
         loop {
             let support = *supports.borrow_and_update();
+            let registrar = support.map(|support| Registrar::new(context, endpoint, status, support, overcommit_is_on));
+            // When the API server comes to serve other kinds, a new registrar starts afresh.
             tokio::select! {
                 _ = supports.changed() => {}
-                Some(()) = async { Registrar::new(context, support?).run().await; Some(()) } => {}
+                Some(()) = async { registrar?.run().await; Some(()) } => {}
             }
         }
     };
-    tokio::join!(keep_registered, look_out_for_katalyst(context));
+    tokio::join!(register, look_out_for_katalyst(context, status));
+}
+
+enum Phase {
+    /// Finds out whether the admission step is wanted, and waits while it is not.
+    Idle {
+        /// Someone has deleted one of its objects, as `plimsoll release` does.
+        was_deleted: bool,
+    },
+    /// Writes the objects, tests them, and removes those of the other mode.
+    Registering,
+    /// Waits for a reason to do that again.
+    Registered,
 }
 
 struct Registrar<'a> {
     context: &'a Context,
+    endpoint: &'a Endpoint,
+    status: &'a AdmissionStatus,
     support: Support,
-    /// The resourceVersion of each object as this controller left it.
-    applied: HashMap<Kind, Option<String>>,
+    overcommit_is_on: bool,
+    ca_bundles: watch::Receiver<Option<String>>,
+    test_requests: watch::Receiver<Option<String>>,
+    /// The resourceVersion of each object as this controller left it. Empty if they have to be written.
+    applied: HashMap<AdmissionKind, Option<String>>,
+    /// The resourceVersion of each of them whenever it changes, or `None` if it is gone.
+    edits: Option<BoxStream<'static, (AdmissionKind, Option<String>)>>,
     other_mode_is_gone: bool,
+    backoff: Backoff,
+    warning: ThrottledWarning,
 }
 
 impl<'a> Registrar<'a> {
-    fn new(context: &'a Context, support: Support) -> Self {
-        Self { context, support, applied: HashMap::new(), other_mode_is_gone: false }
+    fn new(
+        context: &'a Context,
+        endpoint: &'a Endpoint,
+        status: &'a AdmissionStatus,
+        support: Support,
+        overcommit_is_on: bool,
+    ) -> Self {
+        Self {
+            context,
+            endpoint,
+            status,
+            support,
+            overcommit_is_on,
+            ca_bundles: endpoint.certificates.ca_bundle.subscribe(),
+            test_requests: status.test_request.subscribe(),
+            applied: HashMap::new(),
+            edits: None,
+            other_mode_is_gone: false,
+            backoff: Backoff::default(),
+            warning: ThrottledWarning::default(),
+        }
     }
 
     async fn run(mut self) {
-        let admission = &self.context.admission;
-        let mut bundles = admission.ca_bundle.subscribe();
-        let mut requests = admission.test_request.subscribe();
         if self.support.mode == Mode::Webhook {
-            let _ = timeout(PROPAGATION, bundles.wait_for(Option::is_some)).await;
+            let _ = timeout(PROPAGATION, self.ca_bundles.wait_for(Option::is_some)).await;
         }
-        let mut backoff = Backoff::default();
-        let mut warning = ThrottledWarning::default();
-        let mut edits = None;
-        let mut was_deleted = false;
+        let mut phase = Phase::Idle { was_deleted: false };
         loop {
-            while self.is_dismissed(was_deleted) {
-                self.context.set_enforcement(Enforcement::Untested);
-                let _ = requests.changed().await;
-            }
-            was_deleted = false;
-            let bundle = bundles.borrow_and_update().clone();
-            if let Err(problem) = self.converge(bundle.as_deref()).await {
-                warning.warn(format_args!("overcommit is not enforced, so no node grows: {problem}"));
-                self.context.set_enforcement(Enforcement::Broken(problem));
-                self.applied.clear();
-                sleep(backoff.next_delay()).await;
-                continue;
-            }
-            warning.resolve("the admission step is registered");
-            backoff.reset();
-            if admission.enforcement().works() {
-                requests.mark_unchanged();
-            }
-            let edits = edits.get_or_insert_with(|| self.watch_objects());
-            let rest = Instant::now() + BETWEEN_TESTS;
-            loop {
-                tokio::select! {
-                    _ = bundles.changed() => self.applied.clear(),
-                    _ = requests.changed() => {
-                        // Nodes wait for the first test. Later ones are asked for at every status that was missed.
-                        if admission.enforcement().works() {
-                            sleep_until(rest).await;
-                        }
-                    }
-                    Some((kind, version)) = edits.next() => {
-                        if self.applied.get(&kind) == Some(&version) {
-                            continue;
-                        }
-                        was_deleted = version.is_none();
-                        self.applied.clear();
-                    }
-                }
-                break;
-            }
+            phase = match phase {
+                Phase::Idle { was_deleted } => self.until_wanted(was_deleted).await,
+                Phase::Registering => self.register().await,
+                Phase::Registered => self.until_disturbed().await,
+            };
         }
     }
 
     /// What `plimsoll release` has removed stays away until a node asks for it.
-    fn is_dismissed(&self, was_deleted: bool) -> bool {
-        let cache = self.context.cache();
-        (was_deleted || !cache.configs.is_empty() || !self.context.options.overcommit) && cache.is_idle()
+    async fn until_wanted(&mut self, was_deleted: bool) -> Phase {
+        while !self.is_wanted(was_deleted) {
+            self.status.set_enforcement(Enforcement::Untested);
+            let _ = self.test_requests.changed().await;
+        }
+        Phase::Registering
     }
 
-    async fn converge(&mut self, ca_bundle: Option<&str>) -> Result<(), String> {
-        if self.applied.is_empty() {
-            // Turning the backstop off is most wanted when the rest of this fails.
-            if !self.context.options.admission.backstop {
-                self.remove(objects::BACKSTOP_KINDS, Duration::ZERO).await.map_err(|error| error.to_string())?;
+    fn is_wanted(&self, was_deleted: bool) -> bool {
+        let cluster = self.context.state.read();
+        let is_needed = cluster.configs.values().any(|config| !config.is_released)
+            || cluster.nodes.values().any(|node| node.is_managed());
+        // A new installation registers ahead of its first config.
+        let is_new = self.overcommit_is_on && !was_deleted && cluster.configs.values().next().is_none();
+        is_needed || is_new
+    }
+
+    async fn register(&mut self) -> Phase {
+        if let Err(problem) = self.converge().await {
+            self.warning.warn(format_args!("overcommit is not enforced, so no node grows: {problem}"));
+            self.status.set_enforcement(Enforcement::Broken(problem));
+            self.applied.clear();
+            sleep(self.backoff.next_delay()).await;
+            return Phase::Idle { was_deleted: false };
+        }
+        self.warning.resolve("the admission step is registered");
+        self.backoff.reset();
+        if self.status.enforcement().works() {
+            self.test_requests.mark_unchanged();
+        }
+        Phase::Registered
+    }
+
+    async fn until_disturbed(&mut self) -> Phase {
+        let next_test = Instant::now() + BETWEEN_TESTS;
+        let edits = self.edits.get_or_insert_with(|| {
+            let of_kind = |&kind| versions(self.context, kind, NAME).map(move |version| (kind, version));
+            stream::select_all(self.applied.keys().map(of_kind)).boxed()
+        });
+        let mut foreign_edits = edits.filter(|(kind, version)| ready(self.applied.get(kind) != Some(version)));
+        let mut was_deleted = false;
+        tokio::select! {
+            _ = self.ca_bundles.changed() => self.applied.clear(),
+            Some((_, version)) = foreign_edits.next() => {
+                was_deleted = version.is_none();
+                self.applied.clear();
             }
-            for (kind, object) in objects::wanted(self.context, self.support, ca_bundle)? {
-                let version = self.apply(kind, object).await.map_err(|error| error.to_string())?;
-                self.applied.insert(kind, version);
+            // Nodes wait for the first test. Later ones are asked for at every status that was missed.
+            _ = self.test_requests.changed() => {
+                if self.status.enforcement().works() {
+                    sleep_until(next_test).await;
+                }
             }
         }
-        let enforcement =
-            if self.test().await? { Enforcement::Working(self.support.mode) } else { Enforcement::Untested };
-        if !self.context.admission.enforcement().works() {
-            if enforcement.works() {
+        Phase::Idle { was_deleted }
+    }
+
+    async fn converge(&mut self) -> Result<(), String> {
+        let ca_bundle = self.ca_bundles.borrow_and_update().clone();
+        if self.applied.is_empty() {
+            self.apply_objects(ca_bundle.as_deref()).await?;
+        }
+        let has_answered = self.test().await?;
+        if !self.status.enforcement().works() {
+            if has_answered {
                 tracing::info!("the {} answers", self.support.mode);
+                self.status.set_enforcement(Enforcement::Working(self.support.mode));
+            } else {
+                self.status.set_enforcement(Enforcement::Untested);
             }
-            self.context.set_enforcement(enforcement);
         }
         if !self.other_mode_is_gone {
-            let unwanted = Kind::all(self.support).filter(|kind| !self.applied.contains_key(kind));
-            match self.remove(unwanted, if self.node_to_probe().is_some() { PROPAGATION } else { Duration::ZERO }).await
-            {
+            let unwanted = AdmissionKind::all(self.support).filter(|kind| !self.applied.contains_key(kind));
+            let delay = if self.node_to_probe().is_some() { PROPAGATION } else { Duration::ZERO };
+            match self.remove(unwanted, delay).await {
                 Ok(()) => self.other_mode_is_gone = true,
                 Err(error) => tracing::warn!("{error}"),
             }
@@ -139,33 +194,28 @@ impl<'a> Registrar<'a> {
         Ok(())
     }
 
-    async fn apply(&self, kind: Kind, object: Value) -> Result<Option<String>, ApiError> {
-        let api = kind.api(&self.context.client);
-        let params = PatchParams::apply(FIELD_MANAGER).force();
-        let applied = api
-            .patch(NAME, &params, &Patch::Apply(object))
-            .in_order_to(format!("register the {} {NAME}", kind.name))
-            .await?;
-        Ok(applied.resource_version())
+    async fn apply_objects(&mut self, ca_bundle: Option<&str>) -> Result<(), String> {
+        // Turning the backstop off is most wanted when the rest of this fails.
+        if !self.endpoint.options.backstop {
+            self.remove(objects::BACKSTOP_KINDS, Duration::ZERO).await.map_err(|error| error.to_string())?;
+        }
+        for (kind, object) in objects::wanted(self.endpoint, self.support, ca_bundle)? {
+            let write = Write::apply(&kind.resource(), objects::key(), object);
+            let stored = self.context.writer.send(write).await.map_err(|error| error.to_string())?;
+            self.applied.insert(kind, stored.and_then(|object| object.resource_version()));
+        }
+        Ok(())
     }
 
     /// Sends a dry run through the admission step. Returns `false` if no node depends on that yet.
     async fn test(&self) -> Result<bool, String> {
-        let mode = self.support.mode;
         let give_up = Instant::now() + PROPAGATION;
         let mut backoff = Backoff::default();
         loop {
             let Some(node) = self.node_to_probe() else { return Ok(false) };
-            let problem = match probe(&self.context.client, &node, mode).await {
+            let problem = match probe::answers(&self.context.writer, &node, self.support.mode).await {
                 Ok(true) => return Ok(true),
-                Ok(_) if mode == Mode::Policy => {
-                    "the API server does not run the admission policy; turn on its feature gate \
-                     MutatingAdmissionPolicy, or use --enforce webhook"
-                        .into()
-                }
-                Ok(_) => "the API server cannot reach the webhook; check --webhook-service or --webhook-url, and any \
-                          firewall in between"
-                    .into(),
+                Ok(false) => silence_of(self.support.mode).into(),
                 Err(error) => error.to_string(),
             };
             if Instant::now() >= give_up {
@@ -175,90 +225,57 @@ impl<'a> Registrar<'a> {
         }
     }
 
+    /// The node that has asked for a test, or else any that is overcommitted.
     fn node_to_probe(&self) -> Option<String> {
-        let cache = self.context.cache();
-        let asking = self.context.admission.test_request.borrow().clone();
-        let marked =
-            || cache.nodes.values().find(|node| node.state.annotations.is_some()).map(|node| node.name.clone());
-        asking.filter(|node| cache.nodes.contains_key(node)).or_else(marked)
+        let cluster = self.context.state.read();
+        let asking = self.test_requests.borrow().as_ref().and_then(|name| cluster.nodes.get(name));
+        let node = asking.or_else(|| cluster.nodes.values().find(|node| node.state.annotations.is_some()))?;
+        Some(node.name.clone())
     }
 
     /// Waits for `delay` first, if there is anything to remove.
-    async fn remove(&self, kinds: impl IntoIterator<Item = Kind>, mut delay: Duration) -> Result<(), ApiError> {
+    async fn remove(
+        &self,
+        kinds: impl IntoIterator<Item = AdmissionKind>,
+        mut delay: Duration,
+    ) -> Result<(), ApiError> {
         for kind in kinds {
-            let api = kind.api(&self.context.client);
-            let action = format!("remove the unused {} {NAME}", kind.name);
-            if api.get_opt(NAME).in_order_to(&action).await?.is_none() {
-                continue;
+            if self.context.reader.get(&kind.resource(), &objects::key()).await?.is_some() {
+                sleep(std::mem::take(&mut delay)).await;
+                self.context.writer.send(kind.deletion()).await?;
+                tracing::info!("removed the unused {} {NAME}", kind.name);
             }
-            sleep(std::mem::take(&mut delay)).await;
-            api.delete(NAME, &DeleteParams::default()).in_order_to(&action).await?;
-            tracing::info!("removed the unused {} {NAME}", kind.name);
         }
         Ok(())
     }
-
-    /// The resourceVersion of each registered object whenever it changes; `None` if it is gone.
-    fn watch_objects(&self) -> impl Stream<Item = (Kind, Option<String>)> + Unpin + use<> {
-        stream::select_all(
-            self.applied.keys().map(|&kind| versions(self.context, kind, NAME).map(move |version| (kind, version))),
-        )
-    }
 }
 
-/// Whether the admission step of that mode answers a dry run.
-pub(super) async fn probe(client: &Client, node: &str, mode: Mode) -> Result<bool, ApiError> {
-    let nodes = Api::<PartialObjectMeta<Node>>::all(client.clone());
-    let params = PatchParams { dry_run: true, field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() };
-    let probe = Patch::Merge(json!({ "metadata": { "annotations": { keys::PROBE: mode.reason() } } }));
-    let reply = nodes.patch_status(node, &params, &probe).in_order_to("test the admission step").await?;
-    Ok(reply.annotations().get(keys::PROBE).is_some_and(|answer| answer == PROBE_ANSWER))
-}
-
-/// Removes the objects of both modes, and returns the kinds that were there.
-pub(crate) async fn unregister(client: &Client) -> Result<Vec<&'static str>, ApiError> {
-    let policy_version = discover(client).await?;
-    let mut removed = Vec::new();
-    for kind in Kind::all(Support { mode: Mode::Policy, policy_version }) {
-        match kind
-            .api(client)
-            .delete(NAME, &DeleteParams::default())
-            .in_order_to(format!("remove the {} {NAME}", kind.name))
-            .await
-        {
-            Err(error) if error.is_not_found() => {}
-            outcome => removed.push(outcome.map(|_| kind.name)?),
+/// Why an admission step that is registered may not answer.
+fn silence_of(mode: Mode) -> &'static str {
+    match mode {
+        Mode::Policy => {
+            "the API server does not run the admission policy; turn on its feature gate MutatingAdmissionPolicy, or \
+             use --enforce webhook"
+        }
+        Mode::Webhook => {
+            "the API server cannot reach the webhook; check --webhook-service or --webhook-url, and any firewall in \
+             between"
         }
     }
-    Ok(removed)
 }
 
-fn versions(context: &Context, kind: Kind, name: &str) -> impl Stream<Item = Option<String>> + Unpin + use<> {
+/// An object's resourceVersion whenever it changes, or `None` if it is gone.
+fn versions(context: &Context, kind: AdmissionKind, name: &str) -> BoxStream<'static, Option<String>> {
     let mut warning = ThrottledWarning::default();
-    watch(kind.api(&context.client), named(name), kind.name, |object| object.resource_version()).filter_map(
-        move |change| {
-            std::future::ready(match change {
-                Change::Listed(mut found) => Some(found.pop().flatten()),
-                Change::Applied(version) => Some(version),
-                Change::Deleted(_) => Some(None),
-                Change::Lost(error) => {
-                    warning.warn(error);
-                    None
-                }
-            })
-        },
-    )
+    let versions = context.reader.watch_version(&kind.resource(), name);
+    versions.filter_map(move |version| ready(version.map_err(|error| warning.warn(error)).ok())).boxed()
 }
 
-async fn look_out_for_katalyst(context: &Context) {
+async fn look_out_for_katalyst(context: &Context, status: &AdmissionStatus) {
     let mut versions = versions(context, WEBHOOK, katalyst::WEBHOOK_CONFIGURATION);
     while let Some(version) = versions.next().await {
-        let registered = version.is_some();
-        if context.admission.katalyst_is_registered.swap(registered, Ordering::Relaxed) != registered {
-            if registered {
-                tracing::warn!("{KATALYST_WARNING}");
-            }
-            context.update(|cache, dirty| dirty.configs.extend(cache.configs.keys().cloned()));
+        if status.set_katalyst_is_registered(version.is_some()) && version.is_some() {
+            tracing::warn!("{KATALYST_WARNING}");
         }
     }
 }

@@ -1,113 +1,97 @@
 //! The webhook's answer to one review. It needs nothing but the request.
 
+use json_patch::jsonptr::PointerBuf;
+use json_patch::{AddOperation, PatchOperation};
 use k8s_openapi::api::core::v1::NodeCondition;
-use plimsoll_api::node::NodeStatus;
+use kube::ResourceExt;
+use kube::core::admission::AdmissionRequest;
+use plimsoll_api::node::{Node, NodeStatus};
+use plimsoll_api::overcommit::annotations::{self, Annotations};
 use plimsoll_api::overcommit::keys;
 use plimsoll_core::Resource;
 use plimsoll_core::overcommit::{Size, StatusField, StatusWrite};
-use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{HEARTBEAT_PERIOD, Mode, PROBE_ANSWER};
-use crate::context::FIELD_MANAGER;
-use crate::overcommit::annotations::{self, Annotations};
-use crate::overcommit::status_size;
+use super::mode::Mode;
+use super::{HEARTBEAT_PERIOD, PROBE_ANSWER};
+use crate::access::FIELD_MANAGER;
 
 /// The controller's annotations, which a stale copy of the Node must not turn back.
 pub(super) const CARRIED_OVER: [&str; 2] = [keys::RECORD, keys::OVERFULL];
 
-#[derive(Debug, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(super) struct Request {
-    pub(super) uid: String,
-    sub_resource: Option<String>,
-    dry_run: Option<bool>,
-    #[serde(default)]
-    options: Value,
-    object: Option<ReviewedNode>,
-    old_object: Option<ReviewedNode>,
-}
-
-#[derive(Debug, Deserialize)]
-struct ReviewedNode {
-    #[serde(default)]
-    metadata: Metadata,
-    #[serde(default)]
-    status: NodeStatus,
-}
-
-#[derive(Debug, Default, Deserialize)]
-struct Metadata {
-    annotations: Option<Annotations>,
-}
-
-impl Request {
-    /// A JSON patch that names only what it changes, so that fields unknown to this build are kept.
-    pub(super) fn patch(&self) -> Vec<Value> {
-        let (Some(new), Some(old), Some("status")) = (&self.object, &self.old_object, self.sub_resource.as_deref())
-        else {
-            return Vec::new();
-        };
-        let mut patch = Vec::new();
-        if self.options["fieldManager"] != FIELD_MANAGER {
-            patch = hold_to_terms(old, new).unwrap_or_default();
-        }
-        let probe = new.metadata.annotations.as_ref().and_then(|annotations| annotations.get(keys::PROBE));
-        if self.dry_run == Some(true) && probe.is_some_and(|step| step == Mode::Webhook.reason()) {
-            patch.push(add(&pointer(keys::PROBE), json!(PROBE_ANSWER)));
-        }
-        patch
+/// A JSON patch that names only what it changes, so that fields unknown to this build are kept.
+pub(super) fn patch(request: &AdmissionRequest<Node>) -> Vec<PatchOperation> {
+    let (Some(new), Some(old), Some("status")) =
+        (&request.object, &request.old_object, request.sub_resource.as_deref())
+    else {
+        return Vec::new();
+    };
+    let is_own_write = request.options.as_ref().is_some_and(|options| options.0["fieldManager"] == FIELD_MANAGER);
+    let mut patch = if is_own_write { Vec::new() } else { enforce_amounts(old, new).unwrap_or_default() };
+    if request.dry_run && new.annotations().get(keys::PROBE).is_some_and(|step| step == Mode::Webhook.reason()) {
+        patch.push(annotate(keys::PROBE, PROBE_ANSWER));
     }
+    patch
 }
 
-fn hold_to_terms(old: &ReviewedNode, new: &ReviewedNode) -> Option<Vec<Value>> {
-    let none = Annotations::new();
-    let before = old.metadata.annotations.as_ref()?;
-    let incoming = new.metadata.annotations.as_ref().unwrap_or(&none);
-    let maps = [
-        ("/metadata/annotations", new.metadata.annotations.is_some()),
-        ("/status/allocatable", new.status.allocatable.is_some()),
-        ("/status/capacity", new.status.capacity.is_some()),
-    ];
-    let mut patch: Vec<_> =
-        maps.into_iter().filter(|(_, present)| !present).map(|(path, _)| add(path, json!({}))).collect();
+/// `None` if the stored Node has no amounts to enforce.
+fn enforce_amounts(old: &Node, new: &Node) -> Option<Vec<PatchOperation>> {
+    let stored = old.status.as_ref()?;
+    let incoming = new.status.as_ref()?;
+    let mut patch = Vec::new();
+    for (path, is_present) in [
+        (["metadata", "annotations"], new.metadata.annotations.is_some()),
+        (["status", "allocatable"], incoming.allocatable.is_some()),
+        (["status", "capacity"], incoming.capacity.is_some()),
+    ] {
+        if !is_present {
+            patch.push(add(&path, json!({})));
+        }
+    }
     let mut wanted: Annotations =
-        CARRIED_OVER.iter().filter_map(|&key| Some((key.to_owned(), before.get(key)?.clone()))).collect();
+        CARRIED_OVER.iter().filter_map(|&key| Some((key.to_owned(), old.annotations().get(key)?.clone()))).collect();
     let mut kubelet_disagrees = false;
     for resource in Resource::ALL {
-        let write = status_write(resource, (&old.status, before), (&new.status, incoming));
-        let terms = annotations::read_terms(before, resource)?.admit(resource, &write);
-        for field in StatusField::ALL.into_iter().filter(|&field| write.incoming[field] != terms.advertised[field]) {
-            patch.push(add(&format!("/status/{}/{}", field.name(), resource.name()), json!(terms.advertised[field])));
+        let write = StatusWrite {
+            stored: stored.size(resource),
+            incoming: incoming.size(resource),
+            ..annotated_in(old.annotations(), new.annotations(), resource)
+        };
+        let enforced = annotations::read_amounts(old.annotations(), resource)?.admit(resource, &write);
+        for field in StatusField::ALL {
+            if write.incoming[field] != enforced.advertised[field] {
+                patch.push(add(&["status", field.name(), resource.name()], json!(enforced.advertised[field])));
+            }
         }
-        wanted.extend(annotations::write_terms(resource, &terms));
+        wanted.extend(annotations::write_amounts(resource, &enforced));
         kubelet_disagrees |= write.incoming != write.stored;
     }
-    let changed = wanted.iter().filter(|&(key, value)| incoming.get(key) != Some(value));
-    patch.extend(changed.map(|(key, value)| add(&pointer(key), json!(value))));
+    let changed = wanted.iter().filter(|&(key, value)| new.annotations().get(key) != Some(value));
+    patch.extend(changed.map(|(key, value)| annotate(key, value)));
     if kubelet_disagrees {
-        patch.extend(hold_back_heartbeat(&old.status, &new.status).unwrap_or_default());
+        patch.extend(hold_back_heartbeat(stored, incoming).unwrap_or_default());
     }
     Some(patch)
 }
 
-fn status_write(resource: Resource, old: (&NodeStatus, &Annotations), new: (&NodeStatus, &Annotations)) -> StatusWrite {
-    let [before, incoming] = [old.1, new.1].map(|annotations| annotations::read_katalyst(annotations, resource));
+/// The part of a write that its annotations tell.
+fn annotated_in(old: &Annotations, new: &Annotations, resource: Resource) -> StatusWrite {
+    let before = annotations::read_katalyst(old, resource);
+    let incoming = annotations::read_katalyst(new, resource);
     let noted_by_katalyst = Size::from_fn(|field| {
         Some(incoming.original[field]).filter(|&amount| amount != before.original[field]).unwrap_or_default()
     });
     StatusWrite {
-        stored: status_size(Some(old.0), resource),
-        incoming: status_size(Some(new.0), resource),
         labelled_advertised: incoming.overcommit,
         noted_by_katalyst,
-        already_found: annotations::read_terms(new.1, resource).map(|terms| terms.physical),
+        already_found: annotations::read_amounts(new, resource).map(|enforced| enforced.physical),
+        ..StatusWrite::default()
     }
 }
 
 /// A kubelet that finds amounts other than its own writes at every status period. Keeping the old heartbeat times,
 /// while nothing else about the conditions has changed, turns that into a write that stores nothing.
-fn hold_back_heartbeat(old: &NodeStatus, new: &NodeStatus) -> Option<Vec<Value>> {
+fn hold_back_heartbeat(old: &NodeStatus, new: &NodeStatus) -> Option<Vec<PatchOperation>> {
     let old = old.conditions.as_ref()?;
     let new = new.conditions.as_ref()?;
     let substance = |c: &NodeCondition| (c.type_.clone(), c.status.clone(), c.reason.clone(), c.message.clone());
@@ -118,19 +102,18 @@ fn hold_back_heartbeat(old: &NodeStatus, new: &NodeStatus) -> Option<Vec<Value>>
             let then = earlier.last_heartbeat_time.as_ref()?;
             let now = condition.last_heartbeat_time.as_ref()?;
             std::time::Duration::try_from(now.0.duration_since(then.0)).ok().filter(|&age| age < HEARTBEAT_PERIOD)?;
-            patch.push(add(&format!("/status/conditions/{index}/lastHeartbeatTime"), json!(then)));
+            patch.push(add(&["status", "conditions", &index.to_string(), "lastHeartbeatTime"], json!(then)));
         }
     }
     (old.len() == new.len()).then_some(patch)
 }
 
-fn add(path: &str, value: Value) -> Value {
-    json!({ "op": "add", "path": path, "value": value })
+fn add(path: &[&str], value: Value) -> PatchOperation {
+    PatchOperation::Add(AddOperation { path: PointerBuf::from_tokens(path.iter().copied()), value })
 }
 
-/// The JSON pointer to an annotation.
-pub(super) fn pointer(key: &str) -> String {
-    format!("/metadata/annotations/{}", key.replace('/', "~1"))
+fn annotate(key: &str, value: &str) -> PatchOperation {
+    add(&["metadata", "annotations", key], json!(value))
 }
 
 #[cfg(test)]
@@ -138,16 +121,22 @@ mod tests {
     use super::*;
 
     fn review(sub_resource: &str, old: &Value, new: &Value) -> Vec<String> {
-        let request = json!({ "uid": "1", "subResource": sub_resource, "oldObject": old, "object": new });
-        let patch = serde_json::from_value::<Request>(request).unwrap().patch();
-        patch
-            .iter()
-            .map(|step| format!("{} {}", step["op"].as_str().unwrap(), step["path"].as_str().unwrap()))
-            .collect()
+        let request = json!({
+            "uid": "1",
+            "kind": { "group": "", "version": "v1", "kind": "Node" },
+            "resource": { "group": "", "version": "v1", "resource": "nodes" },
+            "operation": "UPDATE",
+            "userInfo": {},
+            "subResource": sub_resource,
+            "oldObject": old,
+            "object": new,
+        });
+        patch(&serde_json::from_value(request).unwrap()).iter().map(|step| format!("add {}", step.path())).collect()
     }
 
     fn node(cpu: &str) -> Value {
-        let annotations: Value = serde_json::from_str(include_str!("../overcommit/marks-v1.json")).unwrap();
+        let annotations: Value =
+            serde_json::from_str(include_str!("../../../api/src/overcommit/annotations-v1.json")).unwrap();
         let status = json!({
             "allocatable": { "cpu": cpu, "memory": "180Gi" },
             "capacity": { "cpu": "50500m", "memory": "192Gi" },
@@ -163,9 +152,9 @@ mod tests {
     }
 
     #[test]
-    fn anything_but_the_status_of_a_marked_node_passes_untouched() {
+    fn anything_but_the_status_of_a_managed_node_passes_untouched() {
         assert_eq!(review("", &node("50500m"), &node("30")), [""; 0]);
-        assert_eq!(review("status", &json!({}), &node("30")), [""; 0]);
+        assert_eq!(review("status", &json!({ "metadata": {}, "status": {} }), &node("30")), [""; 0]);
         assert_eq!(review("status", &Value::Null, &node("30")), [""; 0]);
     }
 }

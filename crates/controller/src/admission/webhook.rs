@@ -1,80 +1,68 @@
-//! The webhook's server, which every replica runs.
+//! The webhook's HTTP side.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::error::Error;
+use std::time::Instant;
 
 use axum::body::Bytes;
+use axum::extract::State;
 use axum::routing::post;
 use axum::{Json, Router};
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use http::StatusCode;
-use plimsoll_kube::{ListenError, Listener};
-use serde::Deserialize;
-use serde_json::{Value, json};
-use tokio_util::sync::CancellationToken;
+use kube::api::DynamicObject;
+use kube::core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview};
+use plimsoll_api::node::Node;
+use plimsoll_kube::Health;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::histogram::Histogram;
 
-use super::Mode;
-use super::review::Request;
-use crate::certificates::{self, ServedCertificate};
-use crate::context::Context;
+use super::review;
 
 pub(super) const PATH: &str = "/node";
-const DEFAULT_PORT: u16 = 9443;
 
-/// Serves from the start if an address was given, since the leader may be a replica with other flags. Otherwise it
-/// opens no port unless the webhook turns out to be needed.
-pub(crate) async fn serve_webhook(context: &Context, stop: &CancellationToken) -> Result<(), ListenError> {
-    let options = &context.options.admission;
-    let mut support = context.admission.support.subscribe();
-    let needed = async {
-        if options.webhook_listen.is_none() {
-            let _ = support.wait_for(|support| support.is_some_and(|support| support.mode == Mode::Webhook)).await;
-        }
-    };
-    if context.options.dry_run || stop.run_until_cancelled(needed).await.is_none() {
-        return Ok(());
-    }
-    let address = options.webhook_listen.unwrap_or(SocketAddr::from((Ipv4Addr::UNSPECIFIED, DEFAULT_PORT)));
-    let listener = Listener::bind(address, "--webhook-listen").await?;
-    let host = match options.webhook_url.as_ref().and_then(|url| url.host()) {
-        Some(host) => host.trim_matches(['[', ']']).to_owned(),
-        None => format!("{}.{}.svc", options.webhook_service, context.namespace),
-    };
-    let reviews = context.metrics.reviews.clone();
-    let seconds = context.metrics.review_seconds.clone();
-    let handler = async move |body: Bytes| {
-        let started = std::time::Instant::now();
-        let answer = answer(&body);
-        seconds.observe(started.elapsed().as_secs_f64());
-        let outcome = answer
-            .as_ref()
-            .map_or("malformed", |review| if review["response"]["patch"].is_null() { "unchanged" } else { "patched" });
-        reviews.get_or_create(&[("outcome", outcome)]).inc();
-        answer
-            .map(Json)
-            .map_err(|error| (StatusCode::BAD_REQUEST, format!("not an AdmissionReview of a Node: {error}\n")))
-    };
-    let router = Router::new().route(PATH, post(handler));
-    let certificate = ServedCertificate::default();
-    tokio::select! {
-        () = listener.serve(router, Some(certificate.acceptor()), stop.clone()) => {}
-        () = certificates::keep_current(context, &host, &certificate, &context.admission.ca_bundle) => {}
-    }
-    Ok(())
+/// The state of the webhook's handler.
+#[derive(Clone)]
+pub(super) struct Webhook {
+    reviews: Family<[(&'static str, &'static str); 1], Counter>,
+    review_seconds: Histogram,
 }
 
-fn answer(body: &[u8]) -> Result<Value, serde_json::Error> {
-    #[derive(Deserialize)]
-    struct Review {
-        request: Request,
+impl Webhook {
+    pub(super) fn new(health: &Health) -> Self {
+        Self {
+            reviews: health.metric("plimsoll_webhook_reviews_total", "Admission reviews, by outcome"),
+            review_seconds: health
+                .timing_metric("plimsoll_webhook_review_seconds", "From a review's last byte to its answer"),
+        }
     }
 
-    let Review { request } = serde_json::from_slice(body)?;
-    let patch = request.patch();
-    let mut response = json!({ "uid": request.uid, "allowed": true });
-    if !patch.is_empty() {
-        response["patchType"] = json!("JSONPatch");
-        response["patch"] = json!(BASE64_STANDARD.encode(serde_json::to_vec(&patch)?));
+    pub(super) fn router(&self) -> Router {
+        Router::new().route(PATH, post(handle)).with_state(self.clone())
     }
-    Ok(json!({ "apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response }))
+}
+
+async fn handle(
+    State(webhook): State<Webhook>,
+    body: Bytes,
+) -> Result<Json<AdmissionReview<DynamicObject>>, (StatusCode, String)> {
+    let started = Instant::now();
+    let answer = answer(&body);
+    webhook.review_seconds.observe(started.elapsed().as_secs_f64());
+    let outcome = match &answer {
+        Ok(response) if response.patch.is_some() => "patched",
+        Ok(_) => "unchanged",
+        Err(_) => "malformed",
+    };
+    webhook.reviews.get_or_create(&[("outcome", outcome)]).inc();
+    match answer {
+        Ok(response) => Ok(Json(response.into_review())),
+        Err(error) => Err((StatusCode::BAD_REQUEST, format!("not an AdmissionReview of a Node: {error}\n"))),
+    }
+}
+
+fn answer(body: &[u8]) -> Result<AdmissionResponse, Box<dyn Error>> {
+    let request: AdmissionRequest<Node> = serde_json::from_slice::<AdmissionReview<Node>>(body)?.try_into()?;
+    let response = AdmissionResponse::from(&request);
+    let patch = review::patch(&request);
+    Ok(if patch.is_empty() { response } else { response.with_patch(json_patch::Patch(patch))? })
 }

@@ -14,15 +14,19 @@ use futures::StreamExt;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use keyring::Keyring;
-use kube::api::PostParams;
-use kube::{Api, ResourceExt};
-use plimsoll_kube::{ApiCall, Backoff, Change, ThrottledWarning, lock, named, now, watch};
+use kube::ResourceExt;
+use plimsoll_api::config::kind_of;
+use plimsoll_core::config::ObjectKey;
+use plimsoll_kube::{Backoff, Health, ThrottledWarning, lock, now, publish};
+use prometheus_client::metrics::gauge::Gauge;
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use rustls::{ConfigBuilder, ServerConfig, WantsVerifier};
+use serde_json::json;
 use tokio::sync::watch::Sender;
 use tokio_rustls::TlsAcceptor;
 
+use crate::access::{Write, Writer};
 use crate::context::Context;
 
 const SECRET: &str = "plimsoll-webhook";
@@ -33,15 +37,9 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 
 /// The certificate that new connections get.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct ServedCertificate(Arc<Mutex<Option<Arc<CertifiedKey>>>>);
+struct ServedCertificate(Arc<Mutex<Option<Arc<CertifiedKey>>>>);
 
 impl ServedCertificate {
-    pub(crate) fn acceptor(&self) -> TlsAcceptor {
-        let mut config = server_config().with_no_client_auth().with_cert_resolver(Arc::new(self.clone()));
-        config.alpn_protocols = vec![b"http/1.1".into()];
-        Arc::new(config).into()
-    }
-
     fn sign_with(&self, signer: &Authority, host: &str) -> Result<(), Box<dyn Error>> {
         let (certificate, key) =
             signer.issue(host).map_err(|error| format!("cannot make a certificate for {host:?}: {error}"))?;
@@ -62,83 +60,104 @@ impl ResolvesServerCert for ServedCertificate {
     }
 }
 
-pub(crate) async fn keep_current(
-    context: &Context,
-    host: &str,
-    served: &ServedCertificate,
-    ca_bundle: &Sender<Option<String>>,
-) {
-    let api = Api::<Secret>::namespaced(context.client.clone(), &context.namespace);
-    let mut changes = watch(api.clone(), named(SECRET), "the webhook's Secret", |secret| secret);
-    let mut keeper = Keeper { context, api, host, served, ca_bundle, keyring: Keyring::default(), signer: None };
-    let ready = context.health.readiness("certificate");
-    let mut backoff = Backoff::default();
-    let mut warning = ThrottledWarning::default();
-    // `None` while it is not known; an empty one with no resourceVersion if there is none.
-    let mut secret: Option<Secret> = None;
-    loop {
-        let mut pause = LONGEST_SLEEP;
-        if let Some(secret) = &mut secret
-            && let Err(error) = keeper.maintain(secret).await
-        {
-            warning.warn(error);
-            pause = backoff.next_delay();
+/// This replica's certificate, and the authorities behind it.
+pub(crate) struct Certificates {
+    secret: ObjectKey,
+    host: String,
+    authority_lifetime: Duration,
+    served: ServedCertificate,
+    /// The authorities to trust for the webhook. `None` until this replica has a certificate.
+    pub(crate) ca_bundle: Sender<Option<String>>,
+    expiry: Gauge,
+}
+
+impl Certificates {
+    pub(crate) fn new(namespace: &str, host: String, authority_lifetime: Duration, health: &Health) -> Self {
+        Self {
+            secret: ObjectKey::new(namespace, SECRET),
+            host,
+            authority_lifetime,
+            served: ServedCertificate::default(),
+            ca_bundle: Sender::default(),
+            expiry: health
+                .metric("plimsoll_webhook_certificate_expiry_timestamp_seconds", "When the served certificate expires"),
         }
-        match &keeper.signer {
-            Some(signer) if now() < signer.expires => ready.pass(),
-            _ => ready.fail("the webhook has no valid certificate"),
-        }
-        let pause = keeper.keyring.next_change(now()).map_or(pause, |at| at.since(now()).min(pause));
-        match tokio::time::timeout(pause, changes.next()).await {
-            Ok(Some(Change::Listed(mut found))) => secret = Some(found.pop().unwrap_or_default()),
-            Ok(Some(Change::Applied(changed))) => secret = Some(changed),
-            Ok(Some(Change::Deleted(_))) => secret = Some(Secret::default()),
-            Ok(Some(Change::Lost(error))) => warning.warn(error),
-            Ok(None) | Err(_) => {}
+    }
+
+    pub(crate) fn acceptor(&self) -> TlsAcceptor {
+        let mut config = server_config().with_no_client_auth().with_cert_resolver(Arc::new(self.served.clone()));
+        config.alpn_protocols = vec![b"http/1.1".into()];
+        Arc::new(config).into()
+    }
+
+    /// Follows the Secret and renews what is due, for ever.
+    pub(crate) async fn keep_current(&self, context: &Context) {
+        let mut states = context.reader.watch_secret(&self.secret);
+        let mut keeper =
+            Keeper { certificates: self, writer: &context.writer, keyring: Keyring::default(), signer: None };
+        let ready = context.health.readiness("certificate");
+        let mut backoff = Backoff::default();
+        let mut warning = ThrottledWarning::default();
+        // `None` while it is not known; an empty one with no resourceVersion if there is none.
+        let mut secret: Option<Secret> = None;
+        loop {
+            let mut pause = LONGEST_SLEEP;
+            if let Some(secret) = &mut secret
+                && let Err(error) = keeper.maintain(secret).await
+            {
+                warning.warn(error);
+                pause = backoff.next_delay();
+            }
+            match &keeper.signer {
+                Some(signer) if now() < signer.expires => ready.pass(),
+                _ => ready.fail("the webhook has no valid certificate"),
+            }
+            let pause = keeper.keyring.next_change(now()).map_or(pause, |at| at.since(now()).min(pause));
+            match tokio::time::timeout(pause, states.next()).await {
+                Ok(Some(Ok(current))) => secret = Some(current.unwrap_or_default()),
+                Ok(Some(Err(error))) => warning.warn(error),
+                Ok(None) | Err(_) => {}
+            }
         }
     }
 }
 
+/// Brings the certificate and the Secret in line with the keyring.
 struct Keeper<'a> {
-    context: &'a Context,
-    api: Api<Secret>,
-    host: &'a str,
-    served: &'a ServedCertificate,
-    ca_bundle: &'a Sender<Option<String>>,
+    certificates: &'a Certificates,
+    writer: &'a Writer,
     keyring: Keyring,
     signer: Option<Authority>,
 }
 
 impl Keeper<'_> {
     async fn maintain(&mut self, secret: &mut Secret) -> Result<(), Box<dyn Error>> {
+        let Certificates { secret: key, host, authority_lifetime, served, ca_bundle, expiry } = self.certificates;
         let stored = read(secret);
         self.keyring.update(&stored, now());
         if let Some(signer) = self.keyring.signer(now()).filter(|&signer| self.signer.as_ref() != Some(signer)) {
-            self.served.sign_with(signer, self.host)?;
-            self.context.metrics.certificate_expiry.set(signer.expires.seconds());
+            served.sign_with(signer, host)?;
+            expiry.set(signer.expires.seconds());
             self.signer = Some(signer.clone());
         }
         let bundle = self
             .signer
             .as_ref()
             .map(|_| self.keyring.trusted().map(|authority| authority.certificate.as_str()).collect());
-        plimsoll_kube::publish(self.ca_bundle, bundle);
+        publish(ca_bundle, bundle);
 
         // A new authority reaches the keyring only by way of the Secret, so one that loses a race is never used.
         let mut wanted: Vec<_> = self.keyring.trusted().cloned().collect();
         if self.keyring.needs_another(&stored, now()) {
-            wanted.push(Authority::generate(now(), self.context.options.admission.certificate_lifetime)?);
+            wanted.push(Authority::generate(now(), *authority_lifetime)?);
         } else if stored.iter().all(|authority| wanted.contains(authority)) {
             return Ok(());
         }
-        let updated = with_authorities(secret.clone(), &wanted);
-        let params = PostParams::default();
-        let written = match secret.resource_version() {
-            Some(_) => self.api.replace(SECRET, &params, &updated).in_order_to("update the webhook's Secret").await,
-            None => self.api.create(&params, &updated).in_order_to("create the webhook's Secret").await,
-        };
-        match written {
-            Ok(written) => *secret = written,
+        let verb = if secret.resource_version().is_some() { Write::replace } else { Write::create };
+        let write = verb(&kind_of::<Secret>(), key.clone(), json!(with_authorities(secret.clone(), &wanted)));
+        match self.writer.turn().await.send(write).await {
+            Ok(Some(written)) => *secret = written,
+            Ok(None) => {}
             Err(error) if error.is_conflict() => {}
             Err(error) => return Err(error.into()),
         }

@@ -46,6 +46,8 @@ pub enum ConfigError {
     Key(String),
     #[error("spec.resourceOvercommitRatio.{0}: {1}")]
     Ratio(&'static str, RatioError),
+    #[error("spec cannot be decoded: {0}; write each ratio in quotes, and enableDynamicOvercommit as true or false")]
+    Undecodable(String),
 }
 
 impl Setting {

@@ -5,6 +5,7 @@
 
 mod explain;
 mod kubeconfig;
+mod retry_after;
 mod transport;
 
 use std::env;
@@ -71,6 +72,6 @@ impl Connection {
     }
 
     fn new(config: Config) -> Result<Self, ConnectError> {
-        Ok(Self { client: transport::client(config.clone())?, config })
+        Ok(Self { client: retry_after::keep_in_errors(transport::client(config.clone())?), config })
     }
 }

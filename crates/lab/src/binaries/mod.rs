@@ -5,7 +5,6 @@ mod official;
 use std::collections::BTreeMap;
 use std::env;
 use std::fs::{self, File};
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -116,14 +115,16 @@ pub fn on_path(name: &str) -> Option<PathBuf> {
     find(name, &search_path())
 }
 
-/// The path of a program that a test needs. Without it the test says that it is skipped, but in CI it fails.
-pub fn require(name: &str) -> Result<Option<PathBuf>> {
-    let path = on_path(name);
-    if path.is_none() {
-        ensure!(env::var_os("CI").is_none(), "{name} is not on PATH");
-        // Written past the harness, which would hide it for a test that passes.
-        writeln!(std::io::stderr(), "skipped: {name} is not on PATH")?;
-    }
+/// The path of a program that a test needs.
+pub fn require(name: &str) -> Result<PathBuf> {
+    on_path(name).with_context(|| format!("{name} is not on PATH; install it as .ci/run does"))
+}
+
+/// A path in the data that is not part of the project, such as upstream's CRDs and the public traces.
+pub fn shared(path: &str) -> Result<PathBuf> {
+    let beside_the_checkout = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared");
+    let path = env::var_os("PLIMSOLL_SHARED").map_or(beside_the_checkout, PathBuf::from).join(path);
+    ensure!(path.exists(), "{path:?} is absent; set PLIMSOLL_SHARED");
     Ok(path)
 }
 

@@ -12,10 +12,11 @@ use std::time::Instant;
 use anyhow::{Context, Result, anyhow};
 use clap::Parser;
 use flags::NfdFlags;
-use plimsoll_agent::topology::{Destination, Owner, PublishError, Publisher, to_object};
+use plimsoll_agent::topology::{Destination, Owner, PublishError, Publisher};
 use plimsoll_agent::{
     ConfigUri, FingerprintOptions, Host, KubeletAccess, Role, SensorSetup, TrustOptions, from_environment,
 };
+use plimsoll_api::topology::to_object;
 use plimsoll_core::topology::{Settings, Topology};
 use plimsoll_input::go_flags::{Flags, Stop};
 use plimsoll_kube::{ClusterOptions, Connection, Health};
@@ -23,6 +24,7 @@ use probes::Probes;
 use tokio_util::sync::CancellationToken;
 use tracing::level_filters::LevelFilter;
 
+use crate::logging::{LogFormat, LogOptions};
 use crate::output::{self, printable};
 use crate::process;
 
@@ -51,7 +53,8 @@ pub(crate) fn main() -> ExitCode {
         Err(Stop::Help) => process::fail(0, &flags::usage()),
         Err(Stop::Misuse(problem)) => process::fail(2, &format!("{}\n{}", printable(&problem), flags::usage())),
         Ok(flags) => {
-            process::run(if flags.integer("v") >= Some(2) { LevelFilter::DEBUG } else { LevelFilter::INFO }, run(flags))
+            let log_level = if flags.integer("v") >= Some(2) { LevelFilter::DEBUG } else { LevelFilter::INFO };
+            process::run(LogOptions { log_level, log_format: LogFormat::Text }, run(flags))
         }
     }
 }

@@ -6,9 +6,6 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use plimsoll_agent::topology::PublishError;
 use plimsoll_agent::{ResourcesError, SensorError};
-use plimsoll_api::health::health_check_response::ServingStatus;
-use plimsoll_api::health::health_server::{self, HealthServer};
-use plimsoll_api::health::{HealthCheckRequest, HealthCheckResponse};
 use plimsoll_input::go_flags::Flags;
 use plimsoll_kube::{Check, Health, Listener, now};
 use prometheus_client::metrics::counter::Counter;
@@ -17,7 +14,8 @@ use prometheus_client::metrics::gauge::Gauge;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
-use tonic::{Request, Response, Status};
+use tonic_health::ServingStatus;
+use tonic_health::server::HealthReporter;
 
 use super::VERSION;
 use super::flags::NfdFlags;
@@ -37,7 +35,7 @@ impl Probes {
         let build_info: Family<[(&str, &str); 1], Gauge> =
             health.metric("nfd_topology_updater_build_info", "The version, with the start time as its value");
         build_info.get_or_create(&[("version", VERSION)]).set(now().seconds());
-        let scan_errors = health.metric("nfd_topology_updater_scan_errors", "Scans that failed");
+        let scan_errors = health.metric("nfd_topology_updater_scan_errors_total", "Scans that failed");
         Self { scan_errors, live: health.liveness("kubelet"), kubelet_was_seen: false, kubelet_lost_at: None }
     }
 
@@ -69,10 +67,12 @@ pub(super) async fn serve(
     stop: &CancellationToken,
 ) -> Result<JoinSet<()>> {
     let ports = flags.ports();
-    let grpc = Routes::new(HealthServer::new(GrpcHealth(health.clone()))).into_axum_router();
+    let (reporter, service) = tonic_health::server::health_reporter();
+    let grpc = Routes::new(service).into_axum_router();
     // An older manifest may have given one of its ports the number that the newer one has by default.
     let http = ports.http.filter(|port| ![ports.metrics, ports.grpc_health].contains(&Some(*port)));
     let mut servers = JoinSet::new();
+    servers.spawn(report_liveness(health.clone(), reporter, stop.clone()));
     for (flag, port, router) in [
         ("-port", http, health.router()),
         ("-metrics", ports.metrics, health.router()),
@@ -95,16 +95,12 @@ pub(super) async fn serve(
     Ok(servers)
 }
 
-struct GrpcHealth(Health);
-
-#[tonic::async_trait]
-impl health_server::Health for GrpcHealth {
-    async fn check(&self, request: Request<HealthCheckRequest>) -> Result<Response<HealthCheckResponse>, Status> {
-        if !request.get_ref().service.is_empty() {
-            return Err(Status::not_found("unknown service"));
+async fn report_liveness(health: Health, reporter: HealthReporter, stop: CancellationToken) {
+    for (is_live, status) in [(false, ServingStatus::NotServing), (true, ServingStatus::Serving)].into_iter().cycle() {
+        if stop.run_until_cancelled(health.until_live_is(is_live)).await.is_none() {
+            return;
         }
-        let status = if self.0.is_live() { ServingStatus::Serving } else { ServingStatus::NotServing };
-        Ok(Response::new(HealthCheckResponse { status: status.into() }))
+        reporter.set_service_status("", status).await;
     }
 }
 

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use plimsoll_api::overcommit::katalyst::POOL_LABEL;
-use plimsoll_controller::{NodeView, Scope};
+use plimsoll_controller::{NodeFilter, NodeView};
 use plimsoll_core::estimate::Figures;
 use plimsoll_core::overcommit::{Breakdown, EstimateState, Limit};
 use plimsoll_core::{PerResource, Quantity, Resource};
@@ -121,7 +121,7 @@ impl Steps {
 }
 
 pub(crate) async fn show(options: Options) -> Result<()> {
-    let mut snapshot = options.target.snapshot(Scope::Node(&options.node)).await?;
+    let snapshot = options.target.snapshot(NodeFilter::Node(&options.node)).await?;
     let nodes = snapshot.nodes();
     let node = nodes.first().with_context(|| format!("there is no node {}; see `kubectl get nodes`", options.node))?;
     let rivals = Vec::from_iter(

@@ -1,11 +1,12 @@
 //! What needs attention, with its remedy.
 
+use anstyle::AnsiColor;
 use plimsoll_controller::{ClusterSnapshot, NodeView};
 use plimsoll_core::Resource;
 use plimsoll_core::overcommit::{Breakdown, EstimateState, Limit};
 use serde::Serialize;
 
-use crate::output::{Colour, coloured, printable, some_of};
+use crate::output::{coloured, printable, some_of};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -41,8 +42,8 @@ impl Finding {
 
     pub(super) fn render(&self) -> String {
         let mark = match self.severity {
-            Severity::Error => coloured(Colour::Red, "✗"),
-            Severity::Warning => coloured(Colour::Yellow, "!"),
+            Severity::Error => coloured(AnsiColor::Red, "✗"),
+            Severity::Warning => coloured(AnsiColor::Yellow, "!"),
         };
         let objects = if self.objects.is_empty() { String::new() } else { format!(": {}", some_of(&self.objects)) };
         format!("{mark} {}\n  {}", printable(&format!("{}{objects}", self.message)), printable(&self.remedy))
@@ -126,7 +127,7 @@ pub(super) fn of_configs(snapshot: &ClusterSnapshot) -> Vec<Finding> {
         let (reason, message) = ready.map_or(("", ""), |ready| (&ready.reason, &ready.message));
         let finding = match (&config.setting, reason) {
             _ if is_released => {
-                Finding::warning("Released", "A config is set aside", "`plimsoll release --undo` applies it again.")
+                Finding::warning("Released", "A config is suspended", "`plimsoll release --undo` applies it again.")
             }
             (Err(error), _) => Finding::error("Invalid", "A config is invalid", format!("{error}.")),
             (_, "NotEnforced" | "WriteFailed") => {

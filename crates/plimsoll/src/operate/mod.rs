@@ -9,7 +9,7 @@ pub(crate) mod release;
 pub(crate) mod status;
 
 use anyhow::Result;
-use plimsoll_controller::{ClusterSnapshot, Limits, Scope};
+use plimsoll_controller::{ClusterSnapshot, DecisionOptions, NodeFilter};
 use plimsoll_core::config::Selector;
 use plimsoll_kube::ClusterOptions;
 
@@ -18,7 +18,7 @@ use plimsoll_kube::ClusterOptions;
 #[command(about = None, long_about = None)]
 struct Target {
     #[command(flatten, next_help_heading = "As the controller has them")]
-    limits: Limits,
+    decisions: DecisionOptions,
     #[command(flatten)]
     cluster: ClusterOptions,
 }
@@ -39,7 +39,7 @@ struct Selection {
 }
 
 impl Target {
-    async fn snapshot(&self, scope: Scope<'_>) -> Result<ClusterSnapshot> {
-        Ok(ClusterSnapshot::read(&self.cluster.connect().await?.client, scope, self.limits).await?)
+    async fn snapshot(&self, filter: NodeFilter<'_>) -> Result<ClusterSnapshot> {
+        Ok(ClusterSnapshot::read(&self.cluster.connect().await?.client, filter, &self.decisions).await?)
     }
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use plimsoll_api::overcommit::katalyst::POOL_LABEL;
-use plimsoll_controller::{ClusterSnapshot, NodeView, Scope};
+use plimsoll_controller::{ClusterSnapshot, NodeFilter, NodeView};
 use plimsoll_core::config::Selector;
 use plimsoll_core::{PerResource, Quantity, Resource};
 use serde::Serialize;
@@ -95,13 +95,13 @@ pub(crate) async fn show(options: Options) -> Result<()> {
             output::note("Warning: the dump has no pods, so no node seems held up; dump nodes,pods,noc,kcnr with -A.");
         }
         let selector: Selector = options.selection.selector.parse().map_err(anyhow::Error::msg)?;
-        let mut snapshot = ClusterSnapshot::from_dump(written.dump, &selector, options.target.limits);
+        let mut snapshot = ClusterSnapshot::from_dump(written.dump, &selector, &options.target.decisions);
         for config in written.configs.iter().chain(&dumped.configs).filter(is_stored) {
             snapshot.add_stored(config).with_context(|| cannot_use(config))?;
         }
         snapshot
     } else {
-        options.target.snapshot(Scope::Selected(&options.selection.selector)).await?
+        options.target.snapshot(NodeFilter::Selected(&options.selection.selector)).await?
     };
     for manifest in &proposals {
         check(manifest).and_then(|()| Ok(snapshot.propose(manifest)?)).with_context(|| cannot_use(manifest))?;

@@ -4,8 +4,8 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use plimsoll_controller::release::{self, Holdout};
-use plimsoll_controller::{ClusterSnapshot, NodeView, Scope};
+use plimsoll_controller::release::{Holdout, Release};
+use plimsoll_controller::{ClusterSnapshot, NodeFilter, NodeView};
 use plimsoll_core::Resource;
 use plimsoll_kube::parse_duration;
 use serde::Serialize;
@@ -39,7 +39,7 @@ pub(crate) struct Options {
 #[serde(rename_all = "camelCase")]
 struct ReleaseResult {
     released: bool,
-    /// The configs that this run has set aside, or taken up again.
+    /// The configs that this run has suspended, or taken up again.
     configs: Vec<String>,
     holdouts: Vec<Obstacle>,
     removed: Vec<String>,
@@ -58,17 +58,16 @@ pub(crate) async fn run(options: Options) -> Result<ExitCode> {
     if options.undo && (options.wait || options.dry_run) {
         return Ok(crate::process::fail(2, "error: --undo goes with neither --wait nor --dry-run; leave those out"));
     }
-    let connection = options.target.cluster.connect().await?;
-    let client = &connection.client.clone();
+    let client = &options.target.cluster.connect().await?.client;
+    let release = Release::new(client.clone());
     if options.undo {
-        let configs = release::set_configs_aside(client, false).await?;
-        release::set_registrations_aside(client, false).await?;
+        let configs = release.undo().await?;
         let said = format!("{} will apply again.\n", count(configs.len(), "config"));
         options.output.show(&ReleaseResult { configs, ..ReleaseResult::default() }, |_| Ok(said))?;
         return Ok(ExitCode::SUCCESS);
     }
     let snapshot = async || {
-        let mut snapshot = ClusterSnapshot::read(client, Scope::Selected(""), options.target.limits).await?;
+        let mut snapshot = ClusterSnapshot::read(client, NodeFilter::Selected(""), &options.target.decisions).await?;
         snapshot.forget_configs();
         anyhow::Ok(snapshot.nodes().into_iter().partition::<Vec<_>, _>(|node| node.is_managed))
     };
@@ -77,8 +76,7 @@ pub(crate) async fn run(options: Options) -> Result<ExitCode> {
     if options.dry_run {
         return Plan::of(&marked).show(&options.output).map(|()| ExitCode::SUCCESS);
     }
-    let mut outcome =
-        ReleaseResult { configs: release::set_configs_aside(client, true).await?, ..ReleaseResult::default() };
+    let mut outcome = ReleaseResult { configs: release.suspend_configs().await?, ..ReleaseResult::default() };
     let mut awaited = Vec::new();
     let should_wait = |holdouts: &[Holdout]| {
         let names = Vec::from_iter(holdouts.iter().map(|holdout| holdout.node.clone()));
@@ -87,9 +85,11 @@ pub(crate) async fn run(options: Options) -> Result<ExitCode> {
         }
         options.wait
     };
-    let stepped =
-        tokio::time::timeout(options.timeout.unwrap_or(Duration::MAX), release::step_down(connection, should_wait));
-    let holdouts = stepped.await.unwrap_or(Ok(Vec::new()))?;
+    let stepped = tokio::time::timeout(
+        options.timeout.unwrap_or(Duration::MAX),
+        release.step_down(&options.target.decisions, should_wait),
+    );
+    let holdouts = stepped.await.unwrap_or_default();
     // Read afresh, since a config that was made meanwhile may have overcommitted a node again.
     let (marked, others) = snapshot().await?;
     outcome.foreign = others.into_iter().filter(NodeView::has_foreign_amounts).map(|node| node.name).collect();
@@ -107,7 +107,7 @@ pub(crate) async fn run(options: Options) -> Result<ExitCode> {
             .push(Obstacle { why: failure.or(over_full).unwrap_or("still stepping down".into()), node: node.name });
     }
     if outcome.holdouts.is_empty() {
-        outcome.removed = release::clear_up(client).await?;
+        outcome.removed = release.clear_up().await?;
         outcome.released = true;
     }
     options.output.show(&outcome, |outcome| Ok(render(outcome)))?;
@@ -115,9 +115,9 @@ pub(crate) async fn run(options: Options) -> Result<ExitCode> {
 }
 
 fn render(ReleaseResult { released, configs, holdouts, removed, foreign }: &ReleaseResult) -> String {
-    let set_aside = configs.iter().map(|name| format!("Set the config {name} aside."));
+    let suspended = configs.iter().map(|name| format!("Suspended the config {name}."));
     let mut lines = Vec::from_iter(
-        set_aside.chain(removed.iter().map(|what| format!("Removed {what}."))).map(|line| printable(&line)),
+        suspended.chain(removed.iter().map(|what| format!("Removed {what}."))).map(|line| printable(&line)),
     );
     if *released && !foreign.is_empty() {
         lines.push(format!("These nodes keep amounts from Katalyst: {}.", printable(&some_of(foreign))));

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use plimsoll_api::overcommit::katalyst::POOL_LABEL;
-use plimsoll_controller::{NodeView, Scope};
+use plimsoll_controller::{NodeFilter, NodeView};
 use plimsoll_core::{PerResource, Quantity, Resource};
 use serde::Serialize;
 
@@ -58,7 +58,7 @@ struct Totals {
 }
 
 pub(crate) async fn show(options: Options) -> Result<()> {
-    let mut snapshot = options.target.snapshot(Scope::Selected(&options.selection.selector)).await?;
+    let snapshot = options.target.snapshot(NodeFilter::Selected(&options.selection.selector)).await?;
     let nodes = snapshot.nodes();
     let mut by_pool = BTreeMap::<_, Vec<_>>::new();
     for node in nodes.iter().filter(|node| !node.pool.is_empty() || node.decision.is_some()) {

@@ -7,9 +7,8 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use kube::{Api, Client};
-use plimsoll_agent::topology::to_object;
 use plimsoll_agent::{Host, HostOptions, ResourcesError};
-use plimsoll_api::topology::NodeResourceTopology;
+use plimsoll_api::topology::{NodeResourceTopology, to_object};
 use plimsoll_core::topology::{Allocations, NodePods, Observation, PodAllocations, PodKey, Settings};
 use plimsoll_kube::{ApiCall, Backoff, ClusterOptions, parse_name};
 

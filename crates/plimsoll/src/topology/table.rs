@@ -2,8 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use plimsoll_agent::topology::{read_policy, read_zones};
-use plimsoll_api::topology::NodeResourceTopology;
+use plimsoll_api::topology::{NodeResourceTopology, read_policy, read_zones};
 use plimsoll_core::topology::{Allocations, Machine, Observation, Zone, is_memory};
 
 use crate::output::{bar, count, printable, size, table};

@@ -138,8 +138,9 @@ fn zone_summary(zone: &Value) -> String {
 
 /// The snapshots are hwloc's. What is wanted was read from their files with other tools.
 #[tokio::test]
-async fn real_machines_give_the_right_zones() -> Result<()> {
-    let Some(snapshots) = shared("upstream/sysfs") else { return Ok(()) };
+#[ignore = "needs the shared data; see docs/lab.md"]
+async fn real_machines_give_the_right_zones_with_shared_data() -> Result<()> {
+    let snapshots = shared("upstream/sysfs")?;
     for (name, want) in REAL_MACHINES {
         let root = tempfile::tempdir()?;
         let mut unpack = Command::new("tar");

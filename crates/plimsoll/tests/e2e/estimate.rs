@@ -103,7 +103,7 @@ async fn idle_pods_let_a_node_grow_and_busy_ones_stop_it_with_nothing_lost() -> 
 
     lab.set_usage(15, 0.05).await?;
     for index in 0..15 {
-        let status = async || Ok(lab.api.pod(&format!("worker-{index}")).await?["status"].take());
+        let status = async || anyhow::Ok(lab.api.pod(&format!("worker-{index}")).await?["status"].take());
         let running = until_equal("the phase", "Running", async || Ok(status().await?["phase"].take())).await;
         running.context(status().await?)?;
     }

@@ -9,6 +9,7 @@ mod kubeconfigs;
 mod listeners;
 mod nodes;
 mod operate;
+mod output;
 mod overcommit;
 mod prometheus;
 mod quantities;

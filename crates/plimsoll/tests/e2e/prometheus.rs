@@ -78,7 +78,8 @@ async fn ceilings(directory: &Path, files: &[&str]) -> Result<Vec<Value>> {
 
 #[tokio::test]
 async fn the_manuals_queries_count_each_container_once() -> Result<()> {
-    let (Some(prometheus), Some(promtool)) = (require("prometheus")?, require("promtool")?) else { return Ok(()) };
+    let prometheus = require("prometheus")?;
+    let promtool = require("promtool")?;
     let sandbox = Sandbox::new()?;
     let directory = sandbox.dir();
     fs::write(directory.join("scrapes"), scrapes(SystemTime::now().duration_since(UNIX_EPOCH)?.as_secs())?)?;

@@ -16,14 +16,14 @@ async fn replay(arguments: &[&str]) -> Result<String> {
     stdout_of(plimsoll().command(&[&["replay", EXAMPLE], arguments].concat())).await
 }
 
-fn public_traces() -> Result<Option<[Trace; 2]>> {
-    let Some(directory) = shared("traces") else { return Ok(None) };
+fn public_traces() -> Result<[Trace; 2]> {
+    let directory = shared("traces")?;
     let read = |name: &str| {
         let mut samples = Samples::default();
         samples.read(name, File::open(directory.join(name))?)?;
         samples.into_trace()
     };
-    Ok(Some([read("bitbrains.csv.gz")?, read("google.csv.gz")?]))
+    Ok([read("bitbrains.csv.gz")?, read("google.csv.gz")?])
 }
 
 /// Bitbrains small and large, then Google small and large.
@@ -58,8 +58,9 @@ async fn a_file_alone_gives_a_comparison_a_ceiling_and_a_plot() -> Result<()> {
 
 /// The figures come from an independent implementation of the same replay.
 #[test]
-fn the_baselines_give_the_reference_figures() -> Result<()> {
-    let Some(traces) = public_traces()? else { return Ok(()) };
+#[ignore = "needs the shared data; see docs/lab.md"]
+fn the_baselines_give_the_reference_figures_with_shared_data() -> Result<()> {
+    let traces = public_traces()?;
     for (resource, spec, want) in [
         (Cpu, "static:2", "1.9372/1.5629 1.9850/0.0000 1.9680/4.3764 1.9922/0.5980"),
         (Cpu, "katalyst:0.6,0.4", "8.7987/44.0480 8.8485/45.3342 1.4765/0.0000 1.4811/0.0000"),
@@ -81,8 +82,9 @@ fn the_baselines_give_the_reference_figures() -> Result<()> {
 }
 
 #[test]
-fn peak_keeps_its_score_within_the_budget() -> Result<()> {
-    let Some(traces) = public_traces()? else { return Ok(()) };
+#[ignore = "needs the shared data; see docs/lab.md"]
+fn peak_keeps_its_score_within_the_budget_with_shared_data() -> Result<()> {
+    let traces = public_traces()?;
     for (resource, least) in [(Cpu, 0.64), (Memory, 0.63)] {
         let runs = |spec| Vec::from_iter((0..4).map(|seed| run(&traces, resource, spec, seed)));
         let peak = runs(Spec::Peak);

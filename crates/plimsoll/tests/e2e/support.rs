@@ -3,8 +3,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-pub(crate) use plimsoll_lab::http_get;
 use plimsoll_lab::{Cluster, ClusterSetup, Plimsoll, Process, eventually, until_equal};
+pub(crate) use plimsoll_lab::{http_get, shared};
 use serde_json::{Value, json};
 
 pub(crate) fn plimsoll() -> Plimsoll<'static> {
@@ -15,21 +15,6 @@ pub(crate) async fn cluster_with_crds(setup: ClusterSetup) -> Result<Cluster> {
     let cluster = Cluster::start(setup).await?;
     plimsoll().install_crds(&cluster).await?;
     Ok(cluster)
-}
-
-/// Data that is not part of the project, such as upstream's CRDs. A test that needs it says so where it is absent.
-pub(crate) fn shared(path: &str) -> Option<PathBuf> {
-    let beside_the_checkout = project("../shared");
-    let path = std::env::var_os("PLIMSOLL_SHARED").map_or(beside_the_checkout, PathBuf::from).join(path);
-    if !path.exists() {
-        skip(&format!("{path:?} is absent; set PLIMSOLL_SHARED"));
-    }
-    path.exists().then_some(path)
-}
-
-/// Written past the harness, which would hide it for a test that passes.
-pub(crate) fn skip(why: &str) {
-    let _ = std::io::Write::write_all(&mut std::io::stderr(), format!("skipped: {why}\n").as_bytes());
 }
 
 /// A file of the project.
@@ -89,9 +74,13 @@ impl Daemon {
         until_equal(series, want, async || self.metric(series).await).await
     }
 
+    pub(crate) async fn until_no_series(&self, series: &str) -> Result<()> {
+        until_equal(series, false, async || Ok(http_get(self.port, "/metrics").await?.1.contains(series))).await
+    }
+
     /// Waits until a counter has grown by `more`.
     pub(crate) async fn until_counted(&self, series: &str, more: f64) -> Result<()> {
-        let enough = self.metric(series).await? + more;
+        let enough = eventually(series, async || self.metric(series).await).await? + more;
         until_equal(series, true, async || Ok(self.metric(series).await? >= enough)).await
     }
 }

@@ -68,8 +68,16 @@ async fn load(cluster: &Cluster, port: u16, metrics_port: u16) -> Result<()> {
     let old = cluster.api.node(&fleet::node_name(0)).await?;
     let mut new = old.clone();
     new["status"] = fleet::node(0)["status"].take();
-    let review =
-        json!({ "request": { "uid": "1", "subResource": "status", "object": new, "oldObject": old } }).to_string();
+    let review = json!({
+        "apiVersion": "admission.k8s.io/v1",
+        "kind": "AdmissionReview",
+        "request": {
+            "uid": "1", "operation": "UPDATE", "userInfo": {}, "subResource": "status", "object": new, "oldObject": old,
+            "kind": { "group": "", "version": "v1", "kind": "Node" },
+            "resource": { "group": "", "version": "v1", "resource": "nodes" },
+        },
+    })
+    .to_string();
 
     let start = tokio::time::Instant::now();
     let send = async |number| {

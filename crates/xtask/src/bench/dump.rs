@@ -10,10 +10,13 @@ use serde_json::{Value, json};
 
 use super::fleet;
 
-const CONFIG: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/batch.yaml");
+const CONFIG: &str = "{apiVersion: overcommit.katalyst.kubewharf.io/v1alpha1, kind: NodeOvercommitConfig,
+  metadata: {name: batch}, spec: {nodeOvercommitSelectorVal: batch, resourceOvercommitRatio: {cpu: '2'}}}";
 
 pub(super) fn run(plimsoll: Plimsoll<'_>, nodes: usize, pods_per_node: usize) -> Result<()> {
-    let mut command = plimsoll.command(&["plan", "-o", "json", "-f", "-", "-f", CONFIG]);
+    let config = tempfile::NamedTempFile::new()?;
+    std::fs::write(&config, CONFIG)?;
+    let mut command = plimsoll.command(&["plan", "-o", "json", "-f", "-", "-f", &config.path().to_string_lossy()]);
     let start = Instant::now();
     let mut plan = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
     let bytes = write_dump(plan.stdin.take().context("no input")?, nodes, pods_per_node)?;

@@ -5,12 +5,11 @@ mod lookup;
 
 use futures::StreamExt;
 use kube::api::ListParams;
-use kube::runtime::watcher::Config;
 use kube::{Api, Client};
 pub(super) use lookup::Lookup;
 use plimsoll_api::pod::Pod;
 use plimsoll_core::topology::NodePods;
-use plimsoll_kube::{ApiCall, ApiError, Change, watch};
+use plimsoll_kube::{ApiCall, ApiError, Change, Freshness, watch};
 
 use super::{Role, Sensor, SensorSetup};
 
@@ -22,16 +21,19 @@ pub async fn read_pods(client: Client, node: &str) -> Result<NodePods, ApiError>
 
 pub(super) async fn follow(client: Option<&Client>, setup: &SensorSetup, mut sensor: Sensor<NodePods>) {
     let Some(client) = client else { return };
-    let on_this_node = Config::default().fields(&format!("spec.nodeName={}", setup.node));
-    let mut changes = watch(Api::<Pod>::all(client.clone()), on_this_node, "pods", |pod| facts::read(&pod));
+    let on_this_node = format!("spec.nodeName={}", setup.node);
+    let mut changes = watch(Api::<Pod>::all(client.clone()), &on_this_node, "pods", |pod| facts::read(&pod));
     let mut pods = NodePods::new();
+    let mut freshness = Freshness::default();
     while let Some(change) = changes.next().await {
+        freshness.observe(&change);
         match change {
             Change::Listed(listed) => pods = listed.into_iter().collect(),
             Change::Applied((key, pod)) if pods.get(&key) == Some(&pod) => continue,
             Change::Applied((key, pod)) => drop(pods.insert(key, pod)),
             Change::Deleted((key, _)) => drop(pods.remove(&key)),
-            Change::Lost(error) => {
+            Change::Resumed => {}
+            Change::Stale(error) => {
                 // Under NFD's older role that is expected, and each pod is then read by itself.
                 if error.is_forbidden() && setup.role == Role::Nfd {
                     sensor.send(None, Some(error.into()));
@@ -41,6 +43,8 @@ pub(super) async fn follow(client: Option<&Client>, setup: &SensorSetup, mut sen
                 continue;
             }
         }
-        sensor.publish_change(pods.clone());
+        if freshness.is_current() {
+            sensor.publish_change(pods.clone());
+        }
     }
 }

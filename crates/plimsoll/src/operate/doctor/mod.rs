@@ -8,14 +8,15 @@ mod workloads;
 
 use std::process::ExitCode;
 
+use anstyle::AnsiColor;
 use anyhow::Result;
-use plimsoll_controller::{ClusterSnapshot, Scope};
+use plimsoll_controller::{ClusterSnapshot, NodeFilter};
 use plimsoll_kube::{ApiCall, ApiError};
 use serde::Serialize;
 
 use super::finding::{self, Finding, Severity};
 use super::{Selection, Target};
-use crate::output::{Colour, OutputOptions, coloured, count};
+use crate::output::{OutputOptions, coloured, count};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Options {
@@ -46,8 +47,9 @@ pub(crate) async fn run(options: Options) -> Result<ExitCode> {
     let client = &options.target.cluster.connect().await?.client;
     client.apiserver_version().in_order_to("reach the API server").await?;
     let snapshot =
-        ClusterSnapshot::read(client, Scope::Selected(&options.selection.selector), options.target.limits).await;
-    let surveyed = snapshot.map(|mut snapshot| (snapshot.nodes(), finding::of_configs(&snapshot)));
+        ClusterSnapshot::read(client, NodeFilter::Selected(&options.selection.selector), &options.target.decisions)
+            .await;
+    let surveyed = snapshot.map(|snapshot| (snapshot.nodes(), finding::of_configs(&snapshot)));
     let nodes = surveyed.as_ref().map(|(nodes, _)| nodes).map_err(Clone::clone);
     let workloads = workloads::list(client).await;
     let workloads = || workloads.as_deref().map_err(Clone::clone);
@@ -72,7 +74,7 @@ pub(crate) async fn run(options: Options) -> Result<ExitCode> {
 
 fn render(Diagnosis { checks, .. }: &Diagnosis) -> String {
     let lines = checks.iter().flat_map(|check| match &check.findings[..] {
-        [] => vec![format!("{} {}", coloured(Colour::Green, "✓"), check.name)],
+        [] => vec![format!("{} {}", coloured(AnsiColor::Green, "✓"), check.name)],
         findings => findings.iter().map(Finding::render).collect(),
     });
     let tally = |severity| checks.iter().flat_map(|check| &check.findings).filter(|it| it.severity == severity).count();

@@ -4,8 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use kube::api::{ApiResource, DynamicObject, ListParams};
 use kube::{Api, Client, ResourceExt};
-use plimsoll_agent::topology::{read_policy, read_zones};
-use plimsoll_api::topology::{NodeResourceTopology, TopologyContent};
+use plimsoll_api::topology::{NodeResourceTopology, TopologyContent, read_policy, read_zones};
 use plimsoll_controller::NodeView;
 use plimsoll_core::report::Signal;
 use plimsoll_kube::for_each;

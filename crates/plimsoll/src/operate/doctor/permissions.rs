@@ -1,78 +1,94 @@
-//! Whether the daemons' service accounts may do their main work.
+//! Whether the daemons' service accounts have what the chart's roles grant.
 
 use k8s_openapi::api::authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec};
 use kube::api::PostParams;
 use kube::{Api, Client};
-use plimsoll_kube::ApiCall;
+use plimsoll_kube::{ApiCall, ApiError};
+use serde::Deserialize;
 
 use super::workloads::Workload;
 use super::{Finding, Findings};
 
-/// The daemon, the flag whose `false` makes the rule needless, the verbs, and `resource.group[/subresource][ name]`.
-const NEEDS: [(&str, &str, &str, &str); 17] = [
-    ("agent", "", "list watch", "pods"),
-    ("agent", "report", "list watch", "nodes"),
-    ("agent", "topology", "get create patch", "noderesourcetopologies.topology.node.k8s.io"),
-    ("agent", "report", "get create patch", "customnoderesources.node.katalyst.kubewharf.io"),
-    ("agent", "report", "patch", "customnoderesources.node.katalyst.kubewharf.io/status"),
-    ("agent", "dynamic-config", "list watch patch", "customnodeconfigs.config.katalyst.kubewharf.io"),
-    ("agent", "dynamic-config", "get", "agentconfigs.config.plimsoll.dev"),
-    ("controller", "", "list watch", "pods"),
-    ("controller", "", "list watch patch", "nodes"),
-    ("controller", "", "patch", "nodes/status"),
-    ("controller", "", "list watch", "nodeovercommitconfigs.overcommit.katalyst.kubewharf.io"),
-    ("controller", "", "list watch", "customnoderesources.node.katalyst.kubewharf.io"),
-    ("controller", "", "get update", "leases.coordination.k8s.io plimsoll-controller"),
-    ("controller", "", "patch", "mutatingwebhookconfigurations.admissionregistration.k8s.io overcommit.plimsoll.dev"),
-    ("controller", "", "patch", "mutatingadmissionpolicies.admissionregistration.k8s.io overcommit.plimsoll.dev"),
-    ("controller", "dynamic-config", "list watch", "katalystcustomconfigs.config.katalyst.kubewharf.io"),
-    ("controller", "dynamic-config", "patch", "customnodeconfigs.config.katalyst.kubewharf.io/status"),
-];
+/// Made from the chart by `cargo xtask codegen`.
+const GRANTED: &str = include_str!("permissions.json");
+
+/// One verb on one resource.
+#[derive(Deserialize)]
+struct Permission {
+    daemon: String,
+    /// The flag whose `false` makes it needless.
+    flag: Option<String>,
+    /// A Role grants it, and not a ClusterRole.
+    namespaced: bool,
+    #[serde(flatten)]
+    attributes: ResourceAttributes,
+}
 
 pub(super) async fn check(client: &Client, workloads: &[Workload]) -> Findings {
-    let reviews = Api::<SubjectAccessReview>::all(client.clone());
+    let permissions: Vec<Permission> = serde_json::from_str(GRANTED).unwrap_or_default();
     let mut findings = Vec::new();
-    let containers = workloads.iter().flat_map(|it| it.pod.containers.iter().map(move |container| (it, container)));
-    for (workload, container) in containers.filter(|(_, container)| container.name == "plimsoll") {
+    for workload in workloads {
         let namespace = &workload.namespace;
         let account = workload.pod.service_account_name.as_deref().unwrap_or("default");
-        let has = |argument: &str| container.words().any(|given| given == argument);
-        let needs = NEEDS.iter().filter(|(daemon, flag, ..)| has(daemon) && !has(&format!("--{flag}=false")));
-        let mut denied = Vec::new();
-        for (verb, what) in needs.flat_map(|&(.., verbs, what)| verbs.split(' ').map(move |verb| (verb, what))) {
-            let spec = SubjectAccessReviewSpec {
-                user: Some(format!("system:serviceaccount:{namespace}:{account}")),
-                groups: Some(vec!["system:serviceaccounts".into(), format!("system:serviceaccounts:{namespace}")]),
-                resource_attributes: Some(attributes(verb, what, namespace)),
-                ..SubjectAccessReviewSpec::default()
-            };
-            let review = SubjectAccessReview { spec, ..SubjectAccessReview::default() };
-            let review = reviews.create(&PostParams::default(), &review).in_order_to("review a permission").await?;
-            denied.extend(review.status.is_none_or(|status| !status.allowed).then(|| format!("{verb} {what}")));
+        for container in workload.pod.containers.iter().filter(|container| container.name == "plimsoll") {
+            let has = |argument: &str| container.words().any(|given| given == argument);
+            let is_off = |flag: &String| has(&format!("--{flag}=false"));
+            let mut denied = Vec::new();
+            for permission in permissions.iter().filter(|it| has(&it.daemon) && !it.flag.as_ref().is_some_and(is_off)) {
+                if !is_allowed(client, namespace, account, permission).await? {
+                    denied.push(describe(&permission.attributes));
+                }
+            }
+            let message = format!("The service account {namespace}/{account} lacks permissions");
+            let remedy = "Give it the chart's roles; see docs/security.md.";
+            findings.extend(Finding::error("Forbidden", message, remedy).about(denied));
         }
-        let message = format!("The service account {namespace}/{account} lacks permissions");
-        findings.extend(
-            Finding::error("Forbidden", message, "Give it the chart's roles; see docs/security.md.").about(denied),
-        );
     }
     Ok(findings)
 }
 
-fn attributes(verb: &str, what: &str, namespace: &str) -> ResourceAttributes {
-    let split = |text: &str, at| {
-        text.split_once(at).map_or((text.to_owned(), None), |(head, tail)| (head.into(), Some(tail.into())))
+async fn is_allowed(
+    client: &Client,
+    namespace: &str,
+    account: &str,
+    permission: &Permission,
+) -> Result<bool, ApiError> {
+    let attributes = ResourceAttributes {
+        namespace: permission.namespaced.then(|| namespace.into()),
+        ..permission.attributes.clone()
     };
-    let (path, name) = split(what, ' ');
-    let (path, subresource) = split(&path, '/');
-    let (resource, group) = split(&path, '.');
-    let namespace = (resource == "leases").then(|| namespace.into());
-    ResourceAttributes {
-        verb: Some(verb.into()),
-        resource: Some(resource),
-        group,
-        subresource,
-        name,
-        namespace,
-        ..ResourceAttributes::default()
+    let spec = SubjectAccessReviewSpec {
+        user: Some(format!("system:serviceaccount:{namespace}:{account}")),
+        groups: Some(vec!["system:serviceaccounts".into(), format!("system:serviceaccounts:{namespace}")]),
+        resource_attributes: Some(attributes),
+        ..SubjectAccessReviewSpec::default()
+    };
+    let review = SubjectAccessReview { spec, ..SubjectAccessReview::default() };
+    let reviews = Api::<SubjectAccessReview>::all(client.clone());
+    let review = reviews.create(&PostParams::default(), &review).in_order_to("review a permission").await?;
+    Ok(review.status.is_some_and(|status| status.allowed))
+}
+
+/// As `verb resource.group/subresource name`, less what it does not have.
+fn describe(attributes: &ResourceAttributes) -> String {
+    let ResourceAttributes { verb, resource, group, subresource, name, .. } = attributes;
+    let mut text = String::new();
+    for (separator, part) in [("", verb), (" ", resource), (".", group), ("/", subresource), (" ", name)] {
+        if let Some(part) = part.as_ref().filter(|part| !part.is_empty()) {
+            text += separator;
+            text += part;
+        }
+    }
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_generated_permissions_can_be_read() {
+        let permissions: Vec<Permission> = serde_json::from_str(GRANTED).unwrap();
+        assert!(permissions.iter().any(|permission| describe(&permission.attributes) == "patch nodes/status"));
     }
 }

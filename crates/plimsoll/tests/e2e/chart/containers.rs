@@ -8,21 +8,15 @@ use plimsoll_lab::{Cluster, ClusterSetup, Pod, RealNode, eventually, find, image
 use serde_json::{Value, json};
 
 use super::helm_in;
-use crate::support::{as_admin, assert_contains, outcome, project, skip};
+use crate::support::{as_admin, assert_contains, outcome, project};
 
 const NODE: &str = "node-a";
 const PODS: &str = "/api/v1/namespaces/plimsoll/pods";
 
 #[tokio::test]
+#[ignore = "needs root and the static binary; run `cargo xtask test`"]
 async fn the_chart_installs_overcommits_upgrades_and_leaves() -> Result<()> {
-    let Some(binary) = std::env::var_os("PLIMSOLL_STATIC_BINARY") else {
-        skip("the chart in real containers: it needs the static binary, so run `cargo xtask test`");
-        return Ok(());
-    };
-    if let Some(obstacle) = RealNode::obstacle() {
-        skip(&format!("the chart in real containers: {obstacle}"));
-        return Ok(());
-    }
+    let binary = std::env::var_os("PLIMSOLL_STATIC_BINARY").context("run this through `cargo xtask test`")?;
     let mut cluster =
         Cluster::start(ClusterSetup { admission_policies: true, service_accounts: true, ..ClusterSetup::default() })
             .await?;

@@ -74,10 +74,9 @@ async fn the_alerts_and_the_dashboard_ask_for_metrics_that_exist() -> Result<()>
     });
     let queries = tempfile::NamedTempFile::new()?;
     std::fs::write(&queries, rules.to_string())?;
-    if let Some(mut promtool) = require("promtool")?.map(Command::new) {
-        promtool.args(["check", "rules"]).arg(&alerts).arg(queries.path());
-        stdout_of(promtool).await?;
-    }
+    let mut promtool = Command::new(require("promtool")?);
+    promtool.args(["check", "rules"]).arg(&alerts).arg(queries.path());
+    stdout_of(promtool).await?;
 
     let reference = std::fs::read_to_string(project("docs/reference.md"))?;
     let text = std::fs::read_to_string(alerts)? + &rules.to_string();
@@ -90,8 +89,9 @@ async fn the_alerts_and_the_dashboard_ask_for_metrics_that_exist() -> Result<()>
 }
 
 #[tokio::test]
-async fn it_installs_beside_upstreams_crds_and_leaves_them_alone() -> Result<()> {
-    let Some(crds) = shared("upstream/crds") else { return Ok(()) };
+#[ignore = "needs the shared data; see docs/lab.md"]
+async fn it_installs_beside_upstreams_crds_and_leaves_them_alone_with_shared_data() -> Result<()> {
+    let crds = shared("upstream/crds")?;
     let cluster = Cluster::start(ClusterSetup::default()).await?;
     cluster.kubectl(&["create", "--filename", &crds.to_string_lossy()], "").await?;
     let spec = async || {

@@ -10,8 +10,9 @@ use crate::support::{add_bare_node, shared};
 const QOS: Kind = Kind { resource: "adminqosconfigurations", kind: "AdminQoSConfiguration", ..Kind::REGISTRATION };
 
 #[tokio::test]
-async fn taking_over_an_admin_qos_configuration_rewrites_no_node() -> Result<()> {
-    let Some(upstream) = shared("upstream") else { return Ok(()) };
+#[ignore = "needs the shared data; see docs/lab.md"]
+async fn taking_over_an_admin_qos_configuration_rewrites_no_node_with_shared_data() -> Result<()> {
+    let upstream = shared("upstream")?;
     let lab = Lab::empty().await?;
     for resource in ["katalystcustomconfigs", "customnodeconfigs", "adminqosconfigurations"] {
         let crd = upstream.join(format!("crds/config.katalyst.kubewharf.io_{resource}.yaml"));

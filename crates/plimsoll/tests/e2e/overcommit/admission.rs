@@ -1,14 +1,18 @@
 //! One table of status writes, against each admission step on the real API server.
 
 use anyhow::{Context, Result};
-use plimsoll_core::Quantity;
+use plimsoll_api::node::NodeStatus;
+use plimsoll_api::overcommit::annotations::{Annotations, read_amounts};
+use plimsoll_core::overcommit::StatusWrite;
+use plimsoll_core::{Quantity, Resource};
 use plimsoll_lab::{eventually, until_equal};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Lab, Mode, NODE, POOL, REGISTRATIONS, shown};
 use crate::support::{add_bare_node, amounts};
 
-in_both_modes!(every_write_is_held_to_the_terms, an_amplified_node_at_rest_stores_nothing);
+in_both_modes!(every_write_is_held_to_the_amounts, an_amplified_node_at_rest_stores_nothing);
 
 const PHYSICAL: &str = "30/32 120Gi/128Gi";
 /// With 4 CPUs pinned and ratios of 2 and 1.15.
@@ -104,6 +108,36 @@ async fn check_table(lab: &Lab) -> Result<()> {
     Ok(())
 }
 
+/// Holds the admission step to the core's own function, on writes that nobody thought of.
+async fn check_generated_writes(lab: &Lab) -> Result<()> {
+    let stored = lab.api.node(NODE).await?;
+    let size_in = |node: &Value, resource| anyhow::Ok(NodeStatus::deserialize(&node["status"])?.size(resource));
+    let annotations_of = |node: &Value| Annotations::deserialize(&node["metadata"]["annotations"]);
+    let mut random = fastrand::Rng::with_seed(11);
+    for _ in 0..60 {
+        let mut amount = |usual: [&str; 4], most: u64, unit: &str| match random.usize(..8) {
+            index @ ..4 => usual[index].to_owned(),
+            _ => format!("{}{unit}", random.u64(..most)),
+        };
+        let cpus = [(); 2].map(|()| amount(["30", "32", "56", "60"], 200_000, "m")).join("/");
+        let memory = [(); 2].map(|()| amount(["120Gi", "128Gi", "138Gi", "125Gi"], 1 << 30, "Ki")).join("/");
+        let incoming = reporting(&stored, &format!("{cpus} {memory}"));
+        let admitted = dry_run(lab, incoming.clone()).await?;
+        for resource in Resource::ALL {
+            let enforced = read_amounts(&annotations_of(&stored)?, resource).context("no amounts")?;
+            let write = StatusWrite {
+                stored: enforced.advertised,
+                incoming: size_in(&incoming, resource)?,
+                ..StatusWrite::default()
+            };
+            let want = enforced.admit(resource, &write);
+            assert_eq!(read_amounts(&annotations_of(&admitted)?, resource), Some(want), "{cpus} {memory}");
+            assert_eq!(size_in(&admitted, resource)?, want.advertised, "{cpus} {memory}");
+        }
+    }
+    Ok(())
+}
+
 async fn prepare(lab: &Lab) -> Result<()> {
     add_bare_node(&lab.cluster, NODE, Some(POOL)).await?;
     let conditions = json!([
@@ -118,12 +152,13 @@ async fn prepare(lab: &Lab) -> Result<()> {
     until_equal("the amounts", ADVERTISED, async || Ok(shown(&lab.api.node(NODE).await?))).await
 }
 
-async fn every_write_is_held_to_the_terms(mode: Mode) -> Result<()> {
+async fn every_write_is_held_to_the_amounts(mode: Mode) -> Result<()> {
     let lab = Lab::start(mode).await?;
     let mut controller = lab.controller(&[])?;
     prepare(&lab).await?;
     lab.condition(POOL, "Enforced", if mode == Mode::Policy { "AdmissionPolicy" } else { "Webhook" }).await?;
     check_table(&lab).await?;
+    check_generated_writes(&lab).await?;
 
     add_bare_node(&lab.cluster, "in-no-pool", None).await?;
     let untouched = lab.patch_status("in-no-pool", amounts("14/16", "1Gi/2Gi")).await?;
@@ -144,7 +179,7 @@ async fn every_write_is_held_to_the_terms(mode: Mode) -> Result<()> {
 
 #[tokio::test]
 async fn the_webhook_works_on_the_oldest_supported_kubernetes() -> Result<()> {
-    every_write_is_held_to_the_terms(Mode::WebhookOnOldest).await
+    every_write_is_held_to_the_amounts(Mode::WebhookOnOldest).await
 }
 
 #[tokio::test]

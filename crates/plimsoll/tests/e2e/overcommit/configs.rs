@@ -125,7 +125,7 @@ async fn the_status_says_whether_it_worked() -> Result<()> {
     let matched = r#"plimsoll_overcommit_nodes{config="batch",state="matched"}"#;
     controller.until_metric(matched, 2.0).await?;
     lab.api.delete_config(POOL).await?;
-    controller.until_metric(matched, 0.0).await
+    controller.until_no_series(matched).await
 }
 
 #[tokio::test]
@@ -186,8 +186,9 @@ async fn a_bad_config_that_is_stored_harms_nothing_across_a_restart() -> Result<
 }
 
 #[tokio::test]
-async fn katalysts_own_crd_and_sample_work() -> Result<()> {
-    let Some(upstream) = shared("upstream") else { return Ok(()) };
+#[ignore = "needs the shared data; see docs/lab.md"]
+async fn katalysts_own_crd_and_sample_work_with_shared_data() -> Result<()> {
+    let upstream = shared("upstream")?;
     let lab = Lab::around(Cluster::start(ClusterSetup::default()).await?)?;
     for file in [
         "crds/overcommit.katalyst.kubewharf.io_nodeovercommitconfigs.yaml",

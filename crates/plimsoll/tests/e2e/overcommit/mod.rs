@@ -23,6 +23,7 @@ mod reports;
 mod restarts;
 mod shrinking;
 mod takeover;
+mod watches;
 
 use anyhow::{Context, Result, ensure};
 use plimsoll_lab::{Api, Cluster, ClusterSetup, Machine, Node, Pod, Release, eventually, find, items, until_equal};

@@ -5,11 +5,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::Result;
 use futures::stream::{self, BoxStream, StreamExt};
-use plimsoll_api::registration::registration_server::{Registration, RegistrationServer};
-use plimsoll_api::registration::*;
-use plimsoll_api::reporter::reporter_plugin_server::{ReporterPlugin, ReporterPluginServer};
-use plimsoll_api::reporter::*;
 use plimsoll_lab::{ClusterSetup, Node, serve_on_socket};
+use plimsoll_plugin::protocol::registration::registration_server::{Registration, RegistrationServer};
+use plimsoll_plugin::protocol::registration::*;
+use plimsoll_plugin::protocol::reporter::reporter_plugin_server::{ReporterPlugin, ReporterPluginServer};
+use plimsoll_plugin::protocol::reporter::*;
 use plimsoll_plugin::{Field, Plugin, Report};
 use serde_json::{Value, json};
 use tonic::service::Routes;

@@ -105,9 +105,54 @@ async fn under_plimsolls_crd() -> Result<()> {
 }
 
 #[tokio::test]
-async fn under_katalysts_crd() -> Result<()> {
-    let Some(crd) = shared("upstream/crds/node.katalyst.kubewharf.io_customnoderesources.yaml") else { return Ok(()) };
+#[ignore = "needs the shared data; see docs/lab.md"]
+async fn under_katalysts_crd_with_shared_data() -> Result<()> {
+    let crd = shared("upstream/crds/node.katalyst.kubewharf.io_customnoderesources.yaml")?;
     let cluster = cluster_with_crds(ClusterSetup::default()).await?;
     cluster.apply(&std::fs::read_to_string(crd)?).await?;
     plugins_come_and_go(cluster).await
+}
+
+#[tokio::test]
+async fn every_typed_value_of_the_rust_crate_arrives() -> Result<()> {
+    use plimsoll_plugin::{Condition, Plugin, Property, Report, Resources, Taint, TaintEffect, Zone};
+
+    let cluster = crate::support::cluster_with_crds(plimsoll_lab::ClusterSetup::default()).await?;
+    let node = plimsoll_lab::Node::join(&cluster, "node-a").await?;
+    let _agent = crate::support::Daemon::start(&cluster, crate::support::plimsoll().agent(&cluster, &node))?;
+    let fpgas = Resources::new().capacity("example.com/fpga", 2).allocatable("example.com/fpga", "1");
+    let report = Report::new()
+        .label("example.com/rack", "7")
+        .annotation("example.com/owner", "lab")
+        .property(Property::values("firmware", ["1.2"]))
+        .property(Property::quantity("flash", "2Gi"))
+        .taint(Taint::new("worn", TaintEffect::NoSchedule).value("yes").qos_level("shared_cores"))
+        .resources(fpgas.clone())
+        .zone(Zone::new("Board", "0").attribute("slot", "3").child(Zone::new("FPGA", "0").resources(fpgas)))
+        .condition(Condition::new("Flashed", true).because("Done", "all is well"));
+    let _plugin = Plugin::listen(super::plugin_directory(&node), "typed", report)?;
+    let fpgas = json!({ "capacity": { "example.com/fpga": "2" }, "allocatable": { "example.com/fpga": "1" } });
+    let want = json!([
+        "7", "lab", ["1.2"], "2Gi",
+        [{ "key": "worn", "value": "yes", "effect": "NoSchedule", "qosLevel": "shared_cores" }],
+        fpgas, [{ "name": "slot", "value": "3" }], fpgas,
+        [{ "type": "Flashed", "status": "True", "reason": "Done", "message": "all is well" }],
+    ]);
+    plimsoll_lab::until_equal("the values", want, async || {
+        let stored = cluster.api.get(REPORT).await?;
+        let property = |name| plimsoll_lab::find(&stored["spec"]["nodeResourceProperties"], "propertyName", name);
+        let board = plimsoll_lab::find(&stored["status"]["topologyZone"], "type", "Board");
+        Ok(json!([
+            stored["metadata"]["labels"]["example.com/rack"],
+            stored["metadata"]["annotations"]["example.com/owner"],
+            property("firmware")["propertyValues"],
+            property("flash")["propertyQuantity"],
+            stored["spec"]["taints"],
+            stored["status"]["resources"],
+            board["attributes"],
+            board["children"][0]["resources"],
+            stored["status"]["conditions"],
+        ]))
+    })
+    .await
 }

@@ -5,10 +5,10 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use anyhow::Result;
-use plimsoll_api::health::HealthCheckRequest;
-use plimsoll_api::health::health_client::HealthClient;
 use plimsoll_lab::{Cluster, ClusterSetup, Node, Release, eventually, find, stdout_of, topology_path};
 use serde_json::{Value, json};
+use tonic_health::pb::HealthCheckRequest;
+use tonic_health::pb::health_client::HealthClient;
 
 use super::kubelet_access::{serve_own_certificate, was_sent_a_token};
 use super::{NODE, SCANS, attribute, pinned, until_hashed};
@@ -101,7 +101,8 @@ async fn one_shot_prints_without_a_cluster_or_publishes_under_nfds_own_crd() -> 
     );
     assert!(!api.exists(&topology_path(NODE)).await?);
 
-    if let Some(crd) = shared("upstream/crds/topology.node.k8s.io_noderesourcetopologies.yaml") {
+    // Where upstream's CRD is at hand, the rest runs under it.
+    if let Ok(crd) = shared("upstream/crds/topology.node.k8s.io_noderesourcetopologies.yaml") {
         cluster.apply(&fs::read_to_string(crd)?).await?;
     }
     let mut command =
@@ -219,9 +220,10 @@ async fn serves_the_probes_and_metrics_of_both_releases() -> Result<()> {
     let mut updater = start(&cluster, &node, [&["*"], &["*"]], &arguments).await?;
     updater.until_ready().await?;
     assert_eq!(http_get(updater.port, "/healthz").await?, (200, String::new()));
-    let mut client =
-        eventually("gRPC is served", async || Ok(HealthClient::connect(format!("http://127.0.0.1:{grpc}")).await?))
-            .await?;
+    let mut client = eventually("gRPC is served", async || {
+        Ok(HealthClient::new(tonic::transport::Endpoint::new(format!("http://127.0.0.1:{grpc}"))?.connect().await?))
+    })
+    .await?;
     assert_eq!(client.check(HealthCheckRequest::default()).await?.get_ref().status, 1);
     assert_contains(&http_get(metrics, "/metrics").await?.1, "\nnfd_topology_updater_build_info{version=\"v");
 

@@ -1,0 +1,104 @@
+use std::fmt::Debug;
+
+use futures::stream::BoxStream;
+use k8s_openapi::api::core::v1::Secret;
+use kube::api::ListParams;
+use kube::{Api, Client, Resource, ResourceExt};
+use plimsoll_api::config::RawObject;
+use plimsoll_api::node::Node;
+use plimsoll_core::config::{GroupVersionResource, ObjectKey};
+use plimsoll_kube::{ApiCall, ApiError, Change, for_each, watch, watch_one};
+use serde::de::DeserializeOwned;
+
+/// Reads and watches, for what the shared state does not hold. It cannot write.
+#[derive(Clone)]
+pub(crate) struct Reader(Client);
+
+impl Reader {
+    pub(crate) fn new(client: Client) -> Self {
+        Self(client)
+    }
+
+    /// Follows a kind in all namespaces, and keeps only the `digest` of each object.
+    pub(crate) fn watch<K, T: Send + 'static>(
+        &self,
+        field_selector: &str,
+        digest: impl Fn(K) -> T + Send + Sync + 'static,
+    ) -> BoxStream<'static, Change<T>>
+    where
+        K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
+    {
+        watch(Api::<K>::all(self.0.clone()), field_selector, &K::plural(&()), digest)
+    }
+
+    /// The same for a kind whose objects may hold anything.
+    pub(crate) fn watch_raw<T: Send + 'static>(
+        &self,
+        kind: &GroupVersionResource,
+        digest: impl Fn(RawObject) -> T + Send + Sync + 'static,
+    ) -> BoxStream<'static, Change<T>> {
+        watch(self.raw(kind, ""), "", &kind.resource, digest)
+    }
+
+    /// Follows the resourceVersion of one cluster-scoped object.
+    pub(crate) fn watch_version(
+        &self,
+        kind: &GroupVersionResource,
+        name: &str,
+    ) -> BoxStream<'static, Result<Option<String>, ApiError>> {
+        watch_one(self.raw(kind, ""), name, &kind.resource, |object| object.resource_version().unwrap_or_default())
+    }
+
+    pub(crate) fn watch_secret(&self, key: &ObjectKey) -> BoxStream<'static, Result<Option<Secret>, ApiError>> {
+        let api = Api::namespaced(self.0.clone(), &key.namespace);
+        watch_one(api, &key.name, &format!("the Secret {key}"), |secret| secret)
+    }
+
+    /// `None` if the object does not exist, or its kind.
+    pub(crate) async fn get(
+        &self,
+        kind: &GroupVersionResource,
+        key: &ObjectKey,
+    ) -> Result<Option<RawObject>, ApiError> {
+        match self.raw(kind, &key.namespace).get(&key.name).in_order_to(format!("read {} {key}", kind.resource)).await {
+            Err(error) if error.is_not_found() || error.is_kind_missing() => Ok(None),
+            result => result.map(Some),
+        }
+    }
+
+    /// Lists a page at a time. A kind that the cluster does not know has no objects.
+    pub(crate) async fn for_each<K>(&self, params: ListParams, take: impl FnMut(K)) -> Result<(), ApiError>
+    where
+        K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + Sync,
+    {
+        unless_kind_is_missing(for_each(&Api::<K>::all(self.0.clone()), params, &K::plural(&()), take).await)
+    }
+
+    /// The same, whole.
+    pub(crate) async fn list_raw(&self, kind: &GroupVersionResource) -> Result<Vec<RawObject>, ApiError> {
+        let mut objects = Vec::new();
+        let listed = for_each(&self.raw(kind, ""), ListParams::default(), &kind.resource, |it| objects.push(it)).await;
+        unless_kind_is_missing(listed).map(|()| objects)
+    }
+
+    /// Asks the API server, and not the state.
+    pub(crate) async fn node_exists(&self, name: &str) -> Result<bool, ApiError> {
+        Ok(Api::<Node>::all(self.0.clone()).get_metadata_opt(name).in_order_to("read a Node").await?.is_some())
+    }
+
+    pub(crate) async fn is_served(&self, kind: &GroupVersionResource) -> Result<bool, ApiError> {
+        let api_version = format!("{}/{}", kind.group, kind.version);
+        match self.0.list_api_group_resources(&api_version).in_order_to(format!("discover {}", kind.resource)).await {
+            Err(error) if error.is_kind_missing() => Ok(false),
+            served => Ok(served?.resources.iter().any(|resource| resource.name == kind.resource)),
+        }
+    }
+
+    fn raw(&self, kind: &GroupVersionResource, namespace: &str) -> Api<RawObject> {
+        RawObject::api(self.0.clone(), kind, namespace)
+    }
+}
+
+fn unless_kind_is_missing(result: Result<(), ApiError>) -> Result<(), ApiError> {
+    result.or_else(|error| if error.is_kind_missing() { Ok(()) } else { Err(error) })
+}

@@ -1,0 +1,175 @@
+//! Writes each config's status, Events and metrics.
+
+use std::time::{Duration, Instant};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use k8s_openapi::jiff;
+use plimsoll_api::config::kind_of;
+use plimsoll_api::overcommit::{NodeOvercommitConfig, NodeOvercommitConfigStatus};
+use plimsoll_core::Resource;
+use plimsoll_core::config::ObjectKey;
+use plimsoll_kube::{ApiError, lock, now};
+use serde_json::json;
+
+use super::Overcommit;
+use super::status::PoolStatus;
+use crate::access::{Event, Write};
+use crate::metrics::show;
+use crate::state::ConfigEntry;
+
+/// A status names every node of its pool, so a large pool's is written less often.
+const PAUSE_PER_NODE: Duration = Duration::from_millis(2);
+/// The reasons that deserve a Warning Event.
+const TROUBLES: [&str; 8] = [
+    "Invalid",
+    "Superseded",
+    "NoSelector",
+    "NotEnforced",
+    "WriteFailed",
+    "HeldUp",
+    "EstimateExpired",
+    "KatalystWebhookRegistered",
+];
+
+/// The last status written for a config.
+#[derive(Clone)]
+pub(super) struct WrittenStatus {
+    uid: Option<String>,
+    sent: NodeOvercommitConfigStatus,
+    /// Less than was sent, under Katalyst's CRD.
+    stored: NodeOvercommitConfigStatus,
+    /// The generation that was last announced as applied.
+    applied: Option<i64>,
+    not_again_before: Instant,
+}
+
+impl WrittenStatus {
+    /// As an earlier leader left it.
+    fn found_on(entry: &ConfigEntry) -> Self {
+        Self {
+            uid: entry.reference.uid.clone(),
+            sent: entry.status.clone(),
+            stored: entry.status.clone(),
+            applied: applied_generation(&entry.status),
+            not_again_before: Instant::now(),
+        }
+    }
+}
+
+impl Overcommit<'_> {
+    pub(super) async fn reconcile_config(&self, name: &str) -> Result<(), ApiError> {
+        let Some(entry) = self.context.state.read().configs.get(name).cloned() else {
+            lock(&self.statuses).remove(name);
+            self.measure(name, None);
+            return Ok(());
+        };
+        let remembered = lock(&self.statuses).get(name).filter(|written| written.uid == entry.reference.uid).cloned();
+        let previous = remembered.unwrap_or_else(|| WrittenStatus::found_on(&entry));
+        let pause = previous.not_again_before.saturating_duration_since(Instant::now());
+        // An edit of the spec is answered at once.
+        if !pause.is_zero() && previous.sent.observed_generation == entry.generation {
+            self.config_queue.add_after(name, pause);
+            return Ok(());
+        }
+        let Some(status) = self.status_of(&entry, &previous.sent.conditions) else { return Ok(()) };
+        if status == previous.sent && entry.status == previous.stored {
+            return Ok(());
+        }
+        let stored = self.write_status(&entry, &status).await?;
+        let written = WrittenStatus {
+            uid: entry.reference.uid.clone(),
+            sent: status.clone(),
+            stored,
+            applied: applied_generation(&status).or(previous.applied),
+            not_again_before: Instant::now() + PAUSE_PER_NODE * status.matched_node_list.len().try_into().unwrap_or(0),
+        };
+        lock(&self.statuses).insert(name.into(), written);
+        self.announce(&entry, &previous, &status).await;
+        Ok(())
+    }
+
+    /// `None` until every node of the pool has been decided, which queues the config again.
+    fn status_of(&self, entry: &ConfigEntry, previous: &[Condition]) -> Option<NodeOvercommitConfigStatus> {
+        let cluster = self.context.state.read();
+        let results = lock(&self.results);
+        let config = &entry.config;
+        let in_force = cluster.configs.values().filter(|rival| !rival.is_released).map(|rival| &rival.config);
+        let rivals = in_force.filter(|rival| rival.pool == config.pool && rival.setting.is_ok());
+        let pool = PoolStatus {
+            config,
+            is_released: entry.is_released,
+            generation: entry.generation,
+            winner: rivals.max_by_key(|rival| rival.precedence()),
+            nodes: cluster.pool(&config.pool).map(|node| Some((node, results.get(node)?))).collect::<Option<_>>()?,
+            enforcement: self.admission.enforcement(),
+            katalyst_webhook: self.admission.katalyst_is_registered(),
+        };
+        self.measure(&config.name, Some(&pool));
+        // The API server keeps whole seconds, and what is sent must compare equal to what comes back.
+        let this_second = jiff::Timestamp::from_second(now().seconds()).unwrap_or_default();
+        Some(pool.status(previous, &Time(this_second)))
+    }
+
+    /// Returns what the config has afterwards.
+    async fn write_status(
+        &self,
+        entry: &ConfigEntry,
+        status: &NodeOvercommitConfigStatus,
+    ) -> Result<NodeOvercommitConfigStatus, ApiError> {
+        let mut patch = json!({ "metadata": { "uid": entry.reference.uid }, "status": status });
+        if status.matched_node_list.is_empty() {
+            patch["status"]["matchedNodeList"] = json!(null);
+        }
+        let write =
+            Write::patch_status(&kind_of::<NodeOvercommitConfig>(), ObjectKey::new("", &entry.config.name), patch);
+        match self.context.writer.send(write).await {
+            Ok(Some(stored)) => return Ok(serde_json::from_value(stored.status).unwrap_or_default()),
+            Ok(None) => {}
+            // On older API servers a stored spec that breaks the CRD's rules blocks its status too. The Events still tell.
+            Err(error) if error.is_invalid() => tracing::warn!("{error}"),
+            Err(error) => return Err(error),
+        }
+        Ok(entry.status.clone())
+    }
+
+    /// Logs each new trouble and success, and publishes it as an Event.
+    async fn announce(&self, entry: &ConfigEntry, previous: &WrittenStatus, status: &NodeOvercommitConfigStatus) {
+        let mut announced = Vec::new();
+        for Condition { reason, message, observed_generation, .. } in &status.conditions {
+            let is_same = |old: &Condition| old.reason == *reason && old.observed_generation == *observed_generation;
+            let is_trouble = TROUBLES.contains(&reason.as_str()) && !previous.sent.conditions.iter().any(is_same);
+            let is_success = reason == "Applied" && previous.applied != *observed_generation;
+            if (is_trouble || is_success) && !announced.contains(&reason) {
+                announced.push(reason);
+                tracing::info!(config = %entry.config.name, %reason, "{reason}: {message}");
+                let event = Event { about: &entry.reference, is_warning: is_trouble, reason, note: message };
+                self.context.writer.publish(event).await;
+            }
+        }
+    }
+
+    /// Sets a config's series, or removes them.
+    fn measure(&self, config: &str, pool: Option<&PoolStatus<'_>>) {
+        for (state, count) in [
+            ("matched", pool.map(|pool| pool.nodes.len())),
+            ("applied", pool.map(PoolStatus::applied)),
+            ("held_up", pool.map(|pool| pool.count(|result| result.held_up))),
+            ("estimate_expired", pool.map(|pool| pool.count(|result| result.estimate_expired))),
+        ] {
+            show(&self.metrics.pool_nodes, &[("config", config), ("state", state)], count.map(|count| count as f64));
+        }
+        for (kind, total) in [
+            ("physical", pool.map(|pool| pool.total(|result| result.physical))),
+            ("advertised", pool.map(|pool| pool.total(|result| result.advertised))),
+        ] {
+            for resource in Resource::ALL {
+                let labels = [("config", config), ("resource", resource.name()), ("kind", kind)];
+                show(&self.metrics.pool_allocatable, &labels, total.map(|total| total[resource].approximate()));
+            }
+        }
+    }
+}
+
+fn applied_generation(status: &NodeOvercommitConfigStatus) -> Option<i64> {
+    status.conditions.iter().find(|condition| condition.reason == "Applied")?.observed_generation
+}

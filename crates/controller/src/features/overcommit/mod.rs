@@ -1,0 +1,171 @@
+//! Carries out the core's overcommit decisions, and reports on them.
+//!
+//! ```text
+//! state ─▶ node queue ─▶ nodes ─▶ results ─▶ config queue ─▶ configs
+//! ```
+
+mod configs;
+mod decide;
+mod nodes;
+mod patch;
+mod results;
+mod status;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashMap;
+use std::sync::Mutex;
+use std::time::Duration;
+
+pub(crate) use decide::decide_for;
+use plimsoll_kube::{WorkQueue, lock};
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::gauge::Gauge;
+pub(crate) use results::NodeResult;
+use results::Results;
+
+use crate::admission::AdmissionStatus;
+use crate::context::Context;
+use crate::metrics::Gauges;
+use crate::options::DecisionOptions;
+use crate::state::{Cluster, ClusterChange, ConfigEntry, NodeEntry, Update};
+
+const CONCURRENT_NODES: usize = 16;
+const CONCURRENT_CONFIGS: usize = 2;
+/// Lets one status cover all the nodes that change in this time.
+const STATUS_DELAY: Duration = Duration::from_millis(500);
+
+/// The overcommit feature, for one term.
+pub(crate) struct Overcommit<'a> {
+    context: &'a Context,
+    options: &'a DecisionOptions,
+    admission: &'a AdmissionStatus,
+    node_queue: WorkQueue,
+    config_queue: WorkQueue,
+    results: Mutex<Results>,
+    /// By node, the resourceVersion that a write has replaced. The node waits until the watch brings a later one.
+    overwritten: Mutex<HashMap<String, Option<String>>>,
+    /// By config.
+    statuses: Mutex<HashMap<String, configs::WrittenStatus>>,
+    metrics: Metrics,
+}
+
+struct Metrics {
+    admission_bypassed: Counter,
+    held_up_nodes: Gauge,
+    pool_nodes: Gauges,
+    pool_allocatable: Gauges,
+}
+
+pub(super) async fn run(context: &Context, options: &DecisionOptions, admission: &AdmissionStatus) {
+    Overcommit::new(context, options, admission).run().await;
+}
+
+impl<'a> Overcommit<'a> {
+    pub(crate) fn new(context: &'a Context, options: &'a DecisionOptions, admission: &'a AdmissionStatus) -> Self {
+        let health = &context.health;
+        let metrics = Metrics {
+            admission_bypassed: health
+                .metric("plimsoll_admission_bypassed_total", "Node statuses repaired after missing the admission step"),
+            held_up_nodes: health.metric(
+                "plimsoll_overcommit_held_up_nodes",
+                "Nodes that pods keep above their target, in a pool or not",
+            ),
+            pool_nodes: health.metric("plimsoll_overcommit_nodes", "The nodes of each config, by state"),
+            pool_allocatable: health
+                .metric("plimsoll_overcommit_allocatable", "Physical and advertised cores and bytes of each config"),
+        };
+        Self {
+            context,
+            options,
+            admission,
+            node_queue: WorkQueue::new("node"),
+            config_queue: WorkQueue::new("config"),
+            results: Mutex::default(),
+            overwritten: Mutex::default(),
+            statuses: Mutex::default(),
+            metrics,
+        }
+    }
+
+    pub(crate) async fn run(&self) {
+        let context = self.context;
+        tokio::join!(
+            context.state.for_each_change(|change| self.enqueue(change)),
+            self.admission.for_each_change(|| self.enqueue_all(&context.state.read())),
+            context.work_through(&self.node_queue, CONCURRENT_NODES, async |name| self.reconcile_node(name).await),
+            context
+                .work_through(&self.config_queue, CONCURRENT_CONFIGS, async |name| self.reconcile_config(name).await),
+        );
+    }
+
+    /// What the last decision for a node came to, if there has been one.
+    pub(crate) fn result(&self, node: &str) -> Option<NodeResult> {
+        lock(&self.results).get(node).cloned()
+    }
+
+    fn enqueue(&self, change: ClusterChange) {
+        let cluster = &self.context.state.read();
+        match change {
+            ClusterChange::Node(node) => self.enqueue_for_node(cluster, &node),
+            ClusterChange::Config(config) => self.enqueue_for_config(cluster, &config),
+            ClusterChange::Pods { node } => self.node_queue.add(&node),
+            ClusterChange::Report(report) if report.changes(|entry| &entry.report) => self.node_queue.add(&report.name),
+            // From a pool's first estimate on, its other nodes wait for theirs.
+            ClusterChange::FirstEstimate { pool } => self.enqueue_nodes_of(cluster, &pool),
+            _ => {}
+        }
+    }
+
+    fn enqueue_for_node(&self, cluster: &Cluster, node: &Update<NodeEntry>) {
+        let was_written = lock(&self.overwritten).contains_key(&node.name);
+        if was_written || node.changes(|node| (&node.uid, &node.state, &node.annotations, &node.labels)) {
+            self.node_queue.add(&node.name);
+        }
+        if node.changes(|node| &node.state.pool) {
+            for version in node.versions() {
+                self.enqueue_configs_of(cluster, &version.state.pool);
+            }
+        }
+    }
+
+    fn enqueue_for_config(&self, cluster: &Cluster, config: &Update<ConfigEntry>) {
+        self.enqueue_config(&config.name);
+        if !config.changes(|entry| (&entry.config, entry.is_released)) {
+            return;
+        }
+        for version in config.versions() {
+            self.enqueue_nodes_of(cluster, &version.config.pool);
+            self.enqueue_configs_of(cluster, &version.config.pool);
+        }
+        // A config whose selector went bad still governs the nodes of its earlier pool.
+        if config.old.as_ref().is_some_and(|old| old.config.setting.is_err()) {
+            self.enqueue_all(cluster);
+        }
+    }
+
+    fn enqueue_all(&self, cluster: &Cluster) {
+        for node in cluster.nodes.keys() {
+            self.node_queue.add(node);
+        }
+        for config in cluster.configs.keys() {
+            self.enqueue_config(config);
+        }
+    }
+
+    fn enqueue_nodes_of(&self, cluster: &Cluster, pool: &str) {
+        for node in cluster.pool(pool) {
+            self.node_queue.add(node);
+        }
+    }
+
+    fn enqueue_configs_of(&self, cluster: &Cluster, pool: &str) {
+        for entry in cluster.configs.values().filter(|entry| entry.config.pool == pool) {
+            self.enqueue_config(&entry.config.name);
+        }
+    }
+
+    fn enqueue_config(&self, name: &str) {
+        self.config_queue.add_after(name, STATUS_DELAY);
+    }
+}

@@ -1,0 +1,202 @@
+//! Decides for one node, and writes the difference.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::ObjectReference;
+use kube::ResourceExt;
+use plimsoll_api::config::{RawObject, kind_of};
+use plimsoll_api::node::Node;
+use plimsoll_api::overcommit::annotations;
+use plimsoll_core::config::ObjectKey;
+use plimsoll_core::overcommit::Decision;
+use plimsoll_core::{Amounts, Resource};
+use plimsoll_kube::{ApiError, lock, now};
+
+use super::patch::NodePatch;
+use super::{NodeResult, Overcommit, decide_for};
+use crate::access::{Event, Turn, Write};
+use crate::admission::Enforcement;
+use crate::state::NodeEntry;
+
+enum Step {
+    /// Something else will queue the node again.
+    Wait,
+    Forget,
+    LeaveAlone,
+    Act(Box<NodePlan>),
+}
+
+/// A decision, and what follows from it.
+struct NodePlan {
+    node: Arc<NodeEntry>,
+    decision: Decision,
+    patch: Option<NodePatch>,
+    result: NodeResult,
+    oversized_pods: Vec<(ObjectReference, Amounts)>,
+}
+
+impl Overcommit<'_> {
+    pub(super) async fn reconcile_node(&self, name: &str) -> Result<(), ApiError> {
+        let mut turn = None;
+        let plan = loop {
+            match self.next_step(name) {
+                // Pods come and go while a write waits its turn, and the resourceVersion does not guard against those.
+                Step::Act(plan) if plan.patch.is_some() && turn.is_none() => {
+                    turn = Some(self.context.writer.turn().await);
+                    self.context.state.until_current().await;
+                    continue;
+                }
+                Step::Act(plan) => break plan,
+                Step::Wait => {}
+                Step::Forget => drop(self.record(name, None)),
+                Step::LeaveAlone => drop(self.record(name, Some(NodeResult::default()))),
+            }
+            return Ok(());
+        };
+        self.carry_out(&plan, turn).await
+    }
+
+    fn next_step(&self, name: &str) -> Step {
+        let cluster = self.context.state.read();
+        let overwritten = lock(&self.overwritten).remove(name);
+        let Some(node) = cluster.nodes.get(name) else { return Step::Forget };
+        if overwritten.as_ref() == Some(&node.version) {
+            lock(&self.overwritten).insert(name.into(), node.version.clone());
+            return Step::Wait;
+        }
+        let enforcement = self.admission.enforcement();
+        let Some(decision) = decide_for(&cluster, node, self.options, enforcement.works(), now()) else {
+            if let Some(version) = annotations::newer_version(&node.annotations) {
+                tracing::warn!("not touching annotations of the later format {version}; upgrade this controller");
+            }
+            return Step::LeaveAlone;
+        };
+        if enforcement == Enforcement::Untested {
+            self.admission.request_test(name);
+            return Step::Wait;
+        }
+        let oversized = cluster.pods.larger_than(name, decision.physical());
+        let oversized_pods: Vec<_> = oversized.map(|pod| (pod.reference(), pod.requests())).collect();
+        let oversized_uids = oversized_pods.iter().filter_map(|(pod, _)| pod.uid.clone()).collect();
+        Step::Act(Box::new(NodePlan {
+            patch: NodePatch::between(node, &decision),
+            result: NodeResult::new(&decision, enforcement.works(), oversized_uids),
+            oversized_pods,
+            node: node.clone(),
+            decision,
+        }))
+    }
+
+    async fn carry_out(&self, plan: &NodePlan, turn: Option<Turn<'_>>) -> Result<(), ApiError> {
+        let NodePlan { node, decision, patch, result, .. } = plan;
+        if let Some(at) = decision.recheck_at {
+            self.node_queue.add_after(&node.name, at.since(now()));
+        }
+        if node.state.has_drifted() {
+            self.metrics.admission_bypassed.inc();
+            self.admission.request_test(&node.name);
+        }
+        if let Some((patch, turn)) = patch.as_ref().zip(turn)
+            && let Err(error) = self.write(turn, plan, patch).await
+        {
+            if !error.is_conflict() {
+                self.record_failure(plan, &error);
+            }
+            return Err(error);
+        }
+        let previous = self.record(&node.name, Some(result.clone()));
+        self.publish_events(plan, &previous.unwrap_or_else(|| NodeResult::found_on(node))).await;
+        Ok(())
+    }
+
+    async fn write(&self, turn: Turn<'_>, plan: &NodePlan, patch: &NodePatch) -> Result<(), ApiError> {
+        let NodePlan { node, decision, .. } = plan;
+        let verb = if patch.to_status { Write::patch_status } else { Write::patch };
+        let write = verb(&kind_of::<Node>(), ObjectKey::new("", &node.name), patch.body.clone());
+        let amounts = describe(decision);
+        let write = write.in_order_to(format!("advertise {amounts}")).with_only_metadata_back();
+        let Some(stored) = turn.send::<RawObject>(write).await? else { return Ok(()) };
+        if stored.resource_version() != node.version {
+            lock(&self.overwritten).insert(node.name.clone(), node.version.clone());
+        }
+        if patch.to_status {
+            let cpu = decision.status.cpu.allocatable;
+            let memory = decision.status.memory.allocatable;
+            tracing::info!(node = %node.name, %cpu, %memory, "advertising {amounts}");
+        }
+        Ok(())
+    }
+
+    /// The node stays as it was, so what has been said of it stands, such as that it is held up.
+    fn record_failure(&self, NodePlan { node, result, .. }: &NodePlan, error: &ApiError) {
+        let previous = self.result(&node.name).unwrap_or_else(|| NodeResult::found_on(node));
+        let failed = NodeResult {
+            held_up: previous.held_up,
+            oversized_pods: previous.oversized_pods,
+            advertised: Amounts::from_fn(|resource| node.state.status[resource].allocatable),
+            at_target: false,
+            failure: Some(error.to_string()),
+            ..result.clone()
+        };
+        self.record(&node.name, Some(failed));
+    }
+
+    /// Returns the previous result.
+    fn record(&self, name: &str, result: Option<NodeResult>) -> Option<NodeResult> {
+        let cluster = self.context.state.read();
+        let mut results = lock(&self.results);
+        let previous = results.set(name, result.clone());
+        self.metrics.held_up_nodes.set(results.held_up_count());
+        if previous != result {
+            if let Some(node) = cluster.nodes.get(name) {
+                self.enqueue_configs_of(&cluster, &node.state.pool);
+            }
+            for applied in previous.iter().chain(&result).filter_map(|result| result.applied_config.as_ref()) {
+                self.enqueue_config(&applied.config);
+            }
+        }
+        previous
+    }
+
+    async fn publish_events(&self, plan: &NodePlan, previous: &NodeResult) {
+        let writer = &self.context.writer;
+        if plan.result.held_up != previous.held_up {
+            let about = &plan.node.reference();
+            let note = &format!("Advertising {}", describe(&plan.decision));
+            if plan.result.held_up {
+                let note = &format!("{note}. The node takes no new pods and steps down as its pods leave");
+                writer.publish(Event { about, is_warning: true, reason: "HeldUpByPods", note }).await;
+            } else {
+                writer.publish(Event { about, is_warning: false, reason: "ReachedTarget", note }).await;
+            }
+        }
+        let physical = plan.decision.physical();
+        for (pod, requests) in &plan.oversized_pods {
+            if pod.uid.as_ref().is_none_or(|uid| previous.oversized_pods.contains(uid)) {
+                continue;
+            }
+            let note = &format!(
+                "The pod requests cpu {} and memory {}, but node {} physically has cpu {} and memory {}. \
+                 It can never get what it asks for here; lower its requests or move it to a larger node",
+                requests.cpu, requests.memory, plan.node.name, physical.cpu, physical.memory,
+            );
+            writer.publish(Event { about: pod, is_warning: true, reason: "LargerThanNode", note }).await;
+        }
+    }
+}
+
+/// Such as `cpu 50 (30 × 1.2 is 36, but pods request 50), memory 120Gi (120Gi × 1)`.
+fn describe(decision: &Decision) -> String {
+    let describe = |resource: Resource| {
+        let why = &decision.why[resource];
+        let mut steps = format!("{} × {}", why.physical.allocatable, why.ratio);
+        if why.pinned > plimsoll_core::Quantity::ZERO {
+            steps += &format!(" with {} pinned", why.pinned);
+        }
+        if why.is_held_up() {
+            steps += &format!(" is {}, but pods request {}", why.target.allocatable, why.floor);
+        }
+        format!("{} {} ({steps})", resource.name(), decision.status[resource].allocatable)
+    };
+    Resource::ALL.map(describe).join(", ")
+}

@@ -1,0 +1,47 @@
+//! The one write that brings a Node nearest to a decision.
+
+use k8s_openapi::api::core::v1::Taint;
+use plimsoll_api::overcommit::{annotations, keys};
+use plimsoll_core::Resource;
+use plimsoll_core::overcommit::{Decision, StatusField};
+use serde_json::{Value, json};
+
+use crate::state::NodeEntry;
+
+/// The change to a Node, or the first of two.
+#[derive(Debug, PartialEq)]
+pub(super) struct NodePatch {
+    /// Annotations can be written through either, but amounts only through `status` and taints only through the Node.
+    pub(super) to_status: bool,
+    /// A merge patch, which fails if the Node has changed since the decision.
+    pub(super) body: Value,
+}
+
+impl NodePatch {
+    pub(super) fn between(node: &NodeEntry, decision: &Decision) -> Option<Self> {
+        let wanted = annotations::write(decision);
+        let keys = node.annotations.keys().chain(wanted.keys());
+        let changed: serde_json::Map<_, _> = keys
+            .filter(|&key| node.annotations.get(key) != wanted.get(key))
+            .map(|key| (key.clone(), json!(wanted.get(key))))
+            .collect();
+        let to_status = decision.status != node.state.status;
+        let retaint = decision.tainted != node.state.tainted;
+        if changed.is_empty() && !to_status && !retaint {
+            return None;
+        }
+        let mut body = json!({ "metadata": { "resourceVersion": node.version, "annotations": changed } });
+        if to_status {
+            for resource in Resource::ALL {
+                for field in StatusField::ALL {
+                    body["status"][field.name()][resource.name()] = json!(decision.status[resource][field]);
+                }
+            }
+        } else if retaint {
+            let ours = Taint { key: keys::HELD_UP_TAINT.into(), effect: "NoSchedule".into(), ..Taint::default() };
+            let foreign = node.taints.iter().filter(|taint| taint.key != ours.key);
+            body["spec"]["taints"] = json!(foreign.chain(decision.tainted.then_some(&ours)).collect::<Vec<_>>());
+        }
+        Some(Self { to_status, body })
+    }
+}

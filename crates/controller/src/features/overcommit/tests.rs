@@ -1,0 +1,112 @@
+use plimsoll_lab::{Reply, ScriptedApi};
+use serde_json::{Value, json};
+
+use super::*;
+use crate::admission::Enforcement;
+use crate::testing::{context, node, options, stored};
+
+/// The Node `a` in the pool `batch`, whose config doubles its CPUs.
+struct Fixture {
+    context: Context,
+    options: DecisionOptions,
+    admission: AdmissionStatus,
+}
+
+impl Fixture {
+    fn new() -> (Self, ScriptedApi) {
+        let (context, api) = context();
+        context.put_node(node("a", "batch"));
+        context.put_config("batch", "batch", json!("2"));
+        let admission = AdmissionStatus::new(&context.health);
+        admission.set_enforcement(Enforcement::Assumed);
+        (Self { context, options: options(), admission }, api)
+    }
+
+    fn feature(&self) -> Overcommit<'_> {
+        Overcommit::new(&self.context, &self.options, &self.admission)
+    }
+
+    /// Reconciles `a`, and has the watch bring the patched `node`. `events` is how many Events follow the write.
+    async fn write(&self, feature: &Overcommit<'_>, api: &mut ScriptedApi, node: &mut Value, events: usize) {
+        let version: u32 = node["metadata"]["resourceVersion"].as_str().unwrap().parse().unwrap();
+        let version = (version + 1).to_string();
+        let (result, calls) = api.serve(vec![stored(&version); 1 + events], feature.reconcile_node("a")).await;
+        result.unwrap();
+        json_patch::merge(node, &calls[0].body);
+        node["metadata"]["resourceVersion"] = json!(version);
+        self.context.put_node(node.clone());
+    }
+}
+
+#[tokio::test]
+async fn a_node_is_written_once_and_not_again_while_the_watch_lags() {
+    let (fixture, mut api) = Fixture::new();
+    let feature = fixture.feature();
+    let (_, calls) = api.serve([stored("2")], feature.reconcile_node("a")).await;
+    assert_eq!(calls[0].summary(), "PATCH /api/v1/nodes/a/status");
+    assert_eq!(calls[0].body["metadata"]["resourceVersion"], "1");
+    assert_eq!(calls[0].body["status"]["allocatable"]["cpu"], "60");
+    api.serve([], feature.reconcile_node("a")).await.0.unwrap();
+}
+
+#[tokio::test]
+async fn nothing_grows_before_the_admission_step_has_been_tested() {
+    let (fixture, mut api) = Fixture::new();
+    fixture.admission.set_enforcement(Enforcement::Untested);
+    let feature = fixture.feature();
+    api.serve([], feature.reconcile_node("a")).await.0.unwrap();
+    assert_eq!(feature.result("a"), None);
+}
+
+#[tokio::test]
+async fn a_failed_write_does_not_forget_that_the_node_is_held_up() {
+    let (fixture, mut api) = Fixture::new();
+    let feature = fixture.feature();
+    let mut node = node("a", "batch");
+    fixture.write(&feature, &mut api, &mut node, 0).await;
+    fixture.context.put_pod("a", "first", "25");
+    fixture.context.put_pod("a", "second", "25");
+    fixture.context.put_config("batch", "batch", json!("1"));
+    fixture.write(&feature, &mut api, &mut node, 1).await;
+    assert_eq!(node["status"]["allocatable"]["cpu"], "50");
+
+    let (failure, _) = api.serve([Reply::error(500)], feature.reconcile_node("a")).await;
+    assert!(failure.is_err() && feature.result("a").unwrap().failure.is_some());
+    assert_eq!(feature.metrics.held_up_nodes.get(), 1);
+    // So the retry publishes no second Event.
+    fixture.write(&feature, &mut api, &mut node, 0).await;
+}
+
+#[tokio::test]
+async fn a_config_that_cannot_be_decoded_is_invalid_and_its_nodes_keep_their_ratio() {
+    let (fixture, mut api) = Fixture::new();
+    let feature = fixture.feature();
+    fixture.write(&feature, &mut api, &mut node("a", "batch"), 0).await;
+    fixture.context.put_config("batch", "batch", json!([3]));
+    api.serve([], feature.reconcile_node("a")).await.0.unwrap();
+    let (_, calls) = api.serve([stored("2"), stored("3")], feature.reconcile_config("batch")).await;
+    assert_eq!(calls[0].body["status"]["advertised"]["cpu"], "60");
+    assert_eq!(calls[1].body["reason"], "Invalid");
+}
+
+#[tokio::test]
+async fn a_change_queues_only_its_own_node_and_pools() {
+    let queued_by = |change: fn(&Context)| {
+        let (fixture, _api) = Fixture::new();
+        fixture.context.put_config("web", "web", json!("2"));
+        fixture.context.put_node(node("b", "web"));
+        let mut changes = fixture.context.state.subscribe();
+        while changes.try_recv().is_ok() {}
+        change(&fixture.context);
+        let feature = fixture.feature();
+        while let Ok(change) = changes.try_recv() {
+            feature.enqueue(change);
+        }
+        Vec::from_iter(feature.config_queue.waiting().into_iter().chain(feature.node_queue.waiting())).join(" ")
+    };
+    assert_eq!(queued_by(|context| context.put_node(node("a", "batch"))), "");
+    assert_eq!(queued_by(|context| context.put_node(node("a", "web"))), "batch web a");
+    assert_eq!(queued_by(|context| context.put_pod("b", "pod", "1")), "b");
+    assert_eq!(queued_by(|context| context.put_config("web", "web", json!("2"))), "web");
+    assert_eq!(queued_by(|context| context.put_config("new", "web", json!("3"))), "new web b");
+}

@@ -1,0 +1,134 @@
+//! One replica of the controller: its servers, its watches, and its terms as the leader.
+
+use std::time::Duration;
+
+use plimsoll_kube::{Check, ConnectError, Election, Health, ListenError, Listener};
+use prometheus_client::metrics::gauge::Gauge;
+use tokio_util::sync::CancellationToken;
+
+use crate::access::{Reader, Writer};
+use crate::admission::Endpoint;
+use crate::context::Context;
+use crate::features;
+use crate::options::Options;
+use crate::state::{self, ClusterState};
+
+/// The name of the Lease that the leader holds.
+pub const LEASE: &str = "plimsoll-controller";
+/// How long a Service may go on sending reviews to a pod that is terminating.
+const ENDPOINT_REMOVAL: Duration = Duration::from_secs(5);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Connect(#[from] ConnectError),
+    #[error(transparent)]
+    Listen(#[from] ListenError),
+}
+
+struct Replica {
+    options: Options,
+    context: Context,
+    endpoint: Endpoint,
+    is_leader: Gauge,
+}
+
+/// Runs until `stop`. It fails only on its arguments; whatever goes wrong in the cluster is retried.
+pub async fn run(options: Options, stop: CancellationToken) -> Result<(), Error> {
+    let connection = options.cluster.connect().await?;
+    let client = connection.client;
+    let namespace = options.namespace.clone().unwrap_or(connection.config.default_namespace);
+    let health = Health::default();
+    let mut writer = Writer::new(client.clone(), options.kube_api_qps, &health);
+    if options.dry_run {
+        writer = writer.dry_run();
+    }
+    let election = Election::new(client.clone(), &namespace, LEASE, options.lease_duration);
+    let replica = Replica {
+        endpoint: Endpoint::new(options.admission.clone(), namespace, &health),
+        is_leader: health.metric("plimsoll_leader", "1 on the replica that holds the Lease"),
+        context: Context { state: ClusterState::default(), reader: Reader::new(client), writer, health },
+        options,
+    };
+    replica.run(election, &stop).await
+}
+
+impl Replica {
+    async fn run(&self, mut election: Election, stop: &CancellationToken) -> Result<(), Error> {
+        let health = &self.context.health;
+        let running = health.readiness("process");
+        running.pass();
+        let has_state = health.readiness("caches");
+        let stop_serving = CancellationToken::new();
+        // Servers are tasks of their own, so that no work of the controller delays a probe or a review.
+        let mut health_server = None;
+        if let Some(address) = self.options.listen {
+            let listener = Listener::bind(address, "--listen").await?;
+            health_server = Some(tokio::spawn(listener.serve(health.router(), None, stop_serving.clone())));
+        }
+        let serve_webhook = async {
+            if self.options.dry_run { Ok(()) } else { self.endpoint.serve(&self.context, &stop_serving).await }
+        };
+        let work = async {
+            if self.options.dry_run {
+                tracing::info!("this is a dry run: nothing will be written");
+                let lead = features::run_all(&self.context, &self.options, None);
+                stop.run_until_cancelled(async { tokio::join!(self.follow_cluster(&has_state), lead) }).await;
+            } else {
+                let discover = self.endpoint.follow_mode(&self.context.reader);
+                let lead = self.run_with_leader_election(&mut election);
+                stop.run_until_cancelled(async { tokio::join!(self.follow_cluster(&has_state), discover, lead) }).await;
+                election.resign().await;
+            }
+            running.fail("shutting down");
+            if self.endpoint.is_serving() && self.options.admission.webhook_url.is_none() {
+                tokio::time::sleep(ENDPOINT_REMOVAL).await;
+            }
+            stop_serving.cancel();
+            Ok(())
+        };
+        tokio::try_join!(serve_webhook, work)?;
+        if let Some(server) = health_server {
+            let _ = server.await;
+        }
+        Ok(())
+    }
+
+    async fn follow_cluster(&self, ready: &Check) {
+        let Context { state, reader, health, .. } = &self.context;
+        let mut was_ready = false;
+        let show_readiness = |problem: Option<String>| {
+            was_ready |= problem.is_none();
+            match problem {
+                // The webhook needs no state. Leaving its Service would only add a second outage to the API server's.
+                Some(_) if was_ready && self.endpoint.is_serving() => {}
+                Some(problem) => ready.fail(problem),
+                None => ready.pass(),
+            }
+        };
+        state::follow(state, reader, &self.options.decisions, health, show_readiness).await;
+    }
+
+    /// A replica that cannot see the cluster neither takes the Lease nor keeps it from one that can.
+    async fn run_with_leader_election(&self, election: &mut Election) {
+        let state = &self.context.state;
+        loop {
+            state.until_current().await;
+            let term = async |leadership| {
+                self.is_leader.set(1);
+                features::run_all(&self.context.for_term(leadership), &self.options, Some(&self.endpoint)).await;
+            };
+            let staleness = tokio::select! {
+                () = election.lead(term) => None,
+                cause = state.until_stale_for(self.options.lease_duration) => Some(cause),
+            };
+            let was_leader = self.is_leader.set(0) == 1;
+            if let Some(cause) = staleness {
+                if was_leader {
+                    tracing::warn!("stepping down, since the view of the cluster is stale: {cause}");
+                }
+                election.resign().await;
+            }
+        }
+    }
+}

@@ -1,0 +1,217 @@
+//! The cluster as it stands, read once or from a dump, and what the controller would decide for it.
+
+mod dump;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use dump::Dump;
+use kube::api::ListParams;
+use kube::{Client, ResourceExt};
+use plimsoll_api::config::{RawObject, kind_of};
+use plimsoll_api::overcommit::{NodeOvercommitConfig, NodeOvercommitConfigStatus, ReportedEstimate, read_agent_status};
+use plimsoll_core::config::Selector;
+use plimsoll_core::estimate::Summary;
+use plimsoll_core::overcommit::{Config, ConfigError, Decision, NodeAnnotations};
+use plimsoll_core::report::AgentStatus;
+use plimsoll_core::{Amounts, Timestamp};
+use plimsoll_kube::{ApiError, Change, now};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::access::Reader;
+use crate::features::overcommit::decide_for;
+use crate::options::DecisionOptions;
+use crate::state::{Cluster, ConfigEntry, LIVE_PODS, NodeEntry, PodEntry, StoredReport, Versioned};
+
+#[derive(Debug, thiserror::Error)]
+pub enum SnapshotError {
+    #[error("{0}")]
+    Shape(#[from] serde_json::Error),
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+}
+
+/// Which nodes to read.
+#[derive(Clone, Copy)]
+pub enum NodeFilter<'a> {
+    /// The nodes that a label selector matches. An empty one matches all.
+    Selected(&'a str),
+    Node(&'a str),
+}
+
+/// The cluster at one moment, for the commands.
+pub struct ClusterSnapshot {
+    cluster: Cluster,
+    options: DecisionOptions,
+    /// By node.
+    details: HashMap<String, ReportDetails>,
+    now: Timestamp,
+}
+
+/// What the commands show of a report, and no decision rests on.
+#[derive(Clone, Default)]
+struct ReportDetails {
+    estimate: ReportedEstimate,
+    agent: Option<AgentStatus>,
+}
+
+/// One node, and what the controller would decide for it.
+pub struct NodeView {
+    pub name: String,
+    pub pool: String,
+    /// The allocatable in its status.
+    pub shown: Amounts,
+    pub requested: Amounts,
+    pub is_managed: bool,
+    /// `None` if the node is left alone.
+    pub decision: Option<Decision>,
+    pub estimate_age: Option<Duration>,
+    /// Only while the estimate counts as fresh.
+    pub usage: Option<Summary>,
+    /// `None` unless Plimsoll's agent reports there.
+    pub agent: Option<AgentStatus>,
+    /// The pods that alone request more than the node physically has.
+    pub oversized_pods: Vec<String>,
+}
+
+impl NodeView {
+    pub fn physical(&self) -> Amounts {
+        self.decision.as_ref().map_or(self.shown, Decision::physical)
+    }
+
+    pub fn config(&self) -> Option<&str> {
+        Some(&self.decision.as_ref()?.annotations.as_ref().and_then(NodeAnnotations::applied_config)?.config)
+    }
+
+    pub fn has_foreign_amounts(&self) -> bool {
+        !self.is_managed && self.shown != self.physical()
+    }
+
+    pub fn is_held_up(&self) -> bool {
+        self.decision.as_ref().is_some_and(|decision| decision.why.any(|why| why.is_held_up()))
+    }
+}
+
+impl ClusterSnapshot {
+    /// It holds only a digest of each object, a page at a time.
+    pub async fn read(client: &Client, filter: NodeFilter<'_>, options: &DecisionOptions) -> Result<Self, ApiError> {
+        let reader = Reader::new(client.clone());
+        let mut snapshot = Self::empty(options, now());
+        let mut nodes = ListParams::default();
+        let mut reports = ListParams::default();
+        let mut pods = ListParams::default().fields(LIVE_PODS);
+        match filter {
+            NodeFilter::Selected(selector) => nodes = nodes.labels(selector),
+            NodeFilter::Node(name) => {
+                nodes = nodes.fields(&format!("metadata.name={name}"));
+                reports = nodes.clone();
+                pods = pods.fields(&format!("{LIVE_PODS},spec.nodeName={name}"));
+            }
+        }
+        reader.for_each(nodes, |node| snapshot.add_node(Arc::new(NodeEntry::new(node)))).await?;
+        reader.for_each(pods, |pod| snapshot.add_pod(PodEntry::new(pod))).await?;
+        reader.for_each(reports, |report| snapshot.add_report(report)).await?;
+        for config in reader.list_raw(&kind_of::<NodeOvercommitConfig>()).await? {
+            snapshot.add_config(ConfigEntry::new(&config, options.max_ratio));
+        }
+        Ok(snapshot)
+    }
+
+    /// The nodes that `selector` matches, as of the newest estimate in the dump, so that it does not go stale.
+    pub fn from_dump(dump: Dump, selector: &Selector, options: &DecisionOptions) -> Self {
+        let dates = dump.reports.iter().filter_map(|report| ReportedEstimate::read(report.annotations()).reported_at);
+        let newest = dates.filter(|&date| date != Timestamp::default()).max();
+        let mut snapshot = Self::empty(options, newest.map_or(now(), |newest| newest.min(now())));
+        for node in dump.nodes.into_iter().filter(|node| selector.matches(&node.labels)) {
+            snapshot.add_node(node);
+        }
+        for pod in dump.pods {
+            snapshot.add_pod(pod);
+        }
+        for report in dump.reports {
+            snapshot.add_report(report);
+        }
+        snapshot
+    }
+
+    /// Adds a config as the cluster has stored it, valid or not.
+    pub fn add_stored(&mut self, config: &Value) -> Result<(), SnapshotError> {
+        self.add_config(ConfigEntry::new(&RawObject::deserialize(config)?, self.options.max_ratio));
+        Ok(())
+    }
+
+    /// As `kubectl apply` would: a config that exists keeps its age and stays released, and a new one is the newest.
+    pub fn propose(&mut self, manifest: &Value) -> Result<(), SnapshotError> {
+        let mut entry = ConfigEntry::new(&RawObject::deserialize(manifest)?, self.options.max_ratio);
+        entry.config.setting.clone()?;
+        let earlier = self.cluster.configs.get(&entry.config.name);
+        entry.config.created = earlier.map_or(Timestamp::from_millis(i64::MAX), |earlier| earlier.config.created);
+        entry.is_released |= earlier.is_some_and(|earlier| earlier.is_released);
+        self.add_config(entry);
+        Ok(())
+    }
+
+    pub fn forget_configs(&mut self) {
+        self.cluster.apply_configs(Change::Listed(Vec::new()));
+    }
+
+    /// Each with its status, and whether it is released.
+    pub fn configs(&self) -> impl Iterator<Item = (&Config, &NodeOvercommitConfigStatus, bool)> {
+        self.cluster.configs.values().map(|entry| (&entry.config, &entry.status, entry.is_released))
+    }
+
+    /// By name. The decisions assume that the admission step works.
+    pub fn nodes(&self) -> Vec<NodeView> {
+        self.cluster.nodes.values().map(|node| self.view(node)).collect()
+    }
+
+    fn view(&self, node: &NodeEntry) -> NodeView {
+        let pods = &self.cluster.pods;
+        let decision = decide_for(&self.cluster, node, &self.options, true, self.now);
+        let ReportDetails { estimate, agent } = self.details.get(&node.name).cloned().unwrap_or_default();
+        let estimate_age = estimate.reported_at.map(|at| self.now.since(at));
+        let oversized = decision.iter().flat_map(|decision| pods.larger_than(&node.name, decision.physical()));
+        let mut oversized_pods: Vec<_> = oversized.map(|pod| pod.name().to_owned()).collect();
+        oversized_pods.sort();
+        NodeView {
+            name: node.name.clone(),
+            pool: node.state.pool.clone(),
+            shown: Amounts::from_fn(|resource| node.state.status[resource].allocatable),
+            requested: pods.on(&node.name).map(PodEntry::requests).sum(),
+            is_managed: node.is_managed(),
+            usage: estimate.usage.filter(|_| estimate_age.is_some_and(|age| age < self.options.estimate_max_age)),
+            decision,
+            agent,
+            estimate_age,
+            oversized_pods,
+        }
+    }
+
+    fn empty(options: &DecisionOptions, now: Timestamp) -> Self {
+        Self { cluster: Cluster::default(), options: options.clone(), details: HashMap::new(), now }
+    }
+
+    fn add_node(&mut self, node: Arc<NodeEntry>) {
+        self.cluster.apply_nodes(Change::Applied(Versioned::latest(&node.name.clone(), node)));
+    }
+
+    fn add_pod(&mut self, pod: PodEntry) {
+        self.cluster.apply_pods(Change::Applied(pod), self.now);
+    }
+
+    fn add_config(&mut self, entry: ConfigEntry) {
+        self.cluster.apply_configs(Change::Applied(Versioned::latest(&entry.config.name.clone(), entry)));
+    }
+
+    fn add_report(&mut self, report: StoredReport) {
+        let name = report.name_any();
+        let annotations = report.annotations();
+        let details =
+            ReportDetails { estimate: ReportedEstimate::read(annotations), agent: read_agent_status(annotations) };
+        let entry = report.into_entry(self.options.estimate_max_age, self.now);
+        self.cluster.apply_reports(Change::Applied(Versioned::latest(&name, entry)));
+        self.details.insert(name, details);
+    }
+}

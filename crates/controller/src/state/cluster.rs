@@ -1,0 +1,171 @@
+//! The objects, indexed so that one change touches one node or one pool.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use plimsoll_core::Timestamp;
+use plimsoll_kube::Change;
+
+use super::config::ConfigEntry;
+use super::node::NodeEntry;
+use super::pod::PodEntry;
+use super::pods::PodIndex;
+use super::report::ReportEntry;
+use super::store::{Store, Versioned};
+
+/// What a watch says of a cluster-scoped kind.
+type Observed<T> = Change<Versioned<String, Arc<T>>>;
+
+/// What decisions need of the Nodes, Pods, NodeOvercommitConfigs and node reports.
+#[derive(Default)]
+pub(crate) struct Cluster {
+    pub(crate) nodes: Store<String, Arc<NodeEntry>>,
+    pub(crate) pods: PodIndex,
+    pub(crate) configs: Store<String, Arc<ConfigEntry>>,
+    pub(crate) reports: Store<String, Arc<ReportEntry>>,
+    /// The UID of each NodeResourceTopology.
+    pub(crate) topologies: Store<String, Arc<String>>,
+    nodes_by_pool: NodesByPool,
+    /// Only the nodes whose report has an estimate.
+    estimating_by_pool: NodesByPool,
+}
+
+/// What subscribers hear.
+#[derive(Clone)]
+pub(crate) enum ClusterChange {
+    Node(Update<NodeEntry>),
+    /// What the pods of this node request has changed.
+    Pods {
+        node: String,
+    },
+    Config(Update<ConfigEntry>),
+    Report(Update<ReportEntry>),
+    /// The reports are all known, as when their CRD has just been installed.
+    ReportsSynced,
+    Topology {
+        node: String,
+    },
+    /// A node of this pool reports an estimate, and none did before.
+    FirstEstimate {
+        pool: String,
+    },
+}
+
+/// One object before and after a change. `None` means that it did not exist, or does not.
+pub(crate) struct Update<T> {
+    pub(crate) name: String,
+    pub(crate) old: Option<Arc<T>>,
+    pub(crate) new: Option<Arc<T>>,
+}
+
+impl<T> Update<T> {
+    /// Whether the object came or went, or `part` of it differs.
+    pub(crate) fn changes<'a, P: PartialEq>(&'a self, part: impl Fn(&'a T) -> P) -> bool {
+        self.old.as_deref().map(&part) != self.new.as_deref().map(&part)
+    }
+
+    pub(crate) fn versions(&self) -> impl Iterator<Item = &T> {
+        self.old.as_deref().into_iter().chain(self.new.as_deref())
+    }
+}
+
+impl<T> Clone for Update<T> {
+    fn clone(&self) -> Self {
+        Self { name: self.name.clone(), old: self.old.clone(), new: self.new.clone() }
+    }
+}
+
+impl Cluster {
+    /// The names of a pool's nodes, sorted.
+    pub(crate) fn pool(&self, pool: &str) -> impl Iterator<Item = &String> {
+        self.nodes_by_pool.0.get(pool).into_iter().flatten()
+    }
+
+    pub(crate) fn pool_has_an_estimate(&self, pool: &str) -> bool {
+        self.estimating_by_pool.0.contains_key(pool)
+    }
+
+    pub(crate) fn apply_nodes(&mut self, change: Observed<NodeEntry>) -> Vec<ClusterChange> {
+        let mut changes = Vec::new();
+        for (name, old) in self.nodes.apply(change) {
+            if let (Some(old), Some(new)) = (&old, self.nodes.get_mut(&name)) {
+                Arc::make_mut(new).inherit_from(old);
+            }
+            let new = self.nodes.get(&name).cloned();
+            self.nodes_by_pool.place(&name, new.as_ref().map(|node| node.state.pool.as_str()));
+            changes.extend(self.index_estimate(&name));
+            changes.push(ClusterChange::Node(Update { name, old, new }));
+        }
+        changes
+    }
+
+    pub(crate) fn apply_pods(&mut self, change: Change<PodEntry>, now: Timestamp) -> Vec<ClusterChange> {
+        self.pods.apply(change, now).into_iter().map(|node| ClusterChange::Pods { node }).collect()
+    }
+
+    pub(crate) fn apply_configs(&mut self, change: Observed<ConfigEntry>) -> Vec<ClusterChange> {
+        updates(&mut self.configs, change).into_iter().map(ClusterChange::Config).collect()
+    }
+
+    pub(crate) fn apply_reports(&mut self, change: Observed<ReportEntry>) -> Vec<ClusterChange> {
+        let is_synced = matches!(change, Change::Listed(_) | Change::Resumed);
+        let mut changes = Vec::from_iter(is_synced.then_some(ClusterChange::ReportsSynced));
+        for update in updates(&mut self.reports, change) {
+            changes.extend(self.index_estimate(&update.name));
+            changes.push(ClusterChange::Report(update));
+        }
+        changes
+    }
+
+    pub(crate) fn apply_topologies(&mut self, change: Observed<String>) -> Vec<ClusterChange> {
+        updates(&mut self.topologies, change).into_iter().map(|it| ClusterChange::Topology { node: it.name }).collect()
+    }
+
+    /// The changes that lead here from an empty cluster. Those of the nodes stand for their pods' too.
+    pub(super) fn as_changes(&self) -> impl Iterator<Item = ClusterChange> {
+        fn created<T>(store: &Store<String, Arc<T>>) -> impl Iterator<Item = Update<T>> {
+            store.iter().map(|(name, object)| Update { name: name.clone(), old: None, new: Some(object.clone()) })
+        }
+        created(&self.nodes)
+            .map(ClusterChange::Node)
+            .chain(created(&self.configs).map(ClusterChange::Config))
+            .chain(created(&self.reports).map(ClusterChange::Report))
+            .chain(created(&self.topologies).map(|update| ClusterChange::Topology { node: update.name }))
+    }
+
+    fn index_estimate(&mut self, name: &str) -> Option<ClusterChange> {
+        let has_estimate = self.reports.get(name).is_some_and(|entry| entry.report.estimates.any(Option::is_some));
+        let pool = self.nodes.get(name).filter(|_| has_estimate).map(|node| node.state.pool.as_str());
+        let first_in = pool.filter(|pool| !pool.is_empty() && !self.pool_has_an_estimate(pool));
+        self.estimating_by_pool.place(name, pool);
+        first_in.map(|pool| ClusterChange::FirstEstimate { pool: pool.into() })
+    }
+}
+
+/// The objects of a kind whose CRD has been deleted are gone, whether or not the watch saw them go.
+fn updates<T>(store: &mut Store<String, Arc<T>>, change: Observed<T>) -> Vec<Update<T>> {
+    let is_kind_missing = matches!(&change, Change::Stale(error) if error.is_kind_missing());
+    let mut changed = if is_kind_missing { store.apply(Change::Listed(Vec::new())) } else { Vec::new() };
+    changed.extend(store.apply(change));
+    changed.into_iter().map(|(name, old)| Update { new: store.get(&name).cloned(), name, old }).collect()
+}
+
+/// It has no empty pool.
+#[derive(Default)]
+struct NodesByPool(HashMap<String, BTreeSet<String>>);
+
+impl NodesByPool {
+    fn place(&mut self, node: &str, pool: Option<&str>) {
+        let pool = pool.filter(|pool| !pool.is_empty());
+        if pool.and_then(|pool| self.0.get(pool)).is_some_and(|nodes| nodes.contains(node)) {
+            return;
+        }
+        self.0.retain(|_, nodes| {
+            nodes.remove(node);
+            !nodes.is_empty()
+        });
+        if let Some(pool) = pool {
+            self.0.entry(pool.into()).or_default().insert(node.into());
+        }
+    }
+}

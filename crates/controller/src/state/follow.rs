@@ -1,0 +1,139 @@
+//! Feeds the state from watches, and says when it is current.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use futures::{StreamExt, stream};
+use kube::ResourceExt;
+use kube::api::PartialObjectMeta;
+use plimsoll_api::config::{RawObject, kind_of};
+use plimsoll_api::overcommit::NodeOvercommitConfig;
+use plimsoll_api::topology::NodeResourceTopology;
+use plimsoll_kube::{ApiError, Change, Freshness, Health, ThrottledWarning, now};
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+
+use super::report::WatchedReport;
+use super::{Cluster, ClusterChange, ClusterState, ConfigEntry, LIVE_PODS, NodeEntry, PodEntry, Staleness, Versioned};
+use crate::access::Reader;
+use crate::options::DecisionOptions;
+
+const NODES: &str = "nodes";
+const PODS: &str = "pods";
+const CONFIGS: &str = "nodeovercommitconfigs";
+const REPORTS: &str = "customnoderesources";
+const TOPOLOGIES: &str = "noderesourcetopologies";
+
+/// Runs for ever. `show_readiness` hears what keeps the replica from being ready, whenever that may have changed.
+pub(crate) async fn follow(
+    state: &ClusterState,
+    reader: &Reader,
+    options: &DecisionOptions,
+    health: &Health,
+    show_readiness: impl FnMut(Option<String>),
+) {
+    let max_ratio = options.max_ratio;
+    let max_age = options.estimate_max_age;
+    let mut pods = reader.watch(LIVE_PODS, PodEntry::new);
+    let mut nodes = reader.watch("", NodeEntry::versioned);
+    let mut reports = reader.watch("", move |report: WatchedReport| report.decode().into_versioned(max_age, now()));
+    let mut topologies = reader.watch("", |object: PartialObjectMeta<NodeResourceTopology>| {
+        let name = object.name_any();
+        Versioned::new(object, name, |object| Arc::new(object.uid().unwrap_or_default()))
+    });
+    let mut configs = if options.overcommit {
+        reader.watch_raw(&kind_of::<NodeOvercommitConfig>(), move |config: RawObject| {
+            let name = config.name_any();
+            Versioned::new(config, name, |config| Arc::new(ConfigEntry::new(&config, max_ratio)))
+        })
+    } else {
+        stream::iter([Change::Listed(Vec::new())]).boxed()
+    };
+    let mut feeder = Feeder {
+        state,
+        started: Instant::now(),
+        log: WatchLog::default(),
+        is_up: health.metric("plimsoll_watch_up", "1 while the view of a resource is complete"),
+        show_readiness,
+    };
+    loop {
+        tokio::select! {
+            Some(change) = pods.next() => feeder.feed(PODS, change, |cluster, it| cluster.apply_pods(it, now())),
+            Some(change) = nodes.next() => feeder.feed(NODES, change, Cluster::apply_nodes),
+            Some(change) = configs.next() => feeder.feed(CONFIGS, change, Cluster::apply_configs),
+            Some(change) = reports.next() => feeder.feed(REPORTS, change, Cluster::apply_reports),
+            Some(change) = topologies.next() => feeder.feed(TOPOLOGIES, change, Cluster::apply_topologies),
+        }
+    }
+}
+
+struct Feeder<'a, F> {
+    state: &'a ClusterState,
+    started: Instant,
+    log: WatchLog,
+    is_up: Family<[(&'static str, &'static str); 1], Gauge>,
+    show_readiness: F,
+}
+
+impl<F: FnMut(Option<String>)> Feeder<'_, F> {
+    fn feed<T>(
+        &mut self,
+        resource: &'static str,
+        change: Change<T>,
+        apply: impl FnOnce(&mut Cluster, Change<T>) -> Vec<ClusterChange>,
+    ) {
+        self.log.note(resource, &change);
+        let is_up = match &change {
+            Change::Listed(_) | Change::Resumed => Some(true),
+            Change::Stale(error) => Some(error.is_kind_missing()),
+            Change::Applied(_) | Change::Deleted(_) => None,
+        };
+        self.state.update(|cluster| apply(cluster, change));
+        if let Some(is_up) = is_up {
+            self.is_up.get_or_create(&[("resource", resource)]).set(is_up.into());
+            self.publish_freshness();
+        }
+    }
+
+    fn publish_freshness(&mut self) {
+        let cluster = self.state.read();
+        let needed = [
+            (NODES, cluster.nodes.freshness()),
+            (PODS, cluster.pods.freshness()),
+            (CONFIGS, cluster.configs.freshness()),
+            (REPORTS, cluster.reports.freshness()),
+        ];
+        let stale = needed.into_iter().filter_map(|(resource, freshness)| match freshness {
+            Freshness::Current => None,
+            Freshness::Awaited => Some(Staleness { since: self.started, cause: format!("listing {resource}") }),
+            // Without its CRD a kind has no objects. So nodes step down when the configs' CRD is deleted.
+            Freshness::Stale { error, .. } if error.is_kind_missing() && ![NODES, PODS].contains(&resource) => None,
+            Freshness::Stale { since, error } => Some(Staleness { since: *since, cause: error.to_string() }),
+        });
+        let staleness = stale.min_by_key(|staleness| staleness.since);
+        // An installation that lacks that CRD has to show it, unless nodes need this replica's webhook to step down.
+        let is_needed = || cluster.nodes.values().any(|node| node.is_managed());
+        let missing_crd = cluster.configs.freshness().error().filter(|_| !is_needed()).map(ApiError::to_string);
+        (self.show_readiness)(staleness.as_ref().map(|staleness| staleness.cause.clone()).or(missing_crd));
+        self.state.set_staleness(staleness);
+    }
+}
+
+/// Logs the failures and recoveries of watches.
+#[derive(Default)]
+pub(crate) struct WatchLog(HashMap<String, ThrottledWarning>);
+
+impl WatchLog {
+    /// A missing kind is no fault, since its feature may be unused. Only overcommit cannot do without its own.
+    pub(crate) fn note<T>(&mut self, resource: &str, change: &Change<T>) {
+        match change {
+            Change::Stale(error) if error.is_kind_missing() && resource != CONFIGS => {}
+            Change::Stale(error) => self.0.entry(resource.into()).or_default().warn(error),
+            Change::Listed(_) | Change::Resumed => {
+                self.0.remove(resource).unwrap_or_default().resolve(format_args!("watching {resource} again"));
+            }
+            Change::Applied(_) | Change::Deleted(_) => {}
+        }
+    }
+}

@@ -1,0 +1,158 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube::ResourceExt;
+use kube::api::ObjectMeta;
+use plimsoll_api::overcommit::{ReportedEstimate, ReportedPinning, read_agent_status};
+use plimsoll_api::report::{CustomNodeResource, Property};
+use plimsoll_core::overcommit::AgentReport;
+use plimsoll_core::report::NODE_LABELS;
+use plimsoll_core::{Amounts, PerResource, Timestamp};
+use serde::Deserialize;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::{SharedMap, Versioned};
+
+/// A CustomNodeResource without its status, which is large and may hold anything.
+#[derive(Clone, Debug, Deserialize, kube::Resource)]
+#[resource(inherit = CustomNodeResource)]
+pub(crate) struct StoredReport {
+    #[serde(deserialize_with = "plimsoll_api::metadata::read")]
+    metadata: ObjectMeta,
+    #[serde(default)]
+    spec: Value,
+}
+
+/// The same with its spec still as text, so that one that is nested too deeply cannot stop the watch.
+#[derive(Clone, Debug, Deserialize, kube::Resource)]
+#[resource(inherit = CustomNodeResource)]
+pub(super) struct WatchedReport {
+    #[serde(deserialize_with = "plimsoll_api::metadata::read")]
+    metadata: ObjectMeta,
+    spec: Option<Box<RawValue>>,
+}
+
+/// What is kept of a CustomNodeResource.
+pub(crate) struct ReportEntry {
+    pub(crate) report: AgentReport,
+    pub(crate) metadata: ReportMetadata,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct ReportMetadata {
+    pub(crate) uid: Option<String>,
+    pub(crate) version: Option<String>,
+    pub(crate) labels: SharedMap,
+    /// The annotation that says which labels came from the Node.
+    pub(crate) copied_labels: Option<String>,
+    pub(crate) owners: Vec<OwnerReference>,
+}
+
+impl WatchedReport {
+    pub(super) fn decode(self) -> StoredReport {
+        let spec = self.spec.and_then(|spec| serde_json::from_str(spec.get()).ok()).unwrap_or_default();
+        StoredReport { metadata: self.metadata, spec }
+    }
+}
+
+impl StoredReport {
+    pub(crate) fn into_versioned(self, max_age: Duration, now: Timestamp) -> Versioned<String, Arc<ReportEntry>> {
+        let name = self.name_any();
+        Versioned::new(self, name, |stored| Arc::new(stored.into_entry(max_age, now)))
+    }
+
+    pub(crate) fn into_entry(self, max_age: Duration, now: Timestamp) -> ReportEntry {
+        let report = self.read(max_age, now);
+        let metadata = ReportMetadata {
+            copied_labels: self.annotations().get(NODE_LABELS).cloned(),
+            uid: self.metadata.uid,
+            version: self.metadata.resource_version,
+            labels: self.metadata.labels.unwrap_or_default().into(),
+            owners: self.metadata.owner_references.unwrap_or_default(),
+        };
+        ReportEntry { report, metadata }
+    }
+
+    fn read(&self, max_age: Duration, now: Timestamp) -> AgentReport {
+        let estimate = ReportedEstimate::read(self.annotations());
+        let pinning = ReportedPinning::read(self.annotations());
+        let agent = read_agent_status(self.annotations());
+        let properties = Vec::<Property>::deserialize(&self.spec["nodeResourceProperties"]).unwrap_or_default();
+        let property = |name| {
+            let property = properties.iter().find(|property| property.property_name == name)?;
+            property.property_quantity.as_ref()?.as_str().parse().ok()
+        };
+        // A date that a wrong clock put far ahead must not keep an estimate alive.
+        let expiry = |made: Timestamp| if made <= now + max_age { made + max_age } else { Timestamp::default() };
+        AgentReport {
+            estimates: estimate.ratios,
+            expires: estimate.reported_at.map(expiry),
+            pinned_cpus: pinning.pinned_cpus,
+            static_memory: pinning.static_memory,
+            unknown_pinning: PerResource {
+                cpu: pinning.is_named.cpu && pinning.pinned_cpus.is_none(),
+                memory: pinning.is_named.memory && pinning.static_memory.is_none(),
+            },
+            protected_memory: agent.as_ref().map(|agent| agent.protected_memory),
+            estimator_is_on: agent.map(|agent| agent.estimates),
+            machine: Amounts::from_fn(|resource| property(resource.name()).unwrap_or_default()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use plimsoll_api::overcommit::{katalyst, keys};
+    use serde_json::json;
+
+    use super::*;
+
+    fn read(annotations: Value, spec: Value) -> AgentReport {
+        let stored: StoredReport =
+            serde_json::from_value(json!({ "metadata": { "annotations": annotations }, "spec": spec })).unwrap();
+        stored.read(Duration::from_secs(300), Timestamp::from_millis(600_000))
+    }
+
+    #[test]
+    fn a_date_that_cannot_be_trusted_counts_as_expired() {
+        for (date, is_fresh) in [("1970-01-01T00:09:00Z", true), ("yesterday", false), ("2999-01-01T00:00:00Z", false)]
+        {
+            let expires = read(json!({ keys::REPORTED_AT: date }), json!({})).expires.unwrap();
+            assert_eq!(expires > Timestamp::from_millis(600_000), is_fresh, "{date}");
+        }
+    }
+
+    #[test]
+    fn an_unusable_estimate_counts_as_one() {
+        for (text, want) in [("1.74", "1.74"), ("0.50", "1"), ("NaN", "1"), ("1e300", "1"), ("", "1")] {
+            let report = read(json!({ katalyst::ratio("cpu"): text }), json!({}));
+            assert_eq!((report.estimates.cpu.unwrap().to_string().as_str(), report.estimates.memory), (want, None));
+        }
+    }
+
+    #[test]
+    fn cpus_are_pinned_only_under_the_static_policy() {
+        for (policy, count, want) in [
+            ("static", "4", Some(4)),
+            ("none", "4", Some(0)),
+            ("static", "-4", None),
+            ("static", "2.5", None),
+            ("unknown", "0", None),
+        ] {
+            let report = read(json!({ katalyst::CPU_MANAGER: policy, katalyst::GUARANTEED_CPUS: count }), json!({}));
+            assert_eq!((report.pinned_cpus, report.unknown_pinning.cpu), (want, want.is_none()), "{policy} {count}");
+        }
+    }
+
+    #[test]
+    fn reads_the_size_of_the_machine() {
+        let properties = json!([
+            { "propertyName": "cpu", "propertyQuantity": 64 },
+            { "propertyName": "memory", "propertyQuantity": "8Gi" },
+        ]);
+        let machine = read(json!({}), json!({ "nodeResourceProperties": properties })).machine;
+        assert_eq!((machine.cpu.to_string(), machine.memory.to_string()), ("64".into(), "8Gi".into()));
+    }
+}

@@ -1,0 +1,227 @@
+//! The state machine behind a watch.
+
+use std::fmt::Debug;
+use std::mem;
+use std::time::{Duration, Instant};
+
+use futures::stream::{BoxStream, StreamExt};
+use kube::api::{ListParams, WatchEvent, WatchParams};
+use kube::{Api, Resource, ResourceExt};
+use serde::de::DeserializeOwned;
+
+use super::Change;
+use crate::{ApiCall, ApiError, Backoff};
+
+/// Small, since a page is held both as text and decoded.
+const PAGE_SIZE: u32 = 200;
+/// The API server gives up on a page after a minute. Only a dead connection is silent for longer.
+const PAGE_TIMEOUT: Duration = Duration::from_secs(70);
+/// After how many seconds the API server is asked to end a watch. Its end shows that the connection lives.
+const WATCH_SECONDS: u32 = 290;
+/// The same while catching up. A watch that ends on time with no event shows that none was waiting.
+const CATCH_UP_SECONDS: u32 = 1;
+/// How long after its time a watch may still end.
+const LATE_END: Duration = Duration::from_secs(10);
+/// A watch that lasted this long was healthy, so its end starts the backoff afresh.
+const HEALTHY_AFTER: Duration = Duration::from_secs(30);
+/// Permissions change rarely, and a role that forbids a watch is a supported way to run.
+const RETRY_FORBIDDEN: Backoff = Backoff::new(Duration::from_secs(5), Duration::from_secs(300));
+
+enum Phase<K, T> {
+    /// Reading the objects page by page. A page that fails is asked for again.
+    Listing {
+        objects: Vec<T>,
+        continue_token: Option<String>,
+    },
+    /// About to open a watch from the last resourceVersion.
+    Connecting,
+    Streaming {
+        events: BoxStream<'static, kube::Result<WatchEvent<K>>>,
+        opened: Instant,
+        is_quiet: bool,
+    },
+}
+
+/// Whether changes may have been missed since the last resourceVersion.
+#[derive(Clone, Copy, PartialEq)]
+enum Lag {
+    None,
+    Unknown,
+    /// The view is current once it has reached this resourceVersion.
+    Until(u64),
+}
+
+pub(super) struct Watcher<K, T> {
+    api: Api<K>,
+    field_selector: String,
+    action: String,
+    digest: Box<dyn Fn(K) -> T + Send + Sync>,
+    phase: Phase<K, T>,
+    resource_version: String,
+    lag: Lag,
+    /// Before the next step.
+    pause: Duration,
+    backoff: Backoff,
+    page_backoff: Backoff,
+    forbidden_backoff: Backoff,
+}
+
+impl<K, T> Watcher<K, T>
+where
+    K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
+{
+    pub(super) fn new(
+        api: Api<K>,
+        field_selector: &str,
+        what: &str,
+        digest: Box<dyn Fn(K) -> T + Send + Sync>,
+    ) -> Self {
+        Self {
+            api,
+            field_selector: field_selector.into(),
+            action: format!("list and watch {what}"),
+            digest,
+            phase: Phase::Listing { objects: Vec::new(), continue_token: None },
+            resource_version: String::new(),
+            lag: Lag::None,
+            pause: Duration::ZERO,
+            backoff: Backoff::default(),
+            page_backoff: Backoff::default(),
+            forbidden_backoff: RETRY_FORBIDDEN,
+        }
+    }
+
+    pub(super) async fn next(&mut self) -> Change<T> {
+        loop {
+            if !self.pause.is_zero() {
+                tokio::time::sleep(mem::take(&mut self.pause)).await;
+            }
+            match self.step().await {
+                Ok(Some(change)) => return change,
+                Ok(None) => {}
+                Err(error) => {
+                    self.recover_from(&error);
+                    return Change::Stale(error);
+                }
+            }
+        }
+    }
+
+    async fn step(&mut self) -> Result<Option<Change<T>>, ApiError> {
+        let length = Duration::from_secs(self.watch_seconds().into());
+        let list_params = self.list_params();
+        match &mut self.phase {
+            Phase::Listing { objects, continue_token } => {
+                let params = ListParams { continue_token: continue_token.clone(), ..list_params };
+                let page = self.api.list(&params).within(PAGE_TIMEOUT, &self.action).await?;
+                self.page_backoff.reset();
+                objects.extend(page.items.into_iter().map(&self.digest));
+                *continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+                if continue_token.is_some() {
+                    return Ok(None);
+                }
+                let listed = mem::take(objects);
+                self.resource_version = page.metadata.resource_version.unwrap_or_default();
+                self.lag = Lag::None;
+                self.phase = Phase::Connecting;
+                Ok(Some(Change::Listed(listed)))
+            }
+            Phase::Connecting => {
+                let mut params = WatchParams::default().timeout(self.watch_seconds());
+                params.field_selector = list_params.field_selector;
+                let opened = Instant::now();
+                let events = self.api.watch(&params, &self.resource_version).in_order_to(&self.action).await?;
+                self.forbidden_backoff.reset();
+                self.phase = Phase::Streaming { events: events.boxed(), opened, is_quiet: true };
+                Ok(None)
+            }
+            Phase::Streaming { events, opened, is_quiet } => {
+                let next_event = async { events.next().await.transpose() };
+                let event = next_event.within(length + LATE_END, &self.action).await;
+                if opened.elapsed() > HEALTHY_AFTER {
+                    self.backoff.reset();
+                }
+                match event? {
+                    Some(event) => {
+                        *is_quiet &= matches!(event, WatchEvent::Bookmark(_));
+                        self.receive(event)
+                    }
+                    None => {
+                        let was_cut_short = opened.elapsed() < Duration::from_secs(CATCH_UP_SECONDS.into());
+                        let is_drained = *is_quiet && !was_cut_short;
+                        if was_cut_short {
+                            self.pause = self.backoff.next_delay();
+                        }
+                        self.phase = Phase::Connecting;
+                        self.check_lag(is_drained).await
+                    }
+                }
+            }
+        }
+    }
+
+    fn receive(&mut self, event: WatchEvent<K>) -> Result<Option<Change<T>>, ApiError> {
+        let (object, change): (K, fn(T) -> Change<T>) = match event {
+            WatchEvent::Added(object) | WatchEvent::Modified(object) => (object, Change::Applied),
+            WatchEvent::Deleted(object) => (object, Change::Deleted),
+            WatchEvent::Bookmark(bookmark) => {
+                self.resource_version = bookmark.metadata.resource_version;
+                return Ok(None);
+            }
+            WatchEvent::Error(status) => return Err(ApiError::new(&self.action, &kube::Error::Api(status))),
+        };
+        self.resource_version = object.resource_version().unwrap_or_default();
+        Ok(Some(change((self.digest)(object))))
+    }
+
+    /// A quiet kind has caught up when a watch finds nothing, and a busy one when it reaches the present version.
+    async fn check_lag(&mut self, is_drained: bool) -> Result<Option<Change<T>>, ApiError> {
+        let reached = self.resource_version.parse().unwrap_or(0);
+        let goal = match self.lag {
+            Lag::None => return Ok(None),
+            Lag::Until(goal) => goal,
+            Lag::Unknown => {
+                let params = self.list_params().limit(1);
+                let page = self.api.list_metadata(&params).in_order_to(&self.action).await?;
+                let present = page.metadata.resource_version.and_then(|text| text.parse().ok()).unwrap_or(u64::MAX);
+                if present < reached {
+                    // etcd has been restored from a backup, and a watch would wait for versions that are long used.
+                    self.phase = Phase::Listing { objects: Vec::new(), continue_token: None };
+                    return Ok(None);
+                }
+                present
+            }
+        };
+        let has_caught_up = is_drained || reached >= goal;
+        self.lag = if has_caught_up { Lag::None } else { Lag::Until(goal) };
+        Ok(has_caught_up.then_some(Change::Resumed))
+    }
+
+    fn recover_from(&mut self, error: &ApiError) {
+        if error.is_expired() {
+            self.backoff.reset();
+        }
+        let backoff = match self.phase {
+            Phase::Listing { .. } if error.is_transient() => &mut self.page_backoff,
+            _ if error.is_transient() => {
+                self.phase = Phase::Connecting;
+                self.lag = Lag::Unknown;
+                &mut self.backoff
+            }
+            _ => {
+                self.phase = Phase::Listing { objects: Vec::new(), continue_token: None };
+                if error.is_forbidden() { &mut self.forbidden_backoff } else { &mut self.backoff }
+            }
+        };
+        self.pause = backoff.next_delay().max(error.retry_after().unwrap_or_default());
+    }
+
+    fn list_params(&self) -> ListParams {
+        let field_selector = Some(self.field_selector.clone()).filter(|selector| !selector.is_empty());
+        ListParams { field_selector, limit: Some(PAGE_SIZE), ..ListParams::default() }
+    }
+
+    fn watch_seconds(&self) -> u32 {
+        if self.lag == Lag::None { WATCH_SECONDS } else { CATCH_UP_SECONDS }
+    }
+}

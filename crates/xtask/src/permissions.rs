@@ -1,0 +1,64 @@
+//! What `plimsoll doctor` checks, from the roles that the chart renders.
+
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::Result;
+use plimsoll_lab::items;
+use serde_json::{Value, json};
+
+/// Each of the chart's features that adds rules, with the flag that it sets on the agent and on the controller.
+const FEATURES: [(&str, &str, &str); 3] = [
+    ("topology", "topology", "topology"),
+    ("report", "report", "manage-reports"),
+    ("dynamicConfig", "dynamic-config", "dynamic-config"),
+];
+
+/// A JSON list, with one permission on each line.
+pub(crate) fn render(root: &Path) -> Result<String> {
+    let mut permissions = granted(root, None)?;
+    let mut flags = vec![None; permissions.len()];
+    for (feature, agent_flag, controller_flag) in FEATURES {
+        let without_it = granted(root, Some(feature))?;
+        for (permission, flag) in permissions.iter().zip(&mut flags) {
+            if !without_it.contains(permission) {
+                *flag = Some(if permission["daemon"] == "agent" { agent_flag } else { controller_flag });
+            }
+        }
+    }
+    let mut lines = Vec::new();
+    for (permission, flag) in permissions.iter_mut().zip(flags) {
+        permission["flag"] = json!(flag);
+        if let Value::Object(fields) = permission {
+            fields.retain(|_, value| !value.is_null());
+        }
+        lines.push(permission.to_string());
+    }
+    Ok(format!("[\n{}\n]\n", lines.join(",\n")))
+}
+
+fn granted(root: &Path, feature_that_is_off: Option<&str>) -> Result<Vec<Value>> {
+    let mut helm = Command::new(plimsoll_lab::helm()?);
+    helm.args(["template", "plimsoll", "--kube-version=1.30.0", "--set=releaseOnUninstall=false"]);
+    helm.args(["--show-only=templates/agent-role.yaml", "--show-only=templates/controller-role.yaml"]);
+    helm.args(feature_that_is_off.map(|feature| format!("--set=features.{feature}=false")));
+    let rendered = plimsoll_lab::run(helm.arg(root.join("charts/plimsoll")))?;
+    let mut permissions = Vec::new();
+    for role in serde_saphyr::from_multiple::<Value>(&rendered)? {
+        let daemon = role["metadata"]["name"].as_str().and_then(|name| name.strip_prefix("plimsoll-"));
+        for rule in items(&role["rules"]) {
+            for path in items(&rule["resources"]).filter_map(Value::as_str) {
+                let (resource, subresource) =
+                    path.split_once('/').map_or((path, None), |(head, tail)| (head, Some(tail)));
+                permissions.extend(items(&rule["verbs"]).map(|verb| {
+                    json!({
+                        "daemon": daemon, "namespaced": role["kind"] == "Role", "verb": verb,
+                        "group": rule["apiGroups"][0], "resource": resource, "subresource": subresource,
+                        "name": rule["resourceNames"][0],
+                    })
+                }));
+            }
+        }
+    }
+    Ok(permissions)
+}
