@@ -150,7 +150,7 @@ fn updates<T>(store: &mut Store<String, Arc<T>>, change: Observed<T>) -> Vec<Upd
     changed.into_iter().map(|(name, old)| Update { new: store.get(&name).cloned(), name, old }).collect()
 }
 
-/// It has no empty pool.
+/// The names of the nodes in each pool that has any.
 #[derive(Default)]
 struct NodesByPool(HashMap<String, BTreeSet<String>>);
 

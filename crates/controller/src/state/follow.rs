@@ -68,6 +68,7 @@ pub(crate) async fn follow(
     }
 }
 
+/// Applies what the watches say to the state.
 struct Feeder<'a, F> {
     state: &'a ClusterState,
     started: Instant,
@@ -87,7 +88,7 @@ impl<F: FnMut(Option<String>)> Feeder<'_, F> {
         let is_up = match &change {
             Change::Listed(_) | Change::Resumed => Some(true),
             Change::Stale(error) => Some(error.is_kind_missing()),
-            Change::Applied(_) | Change::Deleted(_) => None,
+            Change::ListedLate(_) | Change::Applied(_) | Change::Deleted(_) => None,
         };
         self.state.update(|cluster| apply(cluster, change));
         if let Some(is_up) = is_up {
@@ -133,7 +134,7 @@ impl WatchLog {
             Change::Listed(_) | Change::Resumed => {
                 self.0.remove(resource).unwrap_or_default().resolve(format_args!("watching {resource} again"));
             }
-            Change::Applied(_) | Change::Deleted(_) => {}
+            Change::ListedLate(_) | Change::Applied(_) | Change::Deleted(_) => {}
         }
     }
 }

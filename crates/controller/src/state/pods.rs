@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use plimsoll_core::overcommit::{DAEMON_GRACE, Daemon, PodDemand};
-use plimsoll_core::{Amounts, Timestamp};
+use plimsoll_core::{Amounts, PerResource, Quantity, Resource, Timestamp};
 use plimsoll_kube::{Change, Freshness};
 
 use super::pod::PodEntry;
@@ -16,8 +16,8 @@ const UNBOUND: &str = "";
 pub(crate) struct PodIndex {
     /// Each list is sorted by identity.
     by_node: HashMap<String, Vec<PodEntry>>,
-    /// What the unbound pods request together.
-    waiting: Amounts,
+    /// What the unbound pods request together, in millicores and bytes. A quantity would saturate, and lose count.
+    waiting: PerResource<i128>,
     /// DaemonSet and static pods that left lately, by node and then owner.
     departed: HashMap<String, BTreeMap<String, Daemon>>,
     next_sweep: Timestamp,
@@ -43,7 +43,10 @@ impl PodIndex {
         PodDemand {
             requested: self.on(node).map(PodEntry::requests).sum(),
             admitted: self.on(node).filter(|pod| pod.admitted).map(PodEntry::requests).sum(),
-            waiting: self.waiting,
+            waiting: Amounts {
+                cpu: Quantity::from_millis(self.waiting.cpu.try_into().unwrap_or(i64::MAX)),
+                memory: Quantity::from_bytes(self.waiting.memory.try_into().unwrap_or(u64::MAX)),
+            },
             daemons,
         }
     }
@@ -55,7 +58,7 @@ impl PodIndex {
         match change {
             Change::Applied(pod) => nodes.extend(self.insert(pod)),
             Change::Deleted(pod) => nodes.extend(self.remove(&pod, now)),
-            Change::Listed(mut pods) => {
+            Change::Listed(mut pods) | Change::ListedLate(mut pods) => {
                 pods.sort_unstable_by(|a, b| a.identity().cmp(b.identity()));
                 let gone = self.by_node.values().flatten().filter(|known| place(&pods, known.identity()).is_err());
                 for pod in Vec::from_iter(gone.cloned()) {
@@ -75,7 +78,7 @@ impl PodIndex {
     fn insert(&mut self, pod: PodEntry) -> Option<String> {
         self.take(UNBOUND, pod.identity());
         if pod.node.as_str() == UNBOUND {
-            self.waiting = self.waiting + pod.requests();
+            self.count_as_waiting(&pod, 1);
         }
         let node = pod.node.to_string();
         let pods = self.by_node.entry(node.clone()).or_default();
@@ -105,9 +108,15 @@ impl PodIndex {
             self.by_node.remove(node);
         }
         if node == UNBOUND {
-            self.waiting = Amounts::from_fn(|resource| self.waiting[resource] - pod.requests()[resource]);
+            self.count_as_waiting(&pod, -1);
         }
         Some(pod)
+    }
+
+    fn count_as_waiting(&mut self, pod: &PodEntry, times: i128) {
+        for resource in Resource::ALL {
+            self.waiting[resource] += times * i128::from(resource.count(pod.requests()[resource]));
+        }
     }
 
     fn sweep(&mut self, now: Timestamp) {
@@ -132,6 +141,18 @@ mod tests {
 
     use super::*;
     use crate::state::pod::tests::{container, pod};
+
+    #[test]
+    fn absurd_requests_leave_no_trace_in_what_is_waiting() {
+        let waiting = |name: &str, memory: &str| {
+            let containers = json!([{ "name": "app", "resources": { "requests": { "memory": memory } } }]);
+            pod(json!({ "name": name }), json!({ "containers": containers }), json!({}))
+        };
+        let mut index = PodIndex::default();
+        index.apply(Change::Listed(vec![waiting("a", "5Ei"), waiting("b", "5Ei")]), Timestamp::default());
+        index.apply(Change::Listed(vec![waiting("c", "1Gi")]), Timestamp::default());
+        assert_eq!(index.demand("n").waiting.memory, "1Gi".parse().unwrap());
+    }
 
     #[test]
     fn follows_a_static_pod_from_waiting_through_a_missed_deletion_to_its_return() {

@@ -40,6 +40,7 @@ pub(crate) struct ReportEntry {
     pub(crate) metadata: ReportMetadata,
 }
 
+/// The metadata of a CustomNodeResource that the controller keeps right.
 #[derive(Debug, Default)]
 pub(crate) struct ReportMetadata {
     pub(crate) uid: Option<String>,

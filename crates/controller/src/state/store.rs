@@ -93,7 +93,7 @@ impl<K: Ord + Clone, T> Store<K, T> {
         let (Versioned { key, version, value }, is_deleted) = match change {
             Change::Applied(object) => (object, false),
             Change::Deleted(object) => (object, true),
-            Change::Listed(objects) => return self.replace(objects),
+            Change::Listed(objects) | Change::ListedLate(objects) => return self.replace(objects),
             Change::Stale(_) | Change::Resumed => return Vec::new(),
         };
         self.seen = version;

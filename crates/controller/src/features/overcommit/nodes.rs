@@ -18,6 +18,7 @@ use crate::access::{Event, Turn, Write};
 use crate::admission::Enforcement;
 use crate::state::NodeEntry;
 
+/// What to do next for a node.
 enum Step {
     /// Something else will queue the node again.
     Wait,
@@ -37,33 +38,40 @@ struct NodePlan {
 
 impl Overcommit<'_> {
     pub(super) async fn reconcile_node(&self, name: &str) -> Result<(), ApiError> {
+        let mut step = self.next_step(name);
         let mut turn = None;
-        let plan = loop {
-            match self.next_step(name) {
-                // Pods come and go while a write waits its turn, and the resourceVersion does not guard against those.
-                Step::Act(plan) if plan.patch.is_some() && turn.is_none() => {
-                    turn = Some(self.context.writer.turn().await);
-                    self.context.state.until_current().await;
-                    continue;
-                }
-                Step::Act(plan) => break plan,
-                Step::Wait => {}
-                Step::Forget => drop(self.record(name, None)),
-                Step::LeaveAlone => drop(self.record(name, Some(NodeResult::default()))),
-            }
-            return Ok(());
-        };
-        self.carry_out(&plan, turn).await
+        if matches!(&step, Step::Act(plan) if plan.patch.is_some()) {
+            // Pods come and go while a write waits its turn, and the resourceVersion does not guard against those.
+            turn = Some(self.context.writer.turn().await);
+            self.context.state.until_current().await;
+            step = self.next_step(name);
+        }
+        match step {
+            Step::Wait => {}
+            Step::Forget => drop(self.record(name, None)),
+            Step::LeaveAlone => drop(self.record(name, Some(NodeResult::default()))),
+            Step::Act(plan) => self.carry_out(&plan, turn).await?,
+        }
+        Ok(())
+    }
+
+    /// Whether the state still shows the Node as it was before this feature last wrote it.
+    fn awaits_own_write(&self, name: &str, node: Option<&NodeEntry>) -> bool {
+        let mut overwritten = lock(&self.overwritten);
+        let is_outdated = node.is_some_and(|node| overwritten.get(name) == Some(&node.version));
+        if !is_outdated {
+            overwritten.remove(name);
+        }
+        is_outdated
     }
 
     fn next_step(&self, name: &str) -> Step {
         let cluster = self.context.state.read();
-        let overwritten = lock(&self.overwritten).remove(name);
-        let Some(node) = cluster.nodes.get(name) else { return Step::Forget };
-        if overwritten.as_ref() == Some(&node.version) {
-            lock(&self.overwritten).insert(name.into(), node.version.clone());
+        let node = cluster.nodes.get(name);
+        if self.awaits_own_write(name, node.map(Arc::as_ref)) {
             return Step::Wait;
         }
+        let Some(node) = node else { return Step::Forget };
         let enforcement = self.admission.enforcement();
         let Some(decision) = decide_for(&cluster, node, self.options, enforcement.works(), now()) else {
             if let Some(version) = annotations::newer_version(&node.annotations) {
@@ -92,7 +100,7 @@ impl Overcommit<'_> {
         if let Some(at) = decision.recheck_at {
             self.node_queue.add_after(&node.name, at.since(now()));
         }
-        if node.state.has_drifted() {
+        if node.state.has_drifted() && self.admission.enforcement() != Enforcement::Assumed {
             self.metrics.admission_bypassed.inc();
             self.admission.request_test(&node.name);
         }
