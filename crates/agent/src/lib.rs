@@ -26,16 +26,13 @@ mod sensors;
 mod socket;
 pub mod topology;
 
-use std::path::PathBuf;
-
-pub use config::ConfigOptions;
 use estimate::Estimation;
-pub use estimate::EstimatorOptions;
 pub use host::{Host, HostOptions, SysfsError};
 pub use kubelet::{ConfigUri, KubeletAccess, ResourcesError, SettingsError, copy_settings};
-pub use options::{FingerprintOptions, Options, TrustOptions};
+pub use options::{
+    AuthorityError, ConfigOptions, EstimatorOptions, FingerprintOptions, Options, ReportOptions, TrustOptions,
+};
 use plimsoll_kube::{ConnectError, Health, ListenError, Listener};
-pub use report::ReportOptions;
 use report::Reporter;
 use sensors::Rescan;
 pub use sensors::{Role, SensorError, SensorSetup, read_pods};
@@ -53,8 +50,8 @@ pub enum Error {
     Config(#[from] plimsoll_config::Error),
     #[error("cannot tell which node this is; pass --node-name, or set NODE_NAME to the name that kubectl shows")]
     NoNodeName,
-    #[error("cannot read {0:?}; check --kubelet-ca-file")]
-    Authority(PathBuf, #[source] std::io::Error),
+    #[error(transparent)]
+    Authority(#[from] AuthorityError),
 }
 
 /// Runs until `stop`. It fails only on its arguments; whatever goes wrong on the node or in the cluster is retried.

@@ -17,6 +17,7 @@ const REMEMBERED_VERSIONS: usize = 16;
 const CONTENTION: Backoff = Backoff::new(Duration::from_millis(10), Duration::from_secs(5));
 const CALM: Duration = Duration::from_secs(15);
 
+/// An API object that this agent keeps.
 pub(crate) struct OwnObject {
     stored: Option<DynamicObject>,
     known_versions: VecDeque<String>,

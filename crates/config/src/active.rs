@@ -23,6 +23,7 @@ struct LastKnownGood {
     content: Content,
 }
 
+/// The content that a program runs for one kind, and its checkpoint.
 pub(crate) struct ActiveConfig {
     apply: Apply,
     max_age: Option<Duration>,

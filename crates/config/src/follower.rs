@@ -42,6 +42,8 @@ struct Failure {
     retry_at: Instant,
 }
 
+struct RetryAt(Instant);
+
 impl Follower {
     pub(crate) fn new(
         client: Client,
@@ -91,8 +93,8 @@ impl Follower {
         };
         let (state, wake_at) = match (view, entry) {
             (_, Some(listed)) => match self.load(&listed).await {
-                None => (State::Current, None),
-                retry_at => (State::Failed, retry_at),
+                Ok(()) => (State::Current, None),
+                Err(RetryAt(at)) => (State::Failed, Some(at)),
             },
             (View::Awaited | View::Unreachable, _) => {
                 if self.active.age(now()) {
@@ -117,20 +119,20 @@ impl Follower {
         wake_at.into_iter().chain(again.map(|pause| Instant::now() + pause)).min()
     }
 
-    /// Returns when to try again, if it failed.
-    async fn load(&mut self, listed: &Listed) -> Option<Instant> {
+    /// Has the program run the content that `listed` names.
+    async fn load(&mut self, listed: &Listed) -> Result<(), RetryAt> {
         // What is held stays in force while newer content fails, so it does not age meanwhile.
         self.active.confirm(now());
         self.is_confirmed = true;
         let entry = listed.entry();
         self.failure.take_if(|failure| failure.entry != entry);
         if let Some(failure) = self.failure.as_ref().filter(|failure| Instant::now() < failure.retry_at) {
-            return Some(failure.retry_at);
+            return Err(RetryAt(failure.retry_at));
         }
         let earlier = self.failure.take();
         let held = self.active.content_with(&entry.hash).cloned();
         if held.is_some() && self.active.is_applied() {
-            return None;
+            return Ok(());
         }
         let content = match held.or_else(|| earlier.as_ref()?.content.clone()) {
             Some(content) => Ok(content),
@@ -142,7 +144,7 @@ impl Follower {
         };
         let Err(error) = outcome else {
             tracing::info!(kind = %self.kind, hash = %entry.hash, "applied {}", entry.target);
-            return None;
+            return Ok(());
         };
         if earlier.as_ref().is_none_or(|earlier| earlier.error != error) {
             tracing::warn!(kind = %self.kind, hash = %entry.hash, "not applying {}: {error:?}", entry.target);
@@ -150,7 +152,7 @@ impl Follower {
         let mut backoff = earlier.map_or(RETRY, |earlier| earlier.backoff);
         let retry_at = Instant::now() + backoff.next_delay();
         self.failure = Some(Failure { entry, content: content.ok(), error, backoff, retry_at });
-        Some(retry_at)
+        Err(RetryAt(retry_at))
     }
 
     async fn fetch(&mut self, listed: &Listed) -> Result<Content, String> {

@@ -3,6 +3,7 @@ use plimsoll_kube::Health;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 
+/// Where a program's configuration of one kind stands.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum State {
     Defaults,

@@ -14,6 +14,7 @@ const POLL: Duration = Duration::from_secs(5);
 /// A role that may not even read it is not worth asking often.
 const POLL_FORBIDDEN: Duration = Duration::from_secs(60);
 
+/// What is known of the node's CustomNodeConfig.
 #[derive(Clone, Debug)]
 pub(crate) enum View {
     Awaited,

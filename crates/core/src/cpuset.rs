@@ -7,6 +7,7 @@ use std::str::FromStr;
 /// Far above the kernel's own limit, and low enough that a bad range cannot exhaust memory.
 const MAX_CPU: u32 = 65_535;
 
+/// A set of CPU ids.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct CpuSet(BTreeSet<u32>);
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+/// What kind of value a flag takes.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum FlagType {
     Switch,
@@ -24,6 +25,7 @@ enum Value {
 #[derive(Debug, Default, PartialEq)]
 pub struct Flags(BTreeMap<String, Value>);
 
+/// Why a command line does not lead to a run.
 #[derive(Debug, PartialEq)]
 pub enum Stop {
     Help,

@@ -39,7 +39,7 @@ impl Checkpoint {
         Self { path, version, warning: ThrottledWarning::default() }
     }
 
-    /// A file that cannot be read, or that `is_sound` doubts, is set aside.
+    /// A file that cannot be read, or that `is_sound` refuses, is renamed.
     pub fn load<T: DeserializeOwned>(&self, is_sound: impl FnOnce(&T) -> bool) -> Option<T> {
         let fault = match self.read() {
             Ok(content) if is_sound(&content) => return Some(content),

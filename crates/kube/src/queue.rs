@@ -12,6 +12,7 @@ use tracing::{Instrument, Span};
 
 use crate::{ApiError, Backoff, ThrottledWarning, lock};
 
+/// Names that wait for a reconciler, each with the time at which it is due.
 #[derive(Debug)]
 pub struct WorkQueue {
     /// What the names are names of. It is a field of every line that their work logs.

@@ -46,6 +46,7 @@ pub struct ListenError {
     source: io::Error,
 }
 
+/// A bound port, on which HTTP is served within fixed limits.
 pub struct Listener(TcpListener);
 
 impl Listener {

@@ -21,6 +21,7 @@ pub fn budget(resource: Resource) -> f64 {
     }
 }
 
+/// The cases, seeds and estimators to run.
 pub struct Experiment<'a> {
     pub cases: Vec<Case<'a>>,
     pub seeds: Vec<u64>,
@@ -28,12 +29,14 @@ pub struct Experiment<'a> {
     pub estimators: Vec<Spec>,
 }
 
+/// The results of an experiment.
 #[derive(Debug, Serialize)]
 pub struct Comparison {
     pub seeds: Vec<u64>,
     pub cases: Vec<Table>,
 }
 
+/// The results for one resource and fleet.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Table {
@@ -46,6 +49,7 @@ pub struct Table {
     pub recommended_ceiling: Option<f64>,
 }
 
+/// One estimator's result.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Row {

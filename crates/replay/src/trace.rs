@@ -12,6 +12,7 @@ const SPARSE_STEP: f64 = 0.05;
 /// Of more replicas with gaps than this, the corrections are worked out from a sample.
 const MAX_MEASURED_REPLICAS: usize = 20_000;
 
+/// Recorded usage, ready to be replayed.
 #[derive(Debug, PartialEq)]
 pub struct Trace {
     pub step_seconds: u64,

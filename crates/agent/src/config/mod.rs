@@ -3,42 +3,22 @@
 mod settings;
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use kube::Client;
 use plimsoll_api::config::{AgentConfig, AgentSettings, kind_of};
 use plimsoll_config::{Loader, Running};
-use plimsoll_core::config::GroupVersionResource;
-use plimsoll_kube::{Health, parse_duration, publish, replace_file};
+use plimsoll_kube::{Health, publish, replace_file};
 use serde::Deserialize;
 use serde_json::Value;
-pub(crate) use settings::{Settings, duration};
+pub(crate) use settings::Settings;
 use tokio::sync::watch;
 
-use crate::Options;
+use crate::options::Options;
 
 /// The name under which the agent reports what it applied.
 const PROGRAM: &str = "agent";
-
-#[derive(Clone, Debug, clap::Args)]
-#[command(next_help_heading = "Dynamic configuration")]
-pub struct ConfigOptions {
-    /// Follow the AgentConfig that is rolled out to this node
-    #[arg(long, env = "PLIMSOLL_DYNAMIC_CONFIG", value_name = "BOOL", default_value_t = true)]
-    #[arg(action = clap::ArgAction::Set)]
-    dynamic_config: bool,
-    /// Kinds of target whose content is written to files, each as RESOURCE.VERSION.GROUP
-    #[arg(long, env = "PLIMSOLL_CONFIG_FILES", value_name = "KIND,...", value_delimiter = ',')]
-    config_files: Vec<GroupVersionResource>,
-    /// Where those files go [default: config in the state directory]
-    #[arg(long, env = "PLIMSOLL_CONFIG_DIR", value_name = "DIR")]
-    config_dir: Option<PathBuf>,
-    /// Return to the defaults when the API server has not confirmed a configuration for this long [default: never]
-    #[arg(long, env = "PLIMSOLL_CONFIG_MAX_AGE", value_name = "DURATION")]
-    #[arg(value_parser = |text: &str| parse_duration(text, Duration::from_secs(1)))]
-    config_max_age: Option<Duration>,
-}
 
 /// The settings start as the flags say. They are final for the start when the future is ready.
 pub(crate) fn follow(

@@ -6,11 +6,10 @@ use std::time::Duration;
 use plimsoll_api::config::{AgentSettings, BuiltInReporter};
 use plimsoll_core::report::ZoneSettings;
 use plimsoll_core::{is_key, is_label_value};
-use plimsoll_kube::parse_duration;
 
-use crate::options::SHORTEST_INTERVAL;
-use crate::{EstimatorOptions, Options};
+use crate::options::{EstimatorOptions, Options, SHORTEST_INTERVAL, duration};
 
+/// The flags, overridden by the node's AgentConfig.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Settings {
     pub(crate) excluded_resources: BTreeSet<String>,
@@ -71,10 +70,6 @@ impl Settings {
             estimator: flags.estimator.overlaid(wanted.estimator.unwrap_or_default())?,
         })
     }
-}
-
-pub(crate) fn duration(field: &str, text: Option<String>, least: Duration) -> Result<Option<Duration>, String> {
-    text.map(|text| parse_duration(&text, least).map_err(|hint| format!("{field} is {text:?}; {hint}"))).transpose()
 }
 
 #[cfg(test)]

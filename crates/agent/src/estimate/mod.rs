@@ -1,19 +1,17 @@
 //! Finds the ratio that this node can bear, and puts it in the node's report.
 //!
 //! ```text
-//! usage, pods, pinned CPUs ─▶ history ─┬─▶ core::estimate ─▶ outlet
+//! usage, pods, pinned CPUs ─▶ history ─┬─▶ core::estimate ─▶ publisher
 //!          usage, the Node ─▶ signs ───┘
 //! ```
 
 mod history;
-mod options;
 mod publisher;
 mod signs;
 
 use std::time::Duration;
 
 use history::History;
-pub use options::EstimatorOptions;
 use plimsoll_core::estimate::{DEFAULT_WARM_UP, Figures, Hundredths, SharedPool, Summary, Tick};
 use plimsoll_core::topology::{NodePods, PinnedCpus};
 use plimsoll_core::{PerResource, Quantity, Resource};
@@ -22,14 +20,15 @@ use publisher::EstimatePublisher;
 pub(crate) use signs::SignWatch;
 use tokio::sync::watch;
 
-use crate::Options;
 use crate::config::Settings;
+use crate::options::{EstimatorOptions, Options};
 use crate::report::SourceHandle;
 use crate::sensors::{Feeds, NodeFacts, Usage};
 
 /// After a longer break the controller has let the estimate expire, and the node is back at 1.
 const LAPSE: Duration = Duration::from_secs(300);
 
+/// Turns each sample of usage into an estimate.
 pub(crate) struct Estimation {
     feeds: Feeds,
     publisher: EstimatePublisher,

@@ -20,6 +20,7 @@ const HEARTBEAT: Duration = Duration::from_secs(60);
 
 type Gauges = Family<[(&'static str, &'static str); 1], Gauge<f64, AtomicU64>>;
 
+/// Puts estimates in the report when they change, and shows them in the metrics.
 pub(super) struct EstimatePublisher {
     source: SourceHandle,
     said: Option<(News, Instant)>,

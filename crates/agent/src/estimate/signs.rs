@@ -6,6 +6,7 @@ use plimsoll_core::{Amounts, PerResource};
 
 use crate::sensors::Usage;
 
+/// Turns samples of usage into signs of pressure.
 #[derive(Default)]
 pub(crate) struct SignWatch {
     oom: OomWatch,

@@ -31,6 +31,7 @@ pub struct HostOptions {
     pub pod_resources_socket: Option<PathBuf>,
 }
 
+/// Where the host's files and the kubelet's socket are, as this process sees them.
 #[derive(Clone, Debug, Default)]
 pub struct Host {
     /// Where the rest of the host's files are.

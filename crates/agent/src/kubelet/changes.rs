@@ -9,11 +9,12 @@ use inotify::{EventStream, Inotify, WatchMask};
 use plimsoll_kube::ThrottledWarning;
 
 use super::checkpoints::{CPU_CHECKPOINT, DEVICE_CHECKPOINT, DEVICE_PLUGINS, MEMORY_CHECKPOINT};
-use crate::Host;
+use crate::host::Host;
 
 const CHECKPOINTS: [&str; 3] = [CPU_CHECKPOINT, MEMORY_CHECKPOINT, DEVICE_CHECKPOINT];
 const LOOK_FOR_MISSING_FOLDERS: Duration = Duration::from_secs(2);
 
+/// A watch on the kubelet's checkpoints and socket.
 pub(crate) struct KubeletChanges {
     events: EventStream<Vec<u8>>,
     /// Folders rather than files, which the kubelet replaces by renaming. With each, whether it is being watched.

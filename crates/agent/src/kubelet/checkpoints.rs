@@ -11,7 +11,7 @@ use plimsoll_core::topology::{Allocations, Checkpoints, Device, MemoryBlock, Pod
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use crate::Host;
+use crate::host::Host;
 
 pub(super) const CPU_CHECKPOINT: &str = "cpu_manager_state";
 pub(super) const MEMORY_CHECKPOINT: &str = "memory_manager_state";

@@ -8,4 +8,4 @@ mod settings;
 pub(crate) use changes::KubeletChanges;
 pub use resources::ResourcesError;
 pub use settings::{ConfigUri, KubeletAccess, SettingsError, copy_settings};
-pub(crate) use settings::{KubeletIdentity, KubeletSettings, SettingsReader};
+pub(crate) use settings::{KubeletIdentity, KubeletSettings, SettingsReader, SettingsSources};

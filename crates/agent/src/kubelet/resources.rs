@@ -12,7 +12,7 @@ use plimsoll_api::podresources::{
 use plimsoll_core::topology::{Allocations, Device, MemoryBlock, PodAllocations, PodKey};
 use tonic::{Code, Status};
 
-use crate::Host;
+use crate::host::Host;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// A node with many devices exceeds gRPC's usual 4 MiB.

@@ -15,8 +15,8 @@ use tokio::sync::watch::Receiver;
 use tokio::time::{Instant, sleep};
 
 use super::store::{SourceHandle, Store};
-use crate::Host;
 use crate::config::{Settings, rest};
+use crate::host::Host;
 use crate::sensors::{Feeds, SensorError};
 
 const REREAD_PROPERTIES: Duration = Duration::from_secs(60);

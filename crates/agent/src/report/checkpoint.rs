@@ -19,6 +19,7 @@ struct Stored {
     sources: Sources,
 }
 
+/// The file in which the sources' last reports outlive a restart.
 pub(super) struct Checkpoint {
     file: plimsoll_kube::Checkpoint,
     saved: Option<Stored>,

@@ -3,7 +3,6 @@
 mod builtin;
 mod checkpoint;
 mod discovery;
-mod options;
 mod plugin;
 mod source_metrics;
 mod store;
@@ -16,7 +15,6 @@ use std::time::Duration;
 use checkpoint::Checkpoint;
 use kube::Client;
 use kube::api::DynamicObject;
-pub use options::ReportOptions;
 use plimsoll_kube::{Backoff, Health, ThrottledWarning, now};
 use prometheus_client::metrics::gauge::Gauge;
 use source_metrics::SourceMetrics;
@@ -27,8 +25,9 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use writer::ReportWriter;
 
 use crate::config::Settings;
+use crate::host::Host;
+use crate::options::Options;
 use crate::sensors::Feeds;
-use crate::{Host, Options};
 
 /// However fast the sources change, there is one round of writes in this time.
 const BETWEEN_ROUNDS: Duration = Duration::from_secs(1);
@@ -36,6 +35,7 @@ const BETWEEN_ROUNDS: Duration = Duration::from_secs(1);
 const FIRST_WORDS: Duration = Duration::from_secs(1);
 const RETRY: Backoff = Backoff::new(BETWEEN_ROUNDS, Duration::from_secs(30));
 
+/// Runs the report's sources, and writes what they say.
 pub(crate) struct Reporter {
     store: Arc<Store>,
     settings: watch::Receiver<Settings>,
@@ -125,7 +125,7 @@ impl Reporter {
                         ready.fail(&error)
                     }
                     warning.warn(&error);
-                    // A refused spec must not slow the rest down, and only a change can mend it.
+                    // A refused spec must not slow the rest down, and only a change can fix it.
                     if !error.is_invalid() {
                         not_before = Instant::now() + backoff.next_delay();
                     }

@@ -12,6 +12,7 @@ use tokio::sync::Notify;
 /// Bounds what a plugin that keeps changing its name can take.
 const MAX_SOURCES: usize = 128;
 
+/// The latest report of each source.
 #[derive(Default)]
 pub(super) struct Store {
     state: Mutex<State>,

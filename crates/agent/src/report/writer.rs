@@ -12,6 +12,7 @@ use tokio::sync::watch;
 
 use crate::own_object::{OwnObject, patch_params, post_params};
 
+/// Reads and writes the CustomNodeResource.
 pub(super) struct ReportWriter {
     client: Client,
     api: Api<DynamicObject>,

@@ -12,9 +12,8 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::pods::Lookup;
 use super::{Feed, Rescan, Role, Sample, Sensor, SensorError, SensorSetup, until_first_sample};
-use crate::ResourcesError;
 use crate::host::cgroups;
-use crate::kubelet::KubeletChanges;
+use crate::kubelet::{KubeletChanges, ResourcesError};
 
 /// The kubelet writes several checkpoints for one pod, and one scan should see them all.
 const MERGE_BURSTS: Duration = Duration::from_millis(10);
@@ -39,6 +38,7 @@ pub(crate) struct Managers {
     pub(crate) kubelet_started: Option<SystemTime>,
 }
 
+/// Reads the allocations and the managers after each change.
 pub(super) struct Scanner<'a> {
     setup: &'a SensorSetup,
     pods: Feed<NodePods>,
@@ -104,9 +104,14 @@ impl<'a> Scanner<'a> {
                 () = sleep_until(Instant::now() + pause.unwrap_or_default()), if pause.is_some() => {}
                 () = rescan.due() => {}
             }
-            let not_before = (Instant::now() + MERGE_BURSTS).max(started + BETWEEN_SCANS);
-            while Instant::now() < not_before && timeout_at(not_before, self.changed()).await.is_ok() {}
+            self.let_the_burst_pass(started).await;
         }
+    }
+
+    /// Swallows the changes that follow one closely, since the next scan will see them all.
+    async fn let_the_burst_pass(&mut self, last_scan: Instant) {
+        let not_before = (Instant::now() + MERGE_BURSTS).max(last_scan + BETWEEN_SCANS);
+        while Instant::now() < not_before && timeout_at(not_before, self.changed()).await.is_ok() {}
     }
 
     async fn scan(&mut self) -> Result<Scan, SensorError> {

@@ -4,14 +4,20 @@ use std::time::Duration;
 
 use plimsoll_kube::Backoff;
 
-use super::{Feeds, Rescan, Sensor, SensorSetup, until_first_sample};
-use crate::kubelet::{KubeletSettings, SettingsReader};
+use super::{Feeds, Rescan, Role, Sensor, SensorSetup, until_first_sample};
+use crate::kubelet::{KubeletSettings, SettingsReader, SettingsSources};
 
 const RETRY: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(10));
 
 pub(super) async fn follow(setup: &SensorSetup, feeds: Feeds, mut rescan: Rescan, mut sensor: Sensor<KubeletSettings>) {
     let Feeds { mut node, mut managers, .. } = feeds;
-    let mut reader = SettingsReader::new(setup);
+    let mut reader = SettingsReader::new(SettingsSources {
+        node: &setup.node,
+        host: &setup.host,
+        kubelet: &setup.kubelet,
+        cluster: setup.cluster.as_ref(),
+        may_use_node_proxy: setup.role == Role::Nfd,
+    });
     let mut backoff = RETRY;
     until_first_sample(&mut node).await;
     loop {

@@ -22,8 +22,8 @@ use tokio::sync::watch;
 pub(crate) use usage::Usage;
 
 use crate::config::Settings;
-use crate::kubelet::{KubeletSettings, SettingsError};
-use crate::{Host, KubeletAccess, ResourcesError, SysfsError};
+use crate::host::{Host, SysfsError};
+use crate::kubelet::{KubeletAccess, KubeletSettings, ResourcesError, SettingsError};
 
 /// How long a sensor waits for another's first sample, before it does without.
 const FIRST_SAMPLE_WAIT: Duration = Duration::from_secs(3);

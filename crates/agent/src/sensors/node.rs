@@ -13,6 +13,7 @@ use crate::kubelet::KubeletIdentity;
 /// k3s and RKE2 record their own command line here, as a JSON list.
 const NODE_ARGS: [&str; 2] = ["k3s.io/node-args", "rke2.io/node-args"];
 
+/// What the agent needs of its Node.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct NodeFacts {
     /// The kubelet's allocatable.

@@ -45,6 +45,7 @@ pub enum Destination {
     Nowhere,
 }
 
+/// Turns the sensors' samples into zones, and hands those to the writer.
 pub struct Publisher {
     feeds: Feeds,
     settings: Settings,

@@ -14,6 +14,7 @@ use super::PublishError;
 
 const RETRY_AFTER: Duration = Duration::from_secs(10);
 
+/// Which object is to own the NodeResourceTopology.
 #[derive(Clone, Debug)]
 pub enum Owner {
     Node,
@@ -22,6 +23,7 @@ pub enum Owner {
     Nobody,
 }
 
+/// Finds that object's UID, and remembers it.
 pub(super) struct OwnerLookup {
     owner: Owner,
     found: Option<OwnerReference>,

@@ -15,6 +15,7 @@ use super::{Destination, PublishError, taint};
 use crate::own_object::{OwnObject, patch_params, post_params};
 use crate::sensors::{Role, SensorSetup};
 
+/// Reads and writes the NodeResourceTopology.
 pub(crate) struct TopologyWriter {
     client: Client,
     api: Api<DynamicObject>,

@@ -40,6 +40,7 @@ impl Variables {
     }
 }
 
+/// A CEL variable with the fields of one resource's enforced amounts, in the order of [`AMOUNT_FIELDS`].
 pub(super) struct AmountList(String);
 
 impl AmountList {

@@ -44,6 +44,7 @@ pub(crate) async fn keep_registered(
     tokio::join!(register, look_out_for_katalyst(context, status));
 }
 
+/// Where the registrar is in its round.
 enum Phase {
     /// Finds out whether the admission step is wanted, and waits while it is not.
     Idle {
@@ -56,6 +57,7 @@ enum Phase {
     Registered,
 }
 
+/// Keeps one mode of the admission step registered.
 struct Registrar<'a> {
     context: &'a Context,
     endpoint: &'a Endpoint,

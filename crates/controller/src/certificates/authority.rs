@@ -13,6 +13,7 @@ use time::OffsetDateTime;
 /// Certificates are valid from this long before they were made, for API servers whose clock is behind.
 const BACKDATE: Duration = Duration::from_secs(3600);
 
+/// A certificate authority, with its key.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Authority {
     pub(super) created: Timestamp,

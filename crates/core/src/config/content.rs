@@ -21,6 +21,7 @@ const BOOKKEEPING: [&str; 10] = [
     "failedNodes",
 ];
 
+/// What a target gives to nodes, and what its hash is taken of.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Content {
     /// `spec.config`.

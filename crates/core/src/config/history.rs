@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+/// One content that a target has or had.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Revision {
     pub hash: String,
@@ -34,11 +35,11 @@ impl History {
     }
 
     /// The revision to store for the current content, unless it is stored already.
-    pub fn record(&self, hash: &str, is_released: bool) -> Option<Revision> {
+    pub fn record(&self, hash: &str, is_stable: bool) -> Option<Revision> {
         let newest = self.0.first();
         let number = newest.map_or(1, |newest| newest.number.saturating_add((newest.hash != hash).into()));
         // Older content that returns goes through the canary again. Only the last stable one is on the nodes already.
-        let stable = is_released || self.last_stable().is_some_and(|last| last.hash == hash);
+        let stable = is_stable || self.last_stable().is_some_and(|last| last.hash == hash);
         Some(Revision { hash: hash.to_owned(), number, stable }).filter(|revision| Some(revision) != newest)
     }
 
@@ -74,7 +75,7 @@ mod tests {
 
     #[test]
     fn content_is_recorded_once_and_becomes_stable_when_it_is_released() {
-        for (stored, hash, is_released, want) in [
+        for (stored, hash, is_stable, want) in [
             ("", "a", false, Some((1, false))),
             ("A", "a", false, None),
             ("Ab", "b", false, None),
@@ -82,7 +83,7 @@ mod tests {
             ("Ab", "a", false, Some((3, true))),
             ("AB", "a", false, Some((3, false))),
         ] {
-            let got = history(stored).record(hash, is_released).map(|revision| (revision.number, revision.stable));
+            let got = history(stored).record(hash, is_stable).map(|revision| (revision.number, revision.stable));
             assert_eq!(got, want, "{stored} then {hash}");
         }
     }

@@ -13,6 +13,7 @@ const MACHINERY: [&str; 3] = [
     "configrevisions.config.plimsoll.dev",
 ];
 
+/// A KatalystCustomConfig, which makes the objects of one kind into targets.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Registration {
     pub key: ObjectKey,

@@ -10,6 +10,7 @@ use crate::{is_key, is_label_value};
 const SPACES: [char; 4] = [' ', '\t', '\r', '\n'];
 const SYMBOLS: [char; 7] = ['=', '!', '(', ')', ',', '<', '>'];
 
+/// A label selector, as `kubectl -l` takes it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Selector(Vec<(String, Test)>);
 

@@ -11,6 +11,7 @@ use crate::{Timestamp, go_duration};
 
 const DEFAULT_HISTORY_LIMIT: usize = 3;
 
+/// One object's content, and the nodes that it is for.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Target {
     pub key: ObjectKey,
@@ -27,6 +28,7 @@ pub struct Target {
     pub(super) tenure: Tenure,
 }
 
+/// The nodes that a target selects.
 #[derive(Clone, Debug, PartialEq)]
 pub enum NodeScope {
     Global,
@@ -50,6 +52,7 @@ pub(super) enum Tenure {
     None,
 }
 
+/// How many of a target's nodes may get its current content.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Canary {
     Nodes(usize),

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use super::{NodeRef, ObjectKey, Target, TargetError, Validity};
 
+/// Why a node runs a target, or does not.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum TargetMatch {
     #[error("it wins this node")]

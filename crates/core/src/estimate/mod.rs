@@ -29,6 +29,7 @@ pub const DEFAULT_WARM_UP: Duration = Duration::from_secs(300);
 const HALF_LIFE: f64 = 28.0 * DAY;
 const DAY: f64 = 86_400.0;
 
+/// How an estimate is made.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Method {
     Peak,
@@ -77,6 +78,7 @@ pub struct Estimator {
     governor: Governor,
 }
 
+/// The ratio that one resource of a node can bear, with the figures behind it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Estimate {
     pub ratio: Hundredths,

@@ -1,10 +1,16 @@
-//! Predicts the most that a node's pods will use together. `docs/estimator.md` explains the terms.
+//! Predicts the most that a node's pods will use together. `docs/estimator.md` describes the four predictions.
+//!
+//! - A pod's *burst* is its peak less its mean.
+//! - Its *surprise* is the part of its never used request that it is assumed to use one day.
+//! - Its *slack* is all that it could use beyond its mean: its burst, and the rest of its request.
+//! - A node's *surge* is the share of their slack that its pods use at one moment.
 
 use serde::{Deserialize, Serialize};
 
 use super::{DAY, PodHistory, SharedPool, Tick, are_amounts};
 use crate::Resource;
 
+/// The margins of the predictions, for one resource.
 struct Weights {
     /// On the pods' known bursts, taken as independent and as simultaneous.
     pooled_bursts: f64,
@@ -63,7 +69,7 @@ fn weights(resource: Resource) -> &'static Weights {
     }
 }
 
-/// All but the last three are over the measured pods.
+/// Totals over a node's pods. All but the last three leave out the pods that are not measured.
 #[derive(Default)]
 pub(super) struct Sums {
     request: f64,

@@ -23,6 +23,7 @@ pub struct Signs {
     pub has_memory_pressure: bool,
 }
 
+/// From where on a sign counts as pressure.
 #[derive(Clone, Copy, Debug)]
 pub struct PressureLimits {
     pub stalls: PerResource<f64>,

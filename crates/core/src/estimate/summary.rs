@@ -17,6 +17,7 @@ pub struct Summary {
     pub figures: PerResource<Figures>,
 }
 
+/// The usage behind the estimate of one resource.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Figures {

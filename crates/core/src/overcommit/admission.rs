@@ -29,12 +29,12 @@ pub struct StatusWrite {
     pub labelled_advertised: Size,
     /// What Katalyst's webhook, if it ran first, took out of this write. It does not know an echo from news.
     pub noted_by_katalyst: Size,
-    /// The physical size in the incoming object's own terms. It is news if Plimsoll's step has seen this write before.
+    /// The physical size in the incoming object's own annotations. It is new if Plimsoll's step has seen this write before.
     pub already_found: Option<Size>,
 }
 
 impl EnforcedAmounts {
-    /// The terms after `write`, whose amounts are then replaced by the advertised ones.
+    /// The enforced amounts after `write`, whose amounts are then replaced by the advertised ones.
     ///
     /// Only lost hardware lowers those. Any other fall is left to the controller, which can see the pods.
     pub fn admit(&self, resource: Resource, write: &StatusWrite) -> Self {

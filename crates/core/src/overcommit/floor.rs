@@ -26,6 +26,7 @@ pub struct PodDemand {
     pub daemons: BTreeMap<String, Daemon>,
 }
 
+/// The room that is kept for a DaemonSet or static pod.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Daemon {
@@ -77,6 +78,9 @@ impl PodDemand {
     }
 
     /// The least that a node which advertises `current` may advertise next.
+    ///
+    /// That is what its pods request, but no more than `current`. The exception is a binding that lands late: if the node
+    /// has just fallen from 60 to 36 and its pods now request 40, the floor is 40.
     pub(super) fn floor(
         &self,
         resource: Resource,

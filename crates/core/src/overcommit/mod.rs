@@ -2,7 +2,7 @@
 //!
 //! Two parties share the work. The controller calls [`decide`], which sees configs, reports and pods, and records
 //! the outcome on the Node as [`EnforcedAmounts`]. The admission step sees one status write at a time and only holds it to
-//! those terms, so it needs nothing but the request.
+//! those amounts, so it needs nothing but the request.
 
 mod admission;
 mod decision;

@@ -109,6 +109,7 @@ pub enum Limit {
     UnknownPinning,
 }
 
+/// A node's ratio, and what limits it.
 pub(super) struct Bound {
     pub(super) ratio: WrittenRatio,
     pub(super) limit: Limit,

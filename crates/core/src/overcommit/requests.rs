@@ -12,6 +12,7 @@ pub struct Requests {
     pub actual: PerResource<Option<Quantity>>,
 }
 
+/// When a container runs, which decides how its requests count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ContainerRole {
     Init,
@@ -19,12 +20,14 @@ pub enum ContainerRole {
     App,
 }
 
+/// One container's part of a pod's requests.
 #[derive(Clone, Copy, Debug)]
 pub struct ContainerRequests {
     pub role: ContainerRole,
     pub requests: Requests,
 }
 
+/// All that goes into what a pod takes from its node.
 #[derive(Clone, Debug, Default)]
 pub struct PodRequests {
     /// Init containers and sidecars are in the order in which they start.

@@ -19,6 +19,7 @@ pub struct Config {
     pub setting: Result<Setting, ConfigError>,
 }
 
+/// A valid config's ceilings, and whether estimates count.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Setting {
     pub ratios: PerResource<WrittenRatio>,

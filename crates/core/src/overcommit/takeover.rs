@@ -1,4 +1,4 @@
-//! Finding the physical size of a node that carries no marks of Plimsoll's.
+//! Finding the physical size of a node that carries no annotations of Plimsoll's.
 
 use super::{Ratio, Size};
 use crate::{Quantity, Resource};

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use crate::Quantity;
 use crate::topology::{Allocations, Device, NumaNode, Observation, PodKey, account};
 
+/// How devices and NUMA nodes are shown as zones.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ZoneSettings {
     /// The resources whose devices each get a zone, with the type of that zone.

@@ -18,6 +18,7 @@ const MAX_METADATA_BYTES: usize = 64 << 10;
 /// The sources of each field: by entry for a shared field, and otherwise under the empty name.
 pub(super) type Claims = BTreeMap<Field, BTreeMap<String, BTreeSet<String>>>;
 
+/// What all sources say together, and which of them gave each entry.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Merged {
     pub(super) values: BTreeMap<Field, Value>,

@@ -64,6 +64,7 @@ impl Field {
     }
 }
 
+/// The JSON that may stand at one place in the report.
 pub(super) enum Shape {
     Text,
     Texts,

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::Machine;
 use crate::CpuSet;
 
+/// CPUs, memory and devices that the kubelet can hand out, or has.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Allocations {
     pub cpus: CpuSet,
@@ -14,6 +15,7 @@ pub struct Allocations {
     pub devices: Vec<Device>,
 }
 
+/// Pinned memory or huge pages, in one zone or across several.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct MemoryBlock {
     /// `memory` or `hugepages-<size>`.
@@ -32,6 +34,7 @@ pub struct Device {
     pub zone: Option<u32>,
 }
 
+/// What the kubelet has given to one pod.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct PodAllocations {
     pub containers: BTreeMap<String, Allocations>,
@@ -58,7 +61,7 @@ impl Allocations {
         with_cpus.map(|(id, _)| id).chain(memory).chain(devices).copied().collect()
     }
 
-    /// Keeps the lists sorted, so that equal holdings compare equal in whatever order the kubelet gave them.
+    /// Keeps the lists sorted, so that equal allocations compare equal in whatever order the kubelet gave them.
     pub fn include(&mut self, other: Self) {
         self.cpus.extend(other.cpus.iter());
         self.memory.extend(other.memory);

@@ -17,6 +17,7 @@ pub struct Machine {
     pub warnings: Vec<String>,
 }
 
+/// One NUMA node, as the kernel shows it.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct NumaNode {
     /// Online ones only.

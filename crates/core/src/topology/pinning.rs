@@ -25,6 +25,7 @@ pub struct Pinning {
     pub memory: Option<bool>,
 }
 
+/// The CPUs that containers have to themselves.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct PinnedCpus {
     /// Whether the CPU manager pins.

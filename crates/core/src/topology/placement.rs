@@ -10,6 +10,7 @@ use super::PodKey;
 const FINAL_DIGITS: usize = 64;
 const LEADING_DIGITS: usize = 25;
 
+/// The zone of each pinned container, for the scheduler's preemption.
 pub(super) struct Placement {
     pub(super) metadata: String,
     /// By zone. The zone with the most containers has none: it holds all that the others do not name.

@@ -5,6 +5,7 @@ use std::fmt;
 
 use crate::Amounts;
 
+/// A pod's namespace and name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PodKey {
     pub namespace: String,
@@ -23,6 +24,7 @@ impl fmt::Display for PodKey {
     }
 }
 
+/// A pod's phase, as far as zones and the fingerprint depend on it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Phase {
     #[default]
@@ -53,6 +55,7 @@ impl PodFacts {
 /// A node's pods, as the API server has them.
 pub type NodePods = BTreeMap<PodKey, PodFacts>;
 
+/// What the API server says of one container.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ContainerFacts {
     pub name: String,
@@ -63,6 +66,7 @@ pub struct ContainerFacts {
     pub extended_resources: Vec<String>,
 }
 
+/// Which pods the scheduler hashes, and so the agent must.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct FingerprintSettings {
     pub method: Method,

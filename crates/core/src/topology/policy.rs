@@ -21,6 +21,7 @@ impl Default for ManagerPolicy {
     }
 }
 
+/// A setting of the kubelet that defeats NUMA-aware scheduling.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
 pub enum Warning {
     #[error(

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::machine::CPU;
 use super::{Allocations, Device, Machine};
 
+/// What one NUMA zone has, and has left.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Zone {
     /// The distance to each zone.

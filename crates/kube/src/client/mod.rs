@@ -42,6 +42,7 @@ pub enum ConnectError {
     Client { server: String, cause: String },
 }
 
+/// A client, and the settings that it was made from.
 #[derive(Clone)]
 pub struct Connection {
     pub client: Client,

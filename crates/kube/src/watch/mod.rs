@@ -23,6 +23,8 @@ use crate::ApiError;
 pub enum Change<T> {
     /// Everything that exists. The view is current from here on.
     Listed(Vec<T>),
+    /// Everything that existed when a list began that was then interrupted. The view is stale until `Resumed`.
+    ListedLate(Vec<T>),
     Applied(T),
     Deleted(T),
     /// The view may miss changes until the next `Listed` or `Resumed`.
@@ -51,10 +53,14 @@ impl Freshness {
         match change {
             Change::Listed(_) | Change::Resumed => *self = Self::Current,
             Change::Stale(error) => {
-                let since = if let Self::Stale { since, .. } = self { *since } else { Instant::now() };
+                let since = match self {
+                    // While its kind is missing, a view is known to be empty.
+                    Self::Stale { since, error } if !error.is_kind_missing() => *since,
+                    _ => Instant::now(),
+                };
                 *self = Self::Stale { since, error: error.clone() };
             }
-            Change::Applied(_) | Change::Deleted(_) => {}
+            Change::ListedLate(_) | Change::Applied(_) | Change::Deleted(_) => {}
         }
     }
 
@@ -102,7 +108,7 @@ where
     let current_state = move |change: Change<T>| {
         freshness.observe(&change);
         match change {
-            Change::Listed(mut found) => latest = found.pop(),
+            Change::Listed(mut found) | Change::ListedLate(mut found) => latest = found.pop(),
             Change::Applied(object) => latest = Some(object),
             Change::Deleted(_) => latest = None,
             Change::Resumed => {}

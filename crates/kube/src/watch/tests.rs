@@ -36,10 +36,17 @@ async fn follow(count: usize, replies: Vec<Reply>) -> (Vec<String>, Vec<String>)
 }
 
 #[tokio::test]
-async fn a_page_that_is_throttled_is_asked_for_again() {
-    let (changes, requests) = follow(2, vec![page(&["a"], 5, "next"), Reply::error(429), page(&["b"], 5, "")]).await;
-    assert_eq!(changes, ["Stale", "Listed([a, b])"]);
-    assert_eq!(requests, ["limit=200", "limit=200 continue=next", "limit=200 continue=next"]);
+async fn a_page_that_is_throttled_is_asked_for_again_and_the_list_then_has_to_catch_up() {
+    let replies =
+        vec![page(&["a"], 5, "next"), Reply::error(429), page(&["b"], 5, ""), added("c", 6), page(&[], 6, "")];
+    let (changes, requests) = follow(4, replies).await;
+    assert_eq!(changes, ["Stale", "ListedLate([a, b])", "Applied(c)", "Resumed"]);
+    assert_eq!(requests[..3], ["limit=200", "limit=200 continue=next", "limit=200 continue=next"]);
+}
+
+#[tokio::test]
+async fn a_watch_that_is_closed_at_once_makes_the_view_stale() {
+    assert_eq!(follow(2, vec![page(&[], 5, ""), Reply::empty()]).await.0, ["Listed([])", "Stale"]);
 }
 
 #[tokio::test]
@@ -67,4 +74,13 @@ fn a_view_is_stale_since_its_first_failure() {
     };
     let first = fail();
     assert!(first.is_some() && fail() == first);
+}
+
+#[test]
+fn the_time_without_a_kind_does_not_count_as_stale() {
+    let missing = kube::Error::Api(kube::core::Status::failure("", "").with_code(404).boxed());
+    let long_ago = Instant::now() - std::time::Duration::from_secs(1);
+    let mut freshness = Freshness::Stale { since: long_ago, error: ApiError::new("list", &missing) };
+    freshness.observe(&Change::<()>::Stale(ApiError::unanswered("list", "no reply")));
+    assert!(matches!(freshness, Freshness::Stale { since, .. } if since > long_ago));
 }

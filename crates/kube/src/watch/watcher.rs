@@ -20,6 +20,8 @@ const PAGE_TIMEOUT: Duration = Duration::from_secs(70);
 const WATCH_SECONDS: u32 = 290;
 /// The same while catching up. A watch that ends on time with no event shows that none was waiting.
 const CATCH_UP_SECONDS: u32 = 1;
+/// A watch that ends sooner than this was closed, and did not run out.
+const SHORTEST_WATCH: Duration = Duration::from_millis(750);
 /// How long after its time a watch may still end.
 const LATE_END: Duration = Duration::from_secs(10);
 /// A watch that lasted this long was healthy, so its end starts the backoff afresh.
@@ -51,6 +53,7 @@ enum Lag {
     Until(u64),
 }
 
+/// One kind's list and watch.
 pub(super) struct Watcher<K, T> {
     api: Api<K>,
     field_selector: String,
@@ -115,6 +118,10 @@ where
                 let params = ListParams { continue_token: continue_token.clone(), ..list_params };
                 let page = self.api.list(&params).within(PAGE_TIMEOUT, &self.action).await?;
                 self.page_backoff.reset();
+                if continue_token.is_none() {
+                    // All pages are as of the first, so only a failure after it makes the list old.
+                    self.lag = Lag::None;
+                }
                 objects.extend(page.items.into_iter().map(&self.digest));
                 *continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
                 if continue_token.is_some() {
@@ -122,17 +129,15 @@ where
                 }
                 let listed = mem::take(objects);
                 self.resource_version = page.metadata.resource_version.unwrap_or_default();
-                self.lag = Lag::None;
                 self.phase = Phase::Connecting;
-                Ok(Some(Change::Listed(listed)))
+                Ok(Some(if self.lag == Lag::None { Change::Listed(listed) } else { Change::ListedLate(listed) }))
             }
             Phase::Connecting => {
                 let mut params = WatchParams::default().timeout(self.watch_seconds());
                 params.field_selector = list_params.field_selector;
-                let opened = Instant::now();
                 let events = self.api.watch(&params, &self.resource_version).in_order_to(&self.action).await?;
                 self.forbidden_backoff.reset();
-                self.phase = Phase::Streaming { events: events.boxed(), opened, is_quiet: true };
+                self.phase = Phase::Streaming { events: events.boxed(), opened: Instant::now(), is_quiet: true };
                 Ok(None)
             }
             Phase::Streaming { events, opened, is_quiet } => {
@@ -147,9 +152,11 @@ where
                         self.receive(event)
                     }
                     None => {
-                        let was_cut_short = opened.elapsed() < Duration::from_secs(CATCH_UP_SECONDS.into());
+                        let was_cut_short = opened.elapsed() < SHORTEST_WATCH;
                         let is_drained = *is_quiet && !was_cut_short;
-                        if was_cut_short {
+                        if was_cut_short && self.lag == Lag::None {
+                            return Err(ApiError::unanswered(&self.action, "the watch ended at once"));
+                        } else if was_cut_short {
                             self.pause = self.backoff.next_delay();
                         }
                         self.phase = Phase::Connecting;
@@ -192,7 +199,8 @@ where
                 present
             }
         };
-        let has_caught_up = is_drained || reached >= goal;
+        // Only a watch that was opened after the goal was read can show that nothing is missing.
+        let has_caught_up = reached >= goal || (is_drained && self.lag != Lag::Unknown);
         self.lag = if has_caught_up { Lag::None } else { Lag::Until(goal) };
         Ok(has_caught_up.then_some(Change::Resumed))
     }
@@ -202,7 +210,10 @@ where
             self.backoff.reset();
         }
         let backoff = match self.phase {
-            Phase::Listing { .. } if error.is_transient() => &mut self.page_backoff,
+            Phase::Listing { .. } if error.is_transient() => {
+                self.lag = Lag::Unknown;
+                &mut self.page_backoff
+            }
             _ if error.is_transient() => {
                 self.phase = Phase::Connecting;
                 self.lag = Lag::Unknown;

@@ -77,6 +77,7 @@ pub(super) fn usage() -> String {
     )
 }
 
+/// The ports that the flags ask for.
 #[derive(Debug, PartialEq)]
 pub(super) struct Ports {
     pub(super) http: Option<i64>,

@@ -23,6 +23,7 @@ use super::flags::NfdFlags;
 /// NFD's chart mounts the socket file, which a kubelet's restart leaves dead until the container restarts too.
 const SOCKET_PRESUMED_DEAD: Duration = Duration::from_secs(30);
 
+/// NFD's error counter and liveness, kept from the publisher's attempts.
 pub(super) struct Probes {
     scan_errors: Counter,
     live: Check,

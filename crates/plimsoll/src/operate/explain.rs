@@ -38,6 +38,7 @@ struct Explanation {
     attention: Vec<Finding>,
 }
 
+/// One resource's way from its physical amount to its advertised one.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Steps {
@@ -58,6 +59,7 @@ pub(super) struct Steps {
     pub(super) bound_by: Bound,
 }
 
+/// What sets the advertised amount.
 #[derive(Clone, Copy, PartialEq, Serialize)]
 pub(super) enum Bound {
     Physical,

@@ -15,6 +15,7 @@ pub(super) enum Severity {
     Warning,
 }
 
+/// Something that needs attention, with its remedy.
 #[derive(Clone, Debug, Serialize)]
 pub(super) struct Finding {
     pub(super) severity: Severity,

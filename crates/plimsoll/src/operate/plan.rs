@@ -34,6 +34,7 @@ pub(crate) struct Options {
     target: Target,
 }
 
+/// What would change on each node.
 #[derive(Serialize)]
 pub(super) struct Plan {
     /// Those that would change, or be held up.

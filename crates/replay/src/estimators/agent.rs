@@ -6,6 +6,7 @@ use plimsoll_core::estimate::{DEFAULT_WARM_UP, Estimator, Method, PodHistory, Sh
 
 use crate::simulation::{Case, Node, Policy, Tenant};
 
+/// The agent's own estimator, on a simulated node.
 pub(super) struct Agent {
     estimator: Estimator,
     method: Method,

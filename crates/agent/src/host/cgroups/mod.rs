@@ -27,6 +27,7 @@ pub(crate) struct Reading {
     pub(crate) oom: OomCounters,
 }
 
+/// One pod's counters.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct PodReading {
     pub(crate) cpu_time: Option<Duration>,
@@ -34,6 +35,7 @@ pub(crate) struct PodReading {
     pub(crate) memory: Option<u64>,
 }
 
+/// The whole machine's counters.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct MachineReading {
     pub(crate) cpu_time: Option<Duration>,

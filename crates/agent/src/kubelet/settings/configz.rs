@@ -15,6 +15,7 @@ use super::trust::KubeletVerifier;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 
+/// A request for the kubelet's running configuration.
 pub(super) struct Configz<'a> {
     pub(super) uri: &'a Uri,
     pub(super) node: &'a str,

@@ -13,10 +13,11 @@ use configz::Configz;
 use files::HostFiles;
 pub use files::copy_settings;
 pub(crate) use parse::KubeletSettings;
+use plimsoll_kube::Connection;
 use serde_json::Value;
 pub use uri::ConfigUri;
 
-use crate::sensors::{Role, SensorSetup};
+use crate::host::Host;
 
 /// How the kubelet's settings are reached.
 #[derive(Clone, Debug, Default)]
@@ -48,19 +49,30 @@ pub(crate) struct KubeletIdentity {
 #[error("cannot read the kubelet's settings from {}", .0.join(". Nor from "))]
 pub struct SettingsError(Vec<String>);
 
+/// Where the settings can come from.
+pub(crate) struct SettingsSources<'a> {
+    pub(crate) node: &'a str,
+    pub(crate) host: &'a Host,
+    pub(crate) kubelet: &'a KubeletAccess,
+    pub(crate) cluster: Option<&'a Connection>,
+    /// The role allows asking the kubelet through the API server.
+    pub(crate) may_use_node_proxy: bool,
+}
+
+/// Tries each source of the kubelet's settings in turn.
 pub(crate) struct SettingsReader<'a> {
-    setup: &'a SensorSetup,
+    sources: SettingsSources<'a>,
     /// Once it has, the files no longer stand in: they can lack a flag, and the policy would go back and forth.
     configz_has_answered: bool,
 }
 
 impl<'a> SettingsReader<'a> {
-    pub(crate) fn new(setup: &'a SensorSetup) -> Self {
-        Self { setup, configz_has_answered: false }
+    pub(crate) fn new(sources: SettingsSources<'a>) -> Self {
+        Self { sources, configz_has_answered: false }
     }
 
     pub(crate) async fn read(&mut self, kubelet: Option<&KubeletIdentity>) -> Result<KubeletSettings, SettingsError> {
-        let SensorSetup { host, kubelet: access, .. } = self.setup;
+        let SettingsSources { host, kubelet: access, .. } = self.sources;
         let kubelet = kubelet.cloned().unwrap_or_default();
         let interpret = |document: Value| parse::settings(&document, kubelet.minor_version);
         let files = HostFiles::read(host, access.copy.as_deref());
@@ -74,11 +86,11 @@ impl<'a> SettingsReader<'a> {
             Some(ConfigUri::Https(uri)) => {
                 let configz = Configz {
                     uri: &uri,
-                    node: &self.setup.node,
+                    node: self.sources.node,
                     access,
-                    cluster: self.setup.cluster.as_ref(),
+                    cluster: self.sources.cluster,
                     own_certificates: files.certificates(),
-                    may_use_node_proxy: self.setup.role == Role::Nfd,
+                    may_use_node_proxy: self.sources.may_use_node_proxy,
                 };
                 match configz.fetch().await.and_then(|text| parse::document(&text)).and_then(interpret) {
                     Ok(settings) => {

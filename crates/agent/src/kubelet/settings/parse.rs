@@ -21,6 +21,7 @@ const FIELDS: [&str; 7] = [
 /// Before this, the feature gate MemoryQoS alone protected requests.
 const MINOR_WITH_RESERVATION_POLICY: u32 = 36;
 
+/// The kubelet's settings that matter to Plimsoll.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct KubeletSettings {
     pub(crate) policy: ManagerPolicy,

@@ -28,7 +28,7 @@ pub(super) async fn follow(client: Option<&Client>, setup: &SensorSetup, mut sen
     while let Some(change) = changes.next().await {
         freshness.observe(&change);
         match change {
-            Change::Listed(listed) => pods = listed.into_iter().collect(),
+            Change::Listed(listed) | Change::ListedLate(listed) => pods = listed.into_iter().collect(),
             Change::Applied((key, pod)) if pods.get(&key) == Some(&pod) => continue,
             Change::Applied((key, pod)) => drop(pods.insert(key, pod)),
             Change::Deleted((key, _)) => drop(pods.remove(&key)),

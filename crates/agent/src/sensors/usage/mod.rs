@@ -13,8 +13,8 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
 use super::{Sensor, SensorError};
-use crate::Host;
 use crate::config::{Settings, rest};
+use crate::host::Host;
 use crate::host::cgroups::{self, PodOomEvents, Reading};
 
 /// The first rate after a start is taken over this time.
@@ -23,6 +23,7 @@ const FIRST_SAMPLE: Duration = Duration::from_secs(1);
 /// Cores and bytes, by the UID that the kubelet knows. `None` is what could not be read.
 pub(crate) type PodUsage = BTreeMap<String, PerResource<Option<f64>>>;
 
+/// One sample of what the pods and the machine use.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Usage {
     /// Since the sample before.

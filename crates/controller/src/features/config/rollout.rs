@@ -143,8 +143,7 @@ fn unrecorded(kind: &GroupVersionResource, rollout: &Rollout) -> Vec<ConfigRevis
     let RolloutInputs { targets, histories, .. } = &rollout.inputs;
     let progress = rollout.progress();
     let record = |Target { key, hash, content, .. }: &Target| {
-        let revision =
-            histories.get(key).unwrap_or(&History::default()).record(hash, progress.get(key)?.is_released)?;
+        let revision = histories.get(key).unwrap_or(&History::default()).record(hash, progress.get(key)?.is_stable)?;
         Some(ConfigRevision::of(kind, key, &revision, content))
     };
     targets.iter().filter_map(record).collect()

@@ -80,6 +80,7 @@ pub(super) struct NodeConfig {
     pub(super) feedback: Vec<(String, String, Feedback)>,
 }
 
+/// What is kept of a ConfigRevision.
 pub(super) struct StoredRevision {
     pub(super) kind: GroupVersionResource,
     pub(super) target: ObjectKey,

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use super::counts::RolloutCounts;
 
+/// A condition that this controller wants in a status.
 #[derive(Debug)]
 pub(super) struct Condition {
     kind: &'static str,

@@ -25,6 +25,7 @@ pub struct NodeRef<'a> {
     pub entry: Option<Entry>,
 }
 
+/// Which entry each node should hold, for one kind.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Rollout {
     pub inputs: RolloutInputs,
@@ -32,6 +33,7 @@ pub struct Rollout {
     assignments: CountedMap<Assignment>,
 }
 
+/// The entry that a node holds, and the one that it is due.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Assignment {
     held: Option<Entry>,
@@ -40,6 +42,7 @@ struct Assignment {
     covered_by: Vec<ObjectKey>,
 }
 
+/// How far one target's current content has come.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Progress {
     /// The nodes that it covers and that no higher target serves.
@@ -49,7 +52,7 @@ pub struct Progress {
     /// How many of them hold the current content.
     pub updated: usize,
     /// Nothing held the current content back and every node has it, so it counts as stable.
-    pub is_released: bool,
+    pub is_stable: bool,
 }
 
 impl Rollout {
@@ -108,16 +111,16 @@ impl Rollout {
         let cutoff = cutoff(target, nodes);
         let is_unlimited = !target.paused && !has_canary(target);
         // With no history, more nodes than the canary allows can only have it from a whole roll-out, like Katalyst's.
-        let was_released =
+        let was_stable =
             !self.inputs.histories.contains_key(&target.key) && updated > target.canary.map_or(0, |_| cutoff);
-        Progress { nodes, cutoff, updated, is_released: updated == nodes && (is_unlimited || was_released) }
+        Progress { nodes, cutoff, updated, is_stable: updated == nodes && (is_unlimited || was_stable) }
     }
 
     fn is_valid(&self, target: &Target) -> bool {
         self.validities.get(&target.key) == Some(&Validity::Valid)
     }
 
-    /// With `node_refs` beside the nodes that have their places.
+    /// A target that some node runs wins an overlap, so this looks at the assigned nodes and at `node_refs`.
     fn validate(&self, node_refs: &[NodeRef<'_>], now: Timestamp) -> BTreeMap<ObjectKey, Validity> {
         let held = self
             .assignments
@@ -161,6 +164,16 @@ impl Assignment {
     }
 }
 
+/// The order in which nodes get a target's current content.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Turn {
+    HasIt,
+    /// It holds earlier content that never became stable.
+    WasACanary,
+    Other,
+}
+
+/// Gives each of the nodes that a target covers the current content, or lets it keep what it has.
 fn serve(target: &Target, history: Option<&History>, mut nodes: Vec<&mut (&NodeRef<'_>, Assignment)>) {
     let stable = history.and_then(History::last_stable).map(|revision| &revision.hash);
     let current = Some(&target.hash);
@@ -172,9 +185,13 @@ fn serve(target: &Target, history: Option<&History>, mut nodes: Vec<&mut (&NodeR
         false => cutoff(target, nodes.len()).max(updated),
     };
     // Nodes that are in the canary stay in it, whoever joins, and whatever content comes next.
-    nodes.sort_by_cached_key(|(node_ref, assignment)| {
-        let held = assignment.held_of(target);
-        (held != current, held.is_none() || held == stable || stable.is_none(), node_ref.name)
+    nodes.sort_by_cached_key(|(node, assignment)| {
+        let turn = match assignment.held_of(target) {
+            held if held == current => Turn::HasIt,
+            Some(held) if stable.is_some_and(|stable| held != stable) => Turn::WasACanary,
+            _ => Turn::Other,
+        };
+        (turn, node.name)
     });
     for (turn, (_, assignment)) in nodes.into_iter().enumerate() {
         let hash = if turn < admitted { current } else { assignment.held_of(target).or(stable) };

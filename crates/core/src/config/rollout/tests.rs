@@ -64,7 +64,7 @@ impl Fleet {
         let rollout = self.decide();
         for (key, progress) in &rollout.progress() {
             let history = self.histories.entry(key.clone()).or_default();
-            if let Some(new) = history.record(&self.targets[&key.name].hash, progress.is_released) {
+            if let Some(new) = history.record(&self.targets[&key.name].hash, progress.is_stable) {
                 let others = history.revisions().iter().filter(|old| old.hash != new.hash).cloned();
                 *history = others.chain([new.clone()]).collect();
             }
@@ -160,7 +160,7 @@ fn nodes_outside_the_canary_of_a_new_target_stay_with_the_next_one() {
 fn a_percentage_rounds_down_even_to_nothing() {
     let mut fleet = Fleet::of(&["1", "2", "3", "4", "5"]);
     assert_eq!(fleet.apply("t", "a", canary("10%")), "-----");
-    let want = Progress { nodes: 5, cutoff: 0, updated: 0, is_released: false };
+    let want = Progress { nodes: 5, cutoff: 0, updated: 0, is_stable: false };
     assert_eq!(fleet.decide().progress()[&ObjectKey::new("", "t")], want);
 }
 

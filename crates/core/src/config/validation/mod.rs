@@ -35,6 +35,7 @@ impl TargetError {
     }
 }
 
+/// Whether a target may serve nodes.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Validity {
     Valid,

@@ -18,7 +18,7 @@ use crate::{Amounts, PerResource, Quantity, Resource, Timestamp};
 
 /// How long the taint stands before a fall, so that bindings already under way land first.
 const FENCE: Duration = Duration::from_secs(2);
-/// How long the marks stay on a node that is back at its physical size, in case a late binding needs them.
+/// How long the annotations stay on a node that is back at its physical size, in case a late binding needs them.
 const LINGER: Duration = Duration::from_secs(5);
 
 /// What a Node object says.
@@ -155,7 +155,7 @@ impl NodeState {
             // Katalyst's amount counts as advertised even if the kubelet has just undone it.
             return Baseline { physical, promised: status.allocatable.max(katalyst.overcommit.allocatable) };
         };
-        // A status above the physical size is a grown node, or an amplified one under marks that someone turned back.
+        // A status above the physical size is a grown node, or an amplified one under annotations that someone turned back.
         // Only the admission step can tell which, at the kubelet's next report.
         let recorded = annotations.enforced[resource].physical;
         let at_most_physical =

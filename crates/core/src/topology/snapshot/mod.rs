@@ -27,6 +27,7 @@ pub mod attribute {
     }
 }
 
+/// What goes into the published topology.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Settings {
     pub excluded_resources: BTreeSet<String>,
@@ -36,6 +37,7 @@ pub struct Settings {
     pub placement: bool,
 }
 
+/// One scan of the machine, the kubelet and the pods.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Observation {
     pub machine: Machine,
@@ -46,6 +48,7 @@ pub struct Observation {
     pub pods: Option<NodePods>,
 }
 
+/// The zones and attributes to publish.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Topology {
     pub zones: BTreeMap<u32, Zone>,

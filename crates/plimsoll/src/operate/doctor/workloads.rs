@@ -7,6 +7,7 @@ use plimsoll_core::config::GroupVersionResource;
 use plimsoll_kube::{ApiError, for_each};
 use serde::Deserialize;
 
+/// A Deployment or a DaemonSet.
 pub(super) struct Workload {
     pub(super) namespace: String,
     pub(super) name: String,

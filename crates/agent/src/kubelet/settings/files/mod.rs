@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{flags, parse};
-use crate::Host;
+use crate::host::Host;
 
 /// Bounds the search of a directory of drop-in files.
 const MAX_DEPTH: usize = 8;

@@ -1,11 +1,21 @@
+//! The agent's flags.
+
+mod config;
+mod estimator;
+mod report;
+
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+pub use config::ConfigOptions;
+pub use estimator::EstimatorOptions;
 use plimsoll_core::topology::{ExclusiveRule, FingerprintSettings, Informer, Method, Settings};
 use plimsoll_kube::{ClusterOptions, Listener, parse_duration, parse_name};
+pub use report::ReportOptions;
 
-use crate::{ConfigOptions, ConfigUri, Error, EstimatorOptions, HostOptions, KubeletAccess, ReportOptions};
+use crate::host::HostOptions;
+use crate::kubelet::{ConfigUri, KubeletAccess};
 
 pub(crate) const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -71,11 +81,15 @@ pub struct TrustOptions {
     kubelet_insecure_tls: bool,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("cannot read {0:?}; check --kubelet-ca-file")]
+pub struct AuthorityError(PathBuf, #[source] std::io::Error);
+
 impl TrustOptions {
     /// Access with this trust, and nothing else set.
-    pub fn access(&self) -> Result<KubeletAccess, Error> {
+    pub fn access(&self) -> Result<KubeletAccess, AuthorityError> {
         if let Some(file) = &self.kubelet_ca_file {
-            std::fs::File::open(file).map_err(|error| Error::Authority(file.clone(), error))?;
+            std::fs::File::open(file).map_err(|error| AuthorityError(file.clone(), error))?;
         }
         Ok(KubeletAccess {
             ca_file: self.kubelet_ca_file.clone(),
@@ -157,4 +171,9 @@ impl FingerprintOptions {
         let fingerprint = method.map(|method| FingerprintSettings { method, informer, exclusive_rule });
         Settings { fingerprint, placement: self.numa_placement, ..Settings::default() }
     }
+}
+
+/// Reads a field of an AgentConfig as its flag is read.
+pub(crate) fn duration(field: &str, text: Option<String>, least: Duration) -> Result<Option<Duration>, String> {
+    text.map(|text| parse_duration(&text, least).map_err(|hint| format!("{field} is {text:?}; {hint}"))).transpose()
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 use plimsoll_api::config::BuiltInReporter;
 use plimsoll_kube::parse_duration;
 
-use crate::options::SHORTEST_INTERVAL;
+use super::SHORTEST_INTERVAL;
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Node report")]

@@ -5,7 +5,7 @@ use plimsoll_core::estimate::{Method, PressureLimits, TargetLoad};
 use plimsoll_core::{PerResource, Resource};
 use plimsoll_kube::parse_duration;
 
-use crate::config::duration;
+use super::duration;
 
 const SHORTEST_SAMPLE: Duration = Duration::from_secs(1);
 const LONGEST_SAMPLE: Duration = Duration::from_secs(60);
@@ -19,7 +19,7 @@ pub struct EstimatorOptions {
     /// How long a new pod counts at its full request; below 5m, the estimator runs that much faster
     #[arg(long, env = "PLIMSOLL_WARM_UP", value_name = "DURATION", default_value = "5m")]
     #[arg(value_parser = |text: &str| parse_duration(text, Duration::ZERO))]
-    pub(super) warm_up: Duration,
+    pub(crate) warm_up: Duration,
     /// How often usage is read; at least once a minute, and five times in a warm-up
     #[arg(long, env = "PLIMSOLL_SAMPLE_INTERVAL", value_name = "DURATION", default_value = "10s")]
     #[arg(value_parser = |text: &str| parse_duration(text, SHORTEST_SAMPLE))]
@@ -82,13 +82,13 @@ impl EstimatorOptions {
         self.sample_interval.min(self.warm_up / 5).clamp(SHORTEST_SAMPLE, LONGEST_SAMPLE)
     }
 
-    pub(super) fn pressure_limits(&self) -> PressureLimits {
+    pub(crate) fn pressure_limits(&self) -> PressureLimits {
         let stalls = PerResource { cpu: self.cpu_stall_limit, memory: self.memory_stall_limit };
         PressureLimits { stalls, stop_on_oom_kill: self.stop_on_oom_kill }
     }
 
     /// With its name.
-    pub(super) fn method(&self, resource: Resource) -> (Method, &'static str) {
+    pub(crate) fn method(&self, resource: Resource) -> (Method, &'static str) {
         let (target, assumed) = match resource {
             Resource::Cpu => (self.cpu_target_load, self.cpu_assumed_load),
             Resource::Memory => (self.memory_target_load, self.memory_assumed_load),
