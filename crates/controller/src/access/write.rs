@@ -24,6 +24,8 @@ pub(crate) struct Write {
     pub(super) kind: GroupVersionResource,
     pub(super) key: ObjectKey,
     verb: Verb,
+    /// What an error calls the write, in place of its verb and resource.
+    action: Option<String>,
     /// What a dry run says that it would do, where the verb and the object say too little.
     purpose: Option<String>,
     wants_only_metadata: bool,
@@ -73,6 +75,11 @@ impl Write {
         Self::new(kind, key, Verb::Delete(only_if))
     }
 
+    /// `action` completes the error "cannot …".
+    pub(crate) fn called(self, action: String) -> Self {
+        Self { action: Some(action), ..self }
+    }
+
     /// `purpose` completes the sentence "A dry run would …".
     pub(crate) fn in_order_to(self, purpose: String) -> Self {
         Self { purpose: Some(purpose), ..self }
@@ -84,10 +91,10 @@ impl Write {
     }
 
     fn new(kind: &GroupVersionResource, key: ObjectKey, verb: Verb) -> Self {
-        Self { kind: kind.clone(), key, verb, purpose: None, wants_only_metadata: false }
+        Self { kind: kind.clone(), key, verb, action: None, purpose: None, wants_only_metadata: false }
     }
 
-    /// Such as `update the status of nodes worker-3`.
+    /// Such as `update the status of customnodeconfigs worker-3`.
     pub(super) fn action(&self) -> String {
         let verb = match self.verb {
             Verb::Create(_) => "create",
@@ -96,7 +103,7 @@ impl Write {
             Verb::TryStatus(_) => "test the admission step on",
             Verb::Delete(_) => "delete",
         };
-        format!("{verb} {} {}", self.kind.resource, self.key)
+        self.action.clone().unwrap_or_else(|| format!("{verb} {} {}", self.kind.resource, self.key))
     }
 
     pub(super) fn purpose(&self) -> String {

@@ -44,7 +44,7 @@ impl TargetMatch {
     }
 }
 
-/// Each target's standing with `member`, from the highest rank down.
+/// How each target matches `member`, from the highest rank down.
 pub fn target_matches<'a>(
     targets: &[&'a Target],
     validities: &BTreeMap<ObjectKey, Validity>,

@@ -48,7 +48,7 @@ struct KindView {
 #[derive(Serialize)]
 struct Candidate {
     target: String,
-    target_match: &'static str,
+    standing: &'static str,
     message: String,
 }
 
@@ -128,7 +128,7 @@ async fn examine(client: &Client, kind: &GroupVersionResource, node_config: &Raw
     view.targets = (target_matches(&targets, &validities, member).into_iter())
         .map(|(target, target_match)| Candidate {
             target: target.key.to_string(),
-            target_match: target_match.name(),
+            standing: target_match.name(),
             message: target_match.to_string(),
         })
         .collect();
@@ -154,7 +154,7 @@ fn render(view: &NodeView) -> Result<String> {
         }
         if !kind.targets.is_empty() {
             let rows =
-                kind.targets.iter().map(|row| vec![row.target.clone(), row.target_match.into(), row.message.clone()]);
+                kind.targets.iter().map(|row| vec![row.target.clone(), row.standing.into(), row.message.clone()]);
             parts.push(table(&["TARGET", "STANDING", "WHY"], &[], rows));
         }
         if !kind.programs.is_empty() {

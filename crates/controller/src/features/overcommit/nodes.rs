@@ -122,7 +122,10 @@ impl Overcommit<'_> {
         let verb = if patch.to_status { Write::patch_status } else { Write::patch };
         let write = verb(&kind_of::<Node>(), ObjectKey::new("", &node.name), patch.body.clone());
         let amounts = describe(decision);
-        let write = write.in_order_to(format!("advertise {amounts}")).with_only_metadata_back();
+        let write = write
+            .called(format!("update Node {}", node.name))
+            .in_order_to(format!("advertise {amounts}"))
+            .with_only_metadata_back();
         let Some(stored) = turn.send::<RawObject>(write).await? else { return Ok(()) };
         if stored.resource_version() != node.version {
             lock(&self.overwritten).insert(node.name.clone(), node.version.clone());

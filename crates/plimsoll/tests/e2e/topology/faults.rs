@@ -56,7 +56,7 @@ async fn a_rate_limit_a_large_reply_pod_level_cpus_and_a_refused_write_are_taken
     let node = Node::new(&cluster, NODE, Machine::default())?;
     let api = &cluster.api;
     node.machine.write(node.root())?;
-    put(&node.config_file(), "topologyManagerPolicy: restricted")?;
+    put(&node.config_file(), "kind: KubeletConfiguration\ntopologyManagerPolicy: restricted")?;
     add_bare_node(&cluster, NODE, None).await?;
     let _kubelet =
         serve_on_socket(&node.pod_resources_socket(), Routes::new(PodResourcesListerServer::new(Scripted::default())))?;
@@ -126,7 +126,7 @@ async fn a_device_for_each_mebibyte_of_a_gpu_fits_well_within_the_charts_limit()
     let cluster = cluster_with_crds(ClusterSetup::default()).await?;
     let node = Node::new(&cluster, NODE, Machine::default())?;
     node.machine.write(node.root())?;
-    put(&node.config_file(), "topologyManagerPolicy: restricted")?;
+    put(&node.config_file(), "kind: KubeletConfiguration\ntopologyManagerPolicy: restricted")?;
     add_bare_node(&cluster, NODE, None).await?;
     let _kubelet =
         serve_on_socket(&node.pod_resources_socket(), Routes::new(PodResourcesListerServer::new(ManyDevices)))?;
