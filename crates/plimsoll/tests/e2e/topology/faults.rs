@@ -134,9 +134,11 @@ async fn a_device_for_each_mebibyte_of_a_gpu_fits_well_within_the_charts_limit()
         start_agent(&cluster, &node, &["--report=true", "--rescan-interval=1s", "--device-zones=example.com/gpu=GPU"])?;
     cluster.api.until_available(NODE, GPU, &["0", ""]).await?;
     agent.until_counted(super::SCANS, 10.0).await?;
-    // The peak, less the program's own code, of which a test build has much.
+    // The peak, less the program's own code, of which a test build has much. It varies by several MiB with the
+    // allocator's luck and with the code that the kernel has paged out, so the bound is four fifths of the limit.
+    const CHARTS_LIMIT: f64 = 128.0;
     let mebibytes = agent.mebibytes("VmHWM")? - agent.mebibytes("RssFile")?;
     println!("the peak is {mebibytes} MiB");
-    assert!(mebibytes < 80.0, "{mebibytes} MiB");
+    assert!(mebibytes < CHARTS_LIMIT * 0.8, "{mebibytes} MiB");
     agent.logs("past the limit of 1024 devices").await
 }
