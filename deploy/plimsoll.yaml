@@ -111,6 +111,12 @@ rules:
     resourceNames: [overcommit.plimsoll.dev]
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings, validatingwebhookconfigurations]
+    resourceNames: [guard.plimsoll.dev]
+    verbs: [get, list, watch, create, patch, delete]
+  # The controller tests the guard with a dry run, for a pod that does not exist.
+  - {apiGroups: [""], resources: [pods/binding], resourceNames: [plimsoll-guard-probe], verbs: [create]}
+  - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
     resourceNames: [katalyst-node-mutating-webhook-configuration]
     verbs: [list, watch]
@@ -347,6 +353,7 @@ spec:
       serviceAccountName: plimsoll-controller
       priorityClassName: "system-cluster-critical"
       tolerations:
+        - {key: status-taint.cluster-autoscaler.kubernetes.io/plimsoll-held-up, operator: Exists}
         - {key: overcommit.plimsoll.dev/held-up, operator: Exists}
       hostNetwork: false
       enableServiceLinks: false
@@ -386,12 +393,16 @@ spec:
             - "--listen=:9861"
             - "--webhook-listen=:9443"
             - --enforce=auto
+            - --guard=true
             - --overcommit=true
             - --manage-reports=true
             - --expect-from-agents=estimate
             - --dynamic-config=true
             - --config-groups=config.katalyst.kubewharf.io,config.plimsoll.dev
             - "--config-namespaces=plimsoll"
+          env:
+            - name: PLIMSOLL_ADVERTISE_ADDRESS
+              valueFrom: {fieldRef: {fieldPath: status.podIP}}
           ports:
             - {name: http, containerPort: 9861}
             - {name: webhook, containerPort: 9443}

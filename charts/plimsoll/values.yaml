@@ -62,6 +62,8 @@ controller:
   replicas: 2
   # auto, policy or webhook.
   enforce: auto
+  # Review each binding to an overcommitted node. Without that, held-up nodes get a taint.
+  guard: true
   port: 9861
   webhookPort: 9443
   # For an API server that cannot reach the pods' network.

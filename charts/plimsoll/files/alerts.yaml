@@ -21,6 +21,13 @@ groups:
         annotations:
           summary: "A node status missed the admission step, and was repaired."
           description: "Check that the API server reaches the webhook."
+      - alert: PlimsollGuardSilent
+        expr: max(plimsoll_guard_answers) == 0 and on () max(plimsoll_overcommit_held_up_nodes) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The guard does not answer, so held-up nodes are tainted and closed to DaemonSets and preemption."
+          description: "Run plimsoll doctor."
       - alert: PlimsollWatchDown
         expr: plimsoll_watch_up == 0
         for: 10m
@@ -40,7 +47,7 @@ groups:
         for: 6h
         labels: {severity: info}
         annotations:
-          summary: "Nodes have been above their target for hours, and take no new pods."
+          summary: "Nodes have been above their target for hours."
           description: "plimsoll status names them. Drain them, or move some pods."
       - alert: PlimsollNodeUnderPressure
         expr: plimsoll_estimate_stopped == 1

@@ -295,7 +295,7 @@ spec:
                 nullable: true
                 type: integer
               conditions:
-                description: Ready, Valid, Active, Enforced and EstimatesFresh.
+                description: Ready, Valid, Active, Enforced, Guarded and EstimatesFresh.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API

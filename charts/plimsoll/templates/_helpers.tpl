@@ -52,6 +52,12 @@ securityContext:
   seccompProfile: {type: RuntimeDefault}
 {{- end }}
 
+{{/* The second is the first release's taint, which stays until an upgraded controller has started. */}}
+{{- define "plimsoll.heldUpTolerations" -}}
+- {key: status-taint.cluster-autoscaler.kubernetes.io/plimsoll-held-up, operator: Exists}
+- {key: overcommit.plimsoll.dev/held-up, operator: Exists}
+{{- end }}
+
 {{- define "plimsoll.probes" -}}
 {{- range $probe, $path := dict "livenessProbe" "/healthz" "readinessProbe" "/readyz" }}
 {{ $probe }}:

@@ -32,6 +32,12 @@ rules:
     resourceNames: [overcommit.plimsoll.dev]
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings, validatingwebhookconfigurations]
+    resourceNames: [guard.plimsoll.dev]
+    verbs: [get, list, watch, create, patch, delete]
+  # The controller tests the guard with a dry run, for a pod that does not exist.
+  - {apiGroups: [""], resources: [pods/binding], resourceNames: [plimsoll-guard-probe], verbs: [create]}
+  - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
     resourceNames: [katalyst-node-mutating-webhook-configuration]
     verbs: [list, watch]

@@ -25,7 +25,7 @@ spec:
       serviceAccountName: plimsoll-controller
       priorityClassName: {{ $controller.priorityClassName | quote }}
       tolerations:
-        - {key: overcommit.plimsoll.dev/held-up, operator: Exists}
+        {{- include "plimsoll.heldUpTolerations" $ | nindent 8 }}
         {{- range $controller.tolerations }}
         - {{ toJson . }}
         {{- end }}
@@ -47,6 +47,7 @@ spec:
             - {{ printf "--listen=%s" (include "plimsoll.address" (list $ $controller.port)) | quote }}
             - {{ printf "--webhook-listen=%s" (include "plimsoll.address" (list $ $controller.webhookPort)) | quote }}
             - --enforce={{ $controller.enforce }}
+            - --guard={{ ne (toString $controller.guard) "false" }}
             - --overcommit={{ .Values.features.overcommit }}
             - --manage-reports={{ .Values.features.report }}
             {{- if and .Values.agent.enabled .Values.features.report }}
@@ -67,9 +68,12 @@ spec:
             {{- range $controller.extraArgs }}
             - {{ quote . }}
             {{- end }}
-          {{- with $controller.extraEnv }}
-          env: {{- toYaml . | nindent 12 }}
-          {{- end }}
+          env:
+            - name: PLIMSOLL_ADVERTISE_ADDRESS
+              valueFrom: {fieldRef: {fieldPath: status.podIP}}
+            {{- with $controller.extraEnv }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
           ports:
             - {name: http, containerPort: {{ $controller.port }}}
             - {name: webhook, containerPort: {{ $controller.webhookPort }}}

@@ -16,7 +16,7 @@ spec:
       restartPolicy: Never
       # It requests nothing, so that it fits on a node that is held up.
       tolerations:
-        - {key: overcommit.plimsoll.dev/held-up, operator: Exists}
+        {{- include "plimsoll.heldUpTolerations" $ | nindent 8 }}
         {{- range .Values.controller.tolerations }}
         - {{ toJson . }}
         {{- end }}

@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::core::v1::{self, Toleration};
 use kube::api::ObjectMeta;
-use plimsoll_core::overcommit::{ContainerRequests, ContainerRole, PodRequests, Requests};
+use plimsoll_core::overcommit::{ContainerRequests, ContainerRole, PodRequests, PodSize, Requests, Resize};
 use plimsoll_core::{Amounts, PerResource};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -25,12 +25,26 @@ pub struct Pod {
 #[serde(rename_all = "camelCase")]
 pub struct PodSpec {
     pub node_name: Option<String>,
+    pub priority: Option<i32>,
+    affinity: Option<Affinity>,
     pub restart_policy: Option<String>,
     pub tolerations: Option<Vec<Toleration>>,
     pub init_containers: Option<Vec<Container>>,
     pub containers: Option<Vec<Container>>,
     overhead: Option<ResourceList>,
     resources: Option<ResourceRequirements>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Affinity {
+    node_affinity: Option<NodeAffinity>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+struct NodeAffinity {
+    #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
+    required: Option<v1::NodeSelector>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -51,6 +65,7 @@ pub struct ResourceRequirements {
 pub struct PodStatus {
     pub phase: Option<String>,
     pub qos_class: Option<String>,
+    pub nominated_node_name: Option<String>,
     pub start_time: Option<IgnoredAny>,
     conditions: Option<Vec<Condition>>,
     init_container_statuses: Option<Vec<ContainerStatus>>,
@@ -64,7 +79,9 @@ pub struct PodStatus {
 struct Condition {
     #[serde(default)]
     r#type: String,
+    status: Option<String>,
     reason: Option<String>,
+    message: Option<String>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -76,9 +93,53 @@ struct ContainerStatus {
     resources: Option<ResourceRequirements>,
 }
 
+/// What the scheduler last said of a pod.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scheduling {
+    /// It has not found the pod unschedulable.
+    Open,
+    /// Some node lacks only CPU or memory for it.
+    LacksRoom,
+    /// Something else keeps the pod from being scheduled.
+    Blocked,
+}
+
+impl Pod {
+    /// The one node that the pod's affinity names, as the DaemonSet controller writes it.
+    pub fn only_node(&self) -> Option<&str> {
+        let required = self.spec.as_ref()?.affinity.as_ref()?.node_affinity.as_ref()?.required.as_ref()?;
+        let mut fields = required.node_selector_terms.first()?.match_fields.iter().flatten();
+        let by_name = fields.find(|field| field.key == "metadata.name" && field.operator == "In")?;
+        by_name.values.as_ref()?.first().map(String::as_str)
+    }
+
+    pub fn scheduling(&self) -> Scheduling {
+        let Some(scheduled) = self.condition("PodScheduled") else { return Scheduling::Open };
+        // The scheduler's message has the reasons of the first filter that failed, and no field says that.
+        let message = scheduled.message.as_deref().unwrap_or_default();
+        let lacks_room = message.contains("Insufficient cpu") || message.contains("Insufficient memory");
+        match scheduled.reason.as_deref() {
+            Some("Unschedulable") if lacks_room => Scheduling::LacksRoom,
+            Some("Unschedulable" | "SchedulingGated") => Scheduling::Blocked,
+            _ => Scheduling::Open,
+        }
+    }
+
+    /// Whether the scheduler has chosen it as a victim.
+    pub fn is_preempted(&self) -> bool {
+        self.condition("DisruptionTarget").is_some_and(|condition| {
+            condition.status.as_deref() == Some("True") && condition.reason.as_deref() == Some("PreemptionByScheduler")
+        })
+    }
+
+    fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.status.as_ref()?.conditions.iter().flatten().find(|condition| condition.r#type == kind)
+    }
+}
+
 /// What the pod takes from its node's allocatable.
-pub fn requests(pod: &Pod) -> Amounts {
-    let of_spec = |spec| itemised(spec, pod.status.as_ref().unwrap_or(&PodStatus::default())).total();
+pub fn size(pod: &Pod) -> PodSize {
+    let of_spec = |spec| itemised(spec, pod.status.as_ref().unwrap_or(&PodStatus::default())).size();
     pod.spec.as_ref().map(of_spec).unwrap_or_default()
 }
 
@@ -101,7 +162,8 @@ fn itemised(spec: &PodSpec, status: &PodStatus) -> PodRequests {
         spec.containers.iter().flatten().map(|app| container(app, ContainerRole::App, &status.container_statuses));
     let mut resize_reasons =
         status.conditions.iter().flatten().filter(|c| c.r#type == "PodResizePending").map(|c| &c.reason);
-    let is_infeasible = |reason: &Option<String>| reason.as_deref() == Some("Infeasible");
+    let declines = |reason: &Option<String>| matches!(reason.as_deref(), Some("Infeasible" | "Deferred"));
+    let is_declined = resize_reasons.any(declines) || declines(&status.resize);
     let overhead = amounts(spec.overhead.as_ref());
     PodRequests {
         containers: init_containers.chain(apps).collect(),
@@ -111,7 +173,7 @@ fn itemised(spec: &PodSpec, status: &PodStatus) -> PodRequests {
             actual: requested(status.resources.as_ref()),
         },
         overhead: Amounts::from_fn(|resource| overhead[resource].unwrap_or_default()),
-        resize_infeasible: resize_reasons.any(is_infeasible) || is_infeasible(&status.resize),
+        resize: if is_declined { Resize::Declined } else { Resize::Unopposed },
     }
 }
 

@@ -5,10 +5,10 @@
 //!                                    ├─▶ features::report ─────┤
 //!                                    ├─▶ features::config ─────┼─▶ access::Writer ─▶ API server
 //!                                    ├─▶ features::orphans ────┤
-//!   Secret ─▶ certificates ─▶ admission ───────────────────────┘
+//!   Secret ─▶ certificates ─▶ admission, guard ────────────────┘
 //! ```
 //!
-//! Every replica keeps the state and serves the webhook. Only the leader runs the features.
+//! Every replica keeps the state and serves the guard and the webhook. Only the leader runs the features.
 //!
 //! This crate is a part of the `plimsoll` binary and has no stable API of its own.
 
@@ -17,9 +17,12 @@ mod admission;
 mod certificates;
 mod context;
 mod features;
+mod guard;
 mod metrics;
 mod node_objects;
 mod options;
+mod peers;
+mod registration;
 pub mod release;
 mod replica;
 mod snapshot;
@@ -28,6 +31,7 @@ mod state;
 mod testing;
 
 pub use admission::working_admission_step;
+pub use guard::guard_problem;
 pub use options::{AdmissionOptions, ConfigOptions, DecisionOptions, Enforce, Options};
 pub use replica::{Error, LEASE, run};
 pub use snapshot::{ClusterSnapshot, Dump, NodeFilter, NodeView, SnapshotError};

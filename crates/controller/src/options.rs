@@ -1,5 +1,5 @@
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::num::NonZeroU32;
 use std::time::Duration;
 
@@ -9,6 +9,7 @@ use plimsoll_core::overcommit::{Expected, Ratio};
 use plimsoll_kube::{ClusterOptions, Listener, parse_name};
 
 pub(crate) const DEFAULT_QPS: NonZeroU32 = NonZeroU32::new(50).unwrap();
+const DEFAULT_WEBHOOK_PORT: u16 = 9443;
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Options {
@@ -124,23 +125,46 @@ pub struct AdmissionOptions {
     /// What keeps the kubelet's reports from undoing the amounts
     #[arg(long, env = "PLIMSOLL_ENFORCE", value_enum, default_value = "auto")]
     pub enforce: Enforce,
-    /// Serve the webhook here [default: 0.0.0.0:9443, if the webhook is used]
+    /// Review each binding to an overcommitted node; when this is false, held-up nodes get a taint instead
+    #[arg(long, env = "PLIMSOLL_GUARD", value_name = "BOOL", default_value_t = true, action = clap::ArgAction::Set)]
+    pub guard: bool,
+    /// Serve the guard and the webhook here [default: 0.0.0.0:9443, if either is used]
     #[arg(long, env = "PLIMSOLL_WEBHOOK_LISTEN", value_name = "ADDR", value_parser = Listener::parse_address)]
     pub webhook_listen: Option<SocketAddr>,
-    /// The base URL at which the API server reaches the webhook, when that is not through a Service
+    /// The base URL at which the API server reaches them, when that is not through a Service
     #[arg(long, env = "PLIMSOLL_WEBHOOK_URL", value_name = "URL", value_parser = base_url)]
     pub webhook_url: Option<Uri>,
-    /// The Service whose port 443 leads to the webhook
+    /// The Service whose port 443 leads to them
     #[arg(long, env = "PLIMSOLL_WEBHOOK_SERVICE", value_name = "NAME")]
     #[arg(default_value = "plimsoll-controller", value_parser = parse_name)]
     pub webhook_service: String,
-    /// While the webhook is away, refuse a status that would put a node below its pods
+    /// The IP address at which the other replicas reach this one, when --webhook-listen names none
+    #[arg(long, env = "PLIMSOLL_ADVERTISE_ADDRESS", value_name = "IP")]
+    pub advertise_address: Option<IpAddr>,
+    /// Under the policy, how long the webhook stays registered after the last status that only it corrected
+    #[arg(long, env = "PLIMSOLL_KEEP_WEBHOOK_FOR", value_name = "DURATION")]
+    #[arg(default_value = "1h", value_parser = at_least::<1>)]
+    pub keep_webhook_for: Duration,
+    /// While the webhook is away, refuse a status that would lower an overcommitted node
     #[arg(long, env = "PLIMSOLL_BACKSTOP", value_name = "BOOL", default_value_t = true, action = clap::ArgAction::Set)]
     pub backstop: bool,
     /// How long the webhook's certificate authority is valid; it is replaced after two thirds of that
     #[arg(long, env = "PLIMSOLL_CERTIFICATE_LIFETIME", value_name = "DURATION")]
     #[arg(default_value = "365d", value_parser = at_least::<30>)]
     pub certificate_lifetime: Duration,
+}
+
+impl AdmissionOptions {
+    pub(crate) fn listen_address(&self) -> SocketAddr {
+        self.webhook_listen.unwrap_or(SocketAddr::from((Ipv4Addr::UNSPECIFIED, DEFAULT_WEBHOOK_PORT)))
+    }
+
+    /// Where the other replicas reach this one.
+    pub(crate) fn peer_address(&self) -> Option<SocketAddr> {
+        let listen = self.listen_address();
+        let ip = Some(listen.ip()).filter(|ip| !ip.is_unspecified()).or(self.advertise_address)?;
+        Some(SocketAddr::new(ip, listen.port()))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]

@@ -2,7 +2,8 @@
 //!
 //! Nodes are stepped down by the controller's own feature, so it is as safe with a controller running as with none.
 
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use kube::{Client, ResourceExt};
 use plimsoll_api::config::{KatalystCustomConfig, REGISTRATION_FINALIZER, RawObject, TARGET_FINALIZERS, kind_of};
@@ -15,12 +16,15 @@ use crate::access::{Reader, Write, Writer};
 use crate::admission::{self, AdmissionStatus, Enforcement};
 use crate::context::Context;
 use crate::features::overcommit::Overcommit;
+use crate::guard::{self, GuardStatus, Guarding};
 use crate::options::{DEFAULT_QPS, DecisionOptions};
-use crate::state::{self, ClusterState};
+use crate::state::{self, ClusterState, NodeEntry};
 
 const LOOK_AGAIN: Duration = Duration::from_millis(250);
 /// How long a running controller may take to see what has been done here.
 const CONTROLLER_LAG: Duration = Duration::from_secs(1);
+/// How long a running controller may go without taking up another node, before this steps the rest down itself.
+const HEAD_START: Duration = Duration::from_secs(5);
 const MAX_CONFLICTS: usize = 20;
 
 /// A node that cannot be let go yet.
@@ -63,7 +67,8 @@ impl Release {
         let options = DecisionOptions { overcommit: false, ..options.clone() };
         let admission = AdmissionStatus::new(health);
         admission.set_enforcement(Enforcement::Assumed);
-        let overcommit = Overcommit::new(&self.0, &options, &admission);
+        let guard = GuardStatus::new(health, None);
+        let overcommit = Overcommit::new(&self.0, &options, &admission, &guard);
         let observe = async {
             loop {
                 state.until_current().await;
@@ -74,7 +79,17 @@ impl Release {
             }
         };
         let step = async {
-            tokio::join!(state::follow(state, reader, &options, health, drop), overcommit.run());
+            let act = async {
+                if guard.until_tested().await == Guarding::Answers {
+                    self.let_the_controller_lower_the_targets().await;
+                }
+                overcommit.run().await;
+            };
+            tokio::join!(
+                state::follow(state, reader, &options, health, drop),
+                guard::keep_tested(&self.0, &guard),
+                act
+            );
             std::future::pending().await
         };
         tokio::select! {
@@ -83,12 +98,23 @@ impl Release {
         }
     }
 
-    /// Removes the admission step and the finalizers, and returns what was there. No node may depend on them any more.
+    /// Removes the admission step, the guard and the finalizers, and returns what was there. No node may depend on them any more.
     pub async fn clear_up(&self) -> Result<Vec<String>, ApiError> {
         self.annotate_registrations(true).await?;
         tokio::time::sleep(CONTROLLER_LAG).await;
-        let mut removed =
-            Vec::from_iter(admission::unregister(&self.0).await?.iter().map(|kind| format!("the {kind}")));
+        let mut removed = Vec::new();
+        for object in admission::objects(&self.0.reader).await? {
+            if object.delete(&self.0).await? {
+                removed.push(format!("the {}", object.kind));
+            }
+        }
+        for object in guard::OBJECTS {
+            match object.delete(&self.0).await {
+                // A role that may not delete it could not have made it.
+                Err(error) if error.is_forbidden() => tracing::warn!("{error}"),
+                result => removed.extend(result?.then(|| format!("the guard's {}", object.kind))),
+            }
+        }
         let registration_kind = kind_of::<KatalystCustomConfig>();
         let registrations = self.list_if_allowed(&registration_kind).await?;
         let target_kinds = registrations.iter().map(|object| Registration::read(object.key(), &object.spec).kind);
@@ -104,6 +130,24 @@ impl Release {
             }
         }
         Ok(removed)
+    }
+
+    /// Only the controller knows which bindings its guard has allowed under the earlier targets.
+    async fn let_the_controller_lower_the_targets(&self) {
+        self.0.state.until_current().await;
+        let mut fewest = usize::MAX;
+        let mut progressed_at = Instant::now();
+        while fewest > 0 && progressed_at.elapsed() < HEAD_START {
+            let has_config = |node: &&Arc<NodeEntry>| {
+                node.state.annotations.as_ref().is_some_and(|it| it.applied_config().is_some())
+            };
+            let left = self.0.state.read().nodes.values().filter(has_config).count();
+            if left < fewest {
+                fewest = left;
+                progressed_at = Instant::now();
+            }
+            tokio::time::sleep(LOOK_AGAIN).await;
+        }
     }
 
     /// By name. `None` while a node is still on its way.

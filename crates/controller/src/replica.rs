@@ -9,9 +9,9 @@ use tokio_util::sync::CancellationToken;
 use crate::access::{Reader, Writer};
 use crate::admission::Endpoint;
 use crate::context::Context;
-use crate::features;
 use crate::options::Options;
 use crate::state::{self, ClusterState};
+use crate::{features, guard};
 
 /// The name of the Lease that the leader holds.
 pub const LEASE: &str = "plimsoll-controller";
@@ -43,9 +43,10 @@ pub async fn run(options: Options, stop: CancellationToken) -> Result<(), Error>
     if options.dry_run {
         writer = writer.dry_run();
     }
-    let election = Election::new(client.clone(), &namespace, LEASE, options.lease_duration);
+    let election =
+        Election::new(client.clone(), &namespace, LEASE, options.lease_duration, options.admission.peer_address());
     let replica = Replica {
-        endpoint: Endpoint::new(options.admission.clone(), namespace, &health),
+        endpoint: Endpoint::new(options.admission.clone(), namespace, election.leader(), &health),
         is_leader: health.metric("plimsoll_leader", "1 on the replica that holds the Lease"),
         context: Context { state: ClusterState::default(), reader: Reader::new(client), writer, health },
         options,
@@ -67,7 +68,10 @@ impl Replica {
             health_server = Some(tokio::spawn(listener.serve(health.router(), None, stop_serving.clone())));
         }
         let serve_webhook = async {
-            if self.options.dry_run { Ok(()) } else { self.endpoint.serve(&self.context, &stop_serving).await }
+            if self.options.dry_run {
+                return Ok(());
+            }
+            self.endpoint.serve(&self.context, guard::router(&self.context, &self.endpoint.peers), &stop_serving).await
         };
         let work = async {
             if self.options.dry_run {

@@ -46,11 +46,25 @@ pub(crate) fn node(name: &str, pool: &str) -> Value {
     })
 }
 
+/// A Pod in the namespace `ns`, which its kubelet has accepted. An empty `node` leaves it unbound.
+pub(crate) fn pod(node: &str, name: &str, cpus: &str) -> Value {
+    let containers = json!([{ "name": "main", "resources": { "requests": { "cpu": cpus } } }]);
+    json!({
+        "metadata": { "namespace": "ns", "name": name, "uid": name },
+        "spec": { "nodeName": node, "containers": containers },
+        "status": { "startTime": (!node.is_empty()).then_some("2026-01-01T00:00:00Z") },
+    })
+}
+
+pub(crate) fn pod_list(pods: &[Value]) -> Reply {
+    Reply::ok(json!({ "metadata": {}, "items": pods }))
+}
+
 /// Each of these changes the state as a watch would.
 impl Context {
     pub(crate) fn put_node(&self, node: Value) {
         let node = NodeEntry::versioned(from_value(node).unwrap());
-        self.state.update(|cluster| cluster.apply_nodes(Change::Applied(node)));
+        self.state.update(|cluster| cluster.apply_nodes(Change::Applied(node), now()));
     }
 
     pub(crate) fn put_config(&self, name: &str, pool: &str, cpu_ratio: Value) {
@@ -61,13 +75,7 @@ impl Context {
     }
 
     pub(crate) fn put_pod(&self, node: &str, name: &str, cpus: &str) {
-        let containers = json!([{ "name": "main", "resources": { "requests": { "cpu": cpus } } }]);
-        let pod = json!({
-            "metadata": { "name": name, "uid": name },
-            "spec": { "nodeName": node, "containers": containers },
-            "status": { "startTime": "2026-01-01T00:00:00Z" },
-        });
-        let pod = PodEntry::new(from_value(pod).unwrap());
+        let pod = PodEntry::new(from_value(pod(node, name, cpus)).unwrap());
         self.state.update(|cluster| cluster.apply_pods(Change::Applied(pod), now()));
     }
 

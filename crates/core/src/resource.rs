@@ -86,6 +86,23 @@ impl<T> IndexMut<Resource> for PerResource<T> {
 /// An amount of CPU and one of memory.
 pub type Amounts = PerResource<Quantity>;
 
+impl Amounts {
+    /// Whether it is more than `other` in any resource.
+    pub fn exceeds(self, other: Self) -> bool {
+        Resource::ALL.into_iter().any(|resource| self[resource] > other[resource])
+    }
+
+    /// The lower of the two in each resource.
+    pub fn lowest(self, other: Self) -> Self {
+        Self::from_fn(|resource| self[resource].min(other[resource]))
+    }
+
+    /// The higher of the two in each resource.
+    pub fn highest(self, other: Self) -> Self {
+        Self::from_fn(|resource| self[resource].max(other[resource]))
+    }
+}
+
 impl Add for Amounts {
     type Output = Self;
 

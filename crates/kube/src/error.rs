@@ -99,6 +99,11 @@ impl ApiError {
         self.status().is_some_and(|status| status.code == 429 && !has_cause(status))
     }
 
+    /// The API server has answered that it did not carry the request out.
+    pub fn is_refusal(&self) -> bool {
+        matches!(self.code(), Some(400..500))
+    }
+
     pub(crate) fn is_expired(&self) -> bool {
         self.code() == Some(410)
     }

@@ -4,6 +4,7 @@
 //! duration on the rival's own clock, and the leader stops a third of that earlier on its own.
 
 use std::future::poll_fn;
+use std::net::SocketAddr;
 use std::pin::pin;
 use std::task::Poll;
 use std::time::Duration;
@@ -36,6 +37,27 @@ impl Leadership {
     }
 }
 
+/// What a replica knows of the leader.
+#[derive(Clone, Debug, Default)]
+pub struct Leader {
+    /// This replica's own last term.
+    term: Option<Leadership>,
+    /// Where the last other holder of the Lease can be reached, if it has said so.
+    pub address: Option<SocketAddr>,
+    /// When anyone was last seen to renew the Lease.
+    renewed: Option<Instant>,
+}
+
+impl Leader {
+    pub fn is_this_replica(&self) -> bool {
+        self.term.as_ref().is_some_and(Leadership::is_held)
+    }
+
+    pub fn was_seen_within(&self, period: Duration) -> bool {
+        self.is_this_replica() || self.renewed.is_some_and(|at| at.elapsed() < period)
+    }
+}
+
 /// This replica's part in the election.
 pub struct Election {
     api: Api<Lease>,
@@ -43,6 +65,7 @@ pub struct Election {
     candidate: Candidate,
     /// The Lease as this replica last wrote it.
     held: Option<Lease>,
+    leader: watch::Sender<Leader>,
     warning: ThrottledWarning,
 }
 
@@ -66,6 +89,11 @@ impl Candidate {
         holder.is_some_and(|holder| !holder.is_empty() && *holder != self.identity)
     }
 
+    fn rivals_address(&self) -> Option<SocketAddr> {
+        let (lease, _) = self.seen.as_ref().filter(|_| self.sees_a_rival())?;
+        lease.holder_identity.as_ref()?.rsplit_once('@')?.1.parse().ok()
+    }
+
     /// Counted from before the write was sent, since a rival may have seen it at any moment after that.
     fn deadline(&self, sent: Instant) -> Instant {
         sent + self.duration * 2 / 3
@@ -86,11 +114,24 @@ impl Candidate {
 }
 
 impl Election {
-    pub fn new(client: Client, namespace: &str, name: &str, duration: Duration) -> Self {
+    /// The other replicas can reach this one at `address`. It is a part of the identity, so it cannot outlast the term.
+    pub fn new(client: Client, namespace: &str, name: &str, duration: Duration, address: Option<SocketAddr>) -> Self {
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| name.into());
-        let candidate = Candidate { identity: format!("{host}_{:016x}", fastrand::u64(..)), duration, seen: None };
-        let api = Api::namespaced(client, namespace);
-        Self { api, name: name.into(), candidate, held: None, warning: ThrottledWarning::default() }
+        let address = address.map(|address| format!("@{address}")).unwrap_or_default();
+        let identity = format!("{host}_{:016x}{address}", fastrand::u64(..));
+        Self {
+            api: Api::namespaced(client, namespace),
+            name: name.into(),
+            candidate: Candidate { identity, duration, seen: None },
+            held: None,
+            leader: watch::Sender::default(),
+            warning: ThrottledWarning::default(),
+        }
+    }
+
+    /// It is kept current while [`Self::lead`] runs.
+    pub fn leader(&self) -> watch::Receiver<Leader> {
+        self.leader.subscribe()
     }
 
     /// Waits for leadership, then runs `work` until the leadership or the work ends.
@@ -107,6 +148,8 @@ impl Election {
         };
         tracing::info!(identity = %self.candidate.identity, "leading as {}", self.candidate.identity);
         let (extend, deadline) = watch::channel(first_deadline);
+        let leadership = Leadership::until(deadline.clone());
+        self.leader.send_modify(|leader| *leader = Leader { term: Some(leadership.clone()), address: None, ..*leader });
         let renew = async {
             loop {
                 let until = *deadline.borrow();
@@ -121,7 +164,6 @@ impl Election {
                 }
             }
         };
-        let leadership = Leadership::until(deadline.clone());
         let mut work = pin!(work(leadership.clone()));
         let guarded = poll_fn(|cx| if leadership.is_held() { work.as_mut().poll(cx) } else { Poll::Ready(()) });
         tokio::select! {
@@ -167,7 +209,12 @@ impl Election {
         };
         let earlier = stored.as_ref().and_then(|lease| lease.spec.clone()).unwrap_or_default();
         let sent = Instant::now();
-        if !self.candidate.may_take(&earlier, sent) {
+        let may_take = self.candidate.may_take(&earlier, sent);
+        self.leader.send_modify(|leader| {
+            leader.address = self.candidate.rivals_address();
+            leader.renewed = self.candidate.seen.as_ref().map(|&(_, since)| since);
+        });
+        if !may_take {
             return Ok(None);
         }
         let spec = Some(self.candidate.claim(&earlier));

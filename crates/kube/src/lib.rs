@@ -23,7 +23,7 @@ pub use client::{ClusterOptions, ConnectError, Connection, client_verifying_with
 pub use disk::{Checkpoint, replace_file};
 pub use error::{ApiCall, ApiError, causes};
 pub use health::{Check, Health};
-pub use lease::{Election, Leadership};
+pub use lease::{Election, Leader, Leadership};
 pub use list::for_each;
 use plimsoll_core::Timestamp;
 pub use queue::WorkQueue;

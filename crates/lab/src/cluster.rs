@@ -1,5 +1,6 @@
 //! The control plane.
 
+use std::ffi::OsStr;
 use std::fs;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
@@ -102,6 +103,26 @@ impl Cluster {
     pub async fn start_apiserver(&mut self) -> Result<()> {
         self.apiserver = self.sandbox.spawn("kube-apiserver", &mut self.apiserver_command)?;
         self.until_ready().await
+    }
+
+    /// Starts a second API server that runs no MutatingAdmissionPolicy, as in the middle of an upgrade.
+    pub async fn add_apiserver_without_policies(&mut self) -> Result<Api> {
+        let port = self.sandbox.port()?;
+        let is_kept = |argument: &&OsStr| {
+            !["--feature-gates", "--runtime-config", "--audit"]
+                .iter()
+                .any(|it| argument.to_string_lossy().starts_with(it))
+        };
+        let mut command = self.binaries.command("kube-apiserver")?;
+        command.args(self.apiserver_command.get_args().filter(is_kept)).arg(format!("--secure-port={port}"));
+        let mut process = self.sandbox.spawn("kube-apiserver", &mut command)?;
+        let kubeconfig = self.kubeconfig(&format!("admin-{port}"));
+        let first = fs::read_to_string(self.kubeconfig("admin"))?;
+        fs::write(&kubeconfig, first.replace(&format!("127.0.0.1:{}", self.port), &format!("127.0.0.1:{port}")))?;
+        let api = Api::new(&kubeconfig).await?;
+        process.until("the second API server is ready", async || api.get("/readyz").await.map(drop)).await?;
+        self.others.push(process);
+        Ok(api)
     }
 
     /// Has etcd forget all but the present.

@@ -98,6 +98,12 @@ impl Api {
         until_equal(&format!("why {name} is Pending"), "Unschedulable", reason).await
     }
 
+    /// Binds a pod as a scheduler would.
+    pub async fn bind(&self, name: &str, node: &str) -> Result<()> {
+        let binding = json!({ "metadata": { "name": name }, "target": { "name": node } });
+        self.create(&format!("{PODS}/{name}/binding"), binding).await.map(drop)
+    }
+
     /// Deletes a pod and waits until its kubelet has let it go.
     pub async fn delete_pod(&self, name: &str) -> Result<()> {
         let path = format!("{PODS}/{name}");

@@ -27,6 +27,8 @@ pub enum Weather {
     FailingForPods,
     /// No request and no watch makes progress, and no connection closes.
     Stalled,
+    /// The same for watches of pods alone.
+    PodWatchStalled,
 }
 
 pub struct Proxy {
@@ -81,10 +83,10 @@ impl Proxy {
 }
 
 impl Shared {
-    async fn until_moving(&self) -> Weather {
+    async fn until_moving(&self, is_pod_watch: bool) -> Weather {
         self.weather
             .subscribe()
-            .wait_for(|weather| *weather != Weather::Stalled)
+            .wait_for(|weather| *weather != Weather::Stalled && !(is_pod_watch && *weather == Weather::PodWatchStalled))
             .await
             .map_or(Weather::Fair, |weather| *weather)
     }
@@ -92,8 +94,9 @@ impl Shared {
 
 async fn forward(State(shared): State<Arc<Shared>>, request: Request) -> Response {
     let (mut head, body) = request.into_parts();
-    let failure = match shared.until_moving().await {
-        Weather::FailingForPods if head.uri.path().ends_with("/pods") => Some(500),
+    let is_for_pods = head.uri.path().ends_with("/pods");
+    let failure = match shared.until_moving(false).await {
+        Weather::FailingForPods if is_for_pods => Some(500),
         Weather::Failing(409) if head.method == Method::GET => None,
         Weather::Failing(code) => Some(code).filter(|_| fastrand::bool()),
         _ => None,
@@ -119,7 +122,7 @@ async fn forward(State(shared): State<Arc<Shared>>, request: Request) -> Respons
         let events = Body::new(body).into_data_stream().take_until(async move { breaks.changed().await });
         let events = events.then(move |event| {
             let shared = shared.clone();
-            async move { (shared.until_moving().await, event).1 }
+            async move { (shared.until_moving(is_for_pods).await, event).1 }
         });
         let error = futures::stream::once(async move {
             let event = json!({ "type": "ERROR", "object": status(*code.borrow()) });

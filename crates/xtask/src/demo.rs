@@ -121,7 +121,7 @@ impl<'a> Demo<'a> {
         for name in &names {
             node.set_usage(name, 2.5, 64 << 20).await?;
         }
-        let is_held_up = async || Ok(api.node("node-c").await?["spec"]["taints"].is_array());
+        let is_held_up = async || Ok(api.config("elastic").await?["status"]["heldUpNodes"] == 1);
         until_equal("the node is held up by its pods", true, is_held_up).await?;
         api.until_allocatable("node-c", "cpu", "45").await?;
         web("web-16").create(&api).await?;

@@ -9,9 +9,10 @@ use inotify::{EventStream, Inotify, WatchMask};
 use plimsoll_kube::ThrottledWarning;
 
 use super::checkpoints::{CPU_CHECKPOINT, DEVICE_CHECKPOINT, DEVICE_PLUGINS, MEMORY_CHECKPOINT};
+use super::granted::GRANTED_CHECKPOINT;
 use crate::host::Host;
 
-const CHECKPOINTS: [&str; 3] = [CPU_CHECKPOINT, MEMORY_CHECKPOINT, DEVICE_CHECKPOINT];
+const CHECKPOINTS: [&str; 4] = [CPU_CHECKPOINT, MEMORY_CHECKPOINT, DEVICE_CHECKPOINT, GRANTED_CHECKPOINT];
 const LOOK_FOR_MISSING_FOLDERS: Duration = Duration::from_secs(2);
 
 /// A watch on the kubelet's checkpoints and socket.

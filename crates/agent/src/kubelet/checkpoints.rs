@@ -140,7 +140,7 @@ fn read_state<T: DeserializeOwned>(path: &Path) -> Option<ManagerState<T>> {
     }
 }
 
-fn read_json<T: DeserializeOwned>(path: &Path) -> Option<T> {
+pub(super) fn read_json<T: DeserializeOwned>(path: &Path) -> Option<T> {
     serde_json::from_reader(BufReader::new(File::open(path).ok()?)).ok()
 }
 

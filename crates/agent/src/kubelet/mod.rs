@@ -2,6 +2,7 @@
 
 mod changes;
 mod checkpoints;
+mod granted;
 mod resources;
 mod settings;
 

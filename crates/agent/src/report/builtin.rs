@@ -165,5 +165,5 @@ fn status(feeds: &Feeds, estimates: bool) -> Option<AgentStatus> {
     let missing: BTreeSet<_> =
         signals.into_iter().filter(|&(_, is_missing)| is_missing).map(|(signal, _)| signal).collect();
     let protected_memory = managers.protects_memory || kubelet.value.is_some_and(|kubelet| kubelet.protects_memory);
-    Some(AgentStatus::new(estimates, protected_memory, missing))
+    Some(AgentStatus::new(estimates, protected_memory, missing, managers.unmirrored))
 }

@@ -6,6 +6,7 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use plimsoll_core::overcommit::UnmirroredPods;
 use plimsoll_core::topology::{Checkpoints, NodePods, Observation, Pinning};
 use plimsoll_kube::Backoff;
 use tokio::time::{Instant, sleep_until, timeout_at};
@@ -34,6 +35,8 @@ pub(crate) struct Managers {
     pub(crate) pinning: Pinning,
     /// The pods' cgroup has memory that the kernel may not reclaim.
     pub(crate) protects_memory: bool,
+    /// As of the last scan that had both lists of pods.
+    pub(crate) unmirrored: Option<UnmirroredPods>,
     /// When its socket was made.
     pub(crate) kubelet_started: Option<SystemTime>,
 }
@@ -127,7 +130,11 @@ impl<'a> Scanner<'a> {
         let scan = asked.and_then(|scan| self.completed(scan, &checkpoints));
         let observation = scan.as_ref().ok().map(|scan| &scan.observation);
         let known_pods = observation.map_or(pods.value.as_deref(), |observation| observation.pods.as_ref());
+        let complete = scan.as_ref().ok().filter(|scan| scan.pods_error.is_none());
+        let unmirrored =
+            complete.and_then(|it| it.observation.unmirrored_pods(&self.setup.node, || host.read_granted()));
         self.managers.publish_change(Managers {
+            unmirrored: unmirrored.or_else(|| self.managers.last()?.unmirrored),
             pinning: Pinning::of(&checkpoints, observation, known_pods),
             protects_memory: cgroups::protects_memory(&host.cgroups),
             kubelet_started,

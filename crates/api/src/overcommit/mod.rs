@@ -65,7 +65,7 @@ pub struct NodeOvercommitConfigStatus {
     pub physical: Option<Totals>,
     /// The allocatable that those nodes advertise, in total.
     pub advertised: Option<Totals>,
-    /// Ready, Valid, Active, Enforced and EstimatesFresh.
+    /// Ready, Valid, Active, Enforced, Guarded and EstimatesFresh.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
 }
@@ -74,6 +74,20 @@ pub struct NodeOvercommitConfigStatus {
 pub struct Totals {
     pub cpu: WireQuantity,
     pub memory: WireQuantity,
+}
+
+impl NodeOvercommitConfigSpec {
+    /// As a manifest spells them.
+    pub fn field_names() -> Vec<String> {
+        let schema = schemars::schema_for!(Self);
+        schema
+            .get("properties")
+            .and_then(|fields| fields.as_object())
+            .into_iter()
+            .flatten()
+            .map(|(name, _)| name.clone())
+            .collect()
+    }
 }
 
 // These rules stand in CEL rather than in `pattern` and `maxLength`, whose messages do not say what to write.
@@ -147,10 +161,13 @@ pub mod katalyst {
 pub mod keys {
     /// On a Node: what the controller remembers, as JSON with a `version`.
     pub const RECORD: &str = "overcommit.plimsoll.dev/record";
-    /// On a Node: the resources of which its pods and absent daemons need more than is physically there.
+    /// On a Node: the resources of which its pods and reservations need more than is physically there.
     pub const OVERFULL: &str = "overcommit.plimsoll.dev/overfull";
-    /// The NoSchedule taint of a node that is stepping down.
-    pub const HELD_UP_TAINT: &str = "overcommit.plimsoll.dev/held-up";
+    /// The NoSchedule taint of a node that is stepping down while the guard does not answer. Under this prefix,
+    /// cluster-autoscaler does not expect it on new nodes.
+    pub const HELD_UP_TAINT: &str = "status-taint.cluster-autoscaler.kubernetes.io/plimsoll-held-up";
+    /// The taint that the first release left on held-up nodes. It is only ever removed.
+    pub const EARLIER_TAINT: &str = "overcommit.plimsoll.dev/held-up";
     /// On a NodeOvercommitConfig or a KatalystCustomConfig, as "true": `plimsoll release` has suspended it.
     pub const RELEASED: &str = "plimsoll.dev/released";
     /// A value of that annotation which `plimsoll release --undo` leaves.

@@ -6,6 +6,7 @@ use kube::api::ListParams;
 use kube::{Api, Client, Resource, ResourceExt};
 use plimsoll_api::config::RawObject;
 use plimsoll_api::node::Node;
+use plimsoll_api::pod::Pod;
 use plimsoll_core::config::{GroupVersionResource, ObjectKey};
 use plimsoll_kube::{ApiCall, ApiError, Change, for_each, watch, watch_one};
 use serde::de::DeserializeOwned;
@@ -84,6 +85,18 @@ impl Reader {
     /// Asks the API server, and not the state.
     pub(crate) async fn node_exists(&self, name: &str) -> Result<bool, ApiError> {
         Ok(Api::<Node>::all(self.0.clone()).get_metadata_opt(name).in_order_to("read a Node").await?.is_some())
+    }
+
+    /// Asks the API server, and not the state.
+    pub(crate) async fn node(&self, name: &str) -> Result<Option<Node>, ApiError> {
+        Api::<Node>::all(self.0.clone()).get_opt(name).in_order_to("read a Node").await
+    }
+
+    /// The same for a pod. It is a list of one, since the controller may list pods and needs no other verb.
+    pub(crate) async fn pod(&self, key: &ObjectKey) -> Result<Option<Pod>, ApiError> {
+        let named = ListParams::default().fields(&format!("metadata.name={}", key.name));
+        let api = Api::<Pod>::namespaced(self.0.clone(), &key.namespace);
+        Ok(api.list(&named).in_order_to("read a Pod").await?.items.pop())
     }
 
     pub(crate) async fn is_served(&self, kind: &GroupVersionResource) -> Result<bool, ApiError> {

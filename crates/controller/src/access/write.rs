@@ -2,7 +2,7 @@
 
 use http::header::ACCEPT;
 use http::{HeaderValue, Request};
-use k8s_openapi::api::core::v1::ObjectReference;
+use k8s_openapi::api::core::v1::{ObjectReference, Pod};
 use k8s_openapi::api::events;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use k8s_openapi::jiff;
@@ -40,6 +40,8 @@ enum Verb {
     PatchStatus(Value),
     /// A patch of the status that passes through admission, and is not stored.
     TryStatus(Value),
+    /// The same for a pod's binding.
+    TryBinding(Value),
     Delete(Preconditions),
 }
 
@@ -69,6 +71,12 @@ impl Write {
     /// Shows what the API server would store of a patch of the status.
     pub(crate) fn try_status(kind: &GroupVersionResource, key: ObjectKey, patch: Value) -> Self {
         Self::new(kind, key, Verb::TryStatus(patch))
+    }
+
+    /// Shows whether the API server would let the pod be bound to `node`.
+    pub(crate) fn try_binding(pod: ObjectKey, node: &str) -> Self {
+        let binding = json!({ "metadata": { "name": pod.name }, "target": { "name": node } });
+        Self::new(&kind_of::<Pod>(), pod, Verb::TryBinding(binding))
     }
 
     pub(crate) fn delete(kind: &GroupVersionResource, key: ObjectKey, only_if: Preconditions) -> Self {
@@ -101,6 +109,7 @@ impl Write {
             Verb::Replace(_) | Verb::Apply(_) | Verb::Patch(_) => "update",
             Verb::PatchStatus(_) => "update the status of",
             Verb::TryStatus(_) => "test the admission step on",
+            Verb::TryBinding(_) => "test the guard with a binding of",
             Verb::Delete(_) => "delete",
         };
         self.action.clone().unwrap_or_else(|| format!("{verb} {} {}", self.kind.resource, self.key))
@@ -111,7 +120,7 @@ impl Write {
     }
 
     pub(super) fn is_stored(&self) -> bool {
-        !matches!(self.verb, Verb::TryStatus(_))
+        !matches!(self.verb, Verb::TryStatus(_) | Verb::TryBinding(_))
     }
 
     pub(super) fn to_request(&self) -> Result<Request<Vec<u8>>, kube::core::request::Error> {
@@ -128,6 +137,10 @@ impl Write {
             Verb::PatchStatus(body) => collection.patch_subresource("status", name, &patch, &Patch::Merge(body)),
             Verb::TryStatus(body) => {
                 collection.patch_subresource("status", name, &patch.dry_run(), &Patch::Merge(body))
+            }
+            Verb::TryBinding(body) => {
+                let dry_run = PostParams { dry_run: true, ..post };
+                collection.create_subresource("binding", name, &dry_run, body.to_string().into_bytes())
             }
             Verb::Delete(only_if) => collection.delete(name, &DeleteParams::default().preconditions(only_if.clone())),
         }?;

@@ -94,16 +94,13 @@ pub(super) fn tolerance(resource: Resource, basis: &str) -> String {
     if resource == Resource::Memory { format!("{basis} / {MEMORY_TOLERANCE_DIVISOR}") } else { "0".into() }
 }
 
-/// Whether someone other than the controller writes to a node that has the annotation `key`.
-pub(super) fn foreign_write_to_node_with(key: &str) -> String {
+/// Whether someone other than the controller writes to a node that has amounts to enforce.
+pub(super) fn is_ours_to_admit() -> String {
+    let key = keys::amounts(Resource::Cpu.name());
     format!(
         "has(oldObject.metadata.annotations) && '{key}' in oldObject.metadata.annotations \
          && !(has(request.options.fieldManager) && request.options.fieldManager == '{FIELD_MANAGER}')"
     )
-}
-
-pub(super) fn is_ours_to_admit() -> String {
-    foreign_write_to_node_with(&keys::amounts(Resource::Cpu.name()))
 }
 
 /// Whether the write leaves the annotations alone, and has the amounts that they advertise.

@@ -17,8 +17,13 @@ mod webhook;
 
 use std::time::Duration;
 
+use plimsoll_kube::ApiError;
+
+use crate::access::Reader;
+use crate::options::Enforce;
+use crate::registration::AdmissionObject;
+
 pub(crate) use endpoint::Endpoint;
-pub(crate) use objects::unregister;
 pub use probe::working_admission_step;
 pub(crate) use registrar::keep_registered;
 pub(crate) use status::{AdmissionStatus, Enforcement};
@@ -31,3 +36,8 @@ const PROBE_ANSWER: &str = "answered";
 pub(crate) const KATALYST_WARNING: &str = "Katalyst's node webhook is still registered. Nothing is doubled, but its \
     controller would fight over the annotations; stop that, and run `kubectl delete mutatingwebhookconfiguration \
     katalyst-node-mutating-webhook-configuration`";
+
+/// The objects of both modes, as far as the API server serves their kinds.
+pub(crate) async fn objects(reader: &Reader) -> Result<Vec<AdmissionObject>, ApiError> {
+    Ok(objects::all(mode::Support::discover(reader, Enforce::Auto).await?).collect())
+}

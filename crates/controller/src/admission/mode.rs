@@ -7,8 +7,7 @@ use plimsoll_kube::ApiError;
 
 use crate::access::Reader;
 use crate::options::Enforce;
-
-pub(super) const GROUP: &str = "admissionregistration.k8s.io";
+use crate::registration::GROUP;
 
 /// The two forms of the admission step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

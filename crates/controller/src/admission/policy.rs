@@ -31,7 +31,7 @@ pub(super) fn variables_and_mutations() -> (Value, Value) {
     steps.push(format!("[{}]", amounts.join(",\n")));
 
     let is_asked = format!("{} == '{}'", annotation("new", keys::PROBE), Mode::Policy.reason());
-    let heartbeat = when(&format!("{applies} && {is_quiet}"), add("/status/conditions", "oldObject.status.conditions"));
+    let heartbeat = format!("{applies} && {is_quiet} ? {} : []", old_heartbeat_times());
     let probe =
         when(&format!("{} && {is_asked}", cel::is_probe()), add(&pointer(keys::PROBE), &format!("'{PROBE_ANSWER}'")));
     // The heartbeat is a mutation of its own, so that an odd condition cannot keep the amounts from being held.
@@ -60,21 +60,20 @@ fn enforce_amounts(variables: &mut Variables, resource: Resource) -> Vec<String>
     let billionths =
         variables.define(format!("{name}_ratio"), format!("int(double({}) * 1e9 + 0.5)", enforced.ratio()));
 
+    let allocatable = &physical[StatusField::Allocatable as usize];
+    let standing = enforced.advertised(StatusField::Allocatable);
+    let amplified = amplified(variables, resource, allocatable, &billionths, &enforced);
+    let offer = variables.define(format!("{name}_offer"), format!("{resized} ? {amplified} : {allocatable}"));
+    let choice = format!("{shrank} || quantity({offer}).isGreaterThan(quantity({standing})) ? {offer} : {standing}");
+    let advertised = [variables.define(format!("{name}_advertised"), choice), capacity.clone()];
+
     let mut patches = Vec::new();
-    let advertised = StatusField::ALL.map(|field| {
-        let prefix = format!("{name}_{}", field.name());
-        let physical = &physical[field as usize];
-        let standing = enforced.advertised(field);
-        let amplified = amplified(variables, &prefix, resource, physical, &billionths, &enforced);
-        let offer = variables.define(format!("{prefix}_offer"), format!("{resized} ? {amplified} : {physical}"));
-        let choice =
-            format!("{shrank} || quantity({offer}).isGreaterThan(quantity({standing})) ? {offer} : {standing}");
-        let advertised = variables.define(format!("{prefix}_advertised"), choice);
-        patches.push(add(&format!("/status/{}/{name}", field.name()), &advertised));
-        patches.push(add(&pointer(&katalyst::overcommit(field.name(), name)), &advertised));
-        patches.push(add(&pointer(&katalyst::original(field.name(), name)), physical));
-        advertised
-    });
+    for field in StatusField::ALL {
+        let index = field as usize;
+        patches.push(add(&format!("/status/{}/{name}", field.name()), &advertised[index]));
+        patches.push(add(&pointer(&katalyst::overcommit(field.name(), name)), &advertised[index]));
+        patches.push(add(&pointer(&katalyst::original(field.name(), name)), &physical[index]));
+    }
     let rest = [format!("({resized} ? {capacity} : {})", enforced.basis()), enforced.ratio(), enforced.pinned()];
     let values = advertised.iter().chain(&physical).chain(&rest);
     let pairs: Vec<_> =
@@ -116,12 +115,12 @@ fn physical(
 /// `(physical − pinned) × ratio + pinned`, multiplied in parts that each fit in 64 bits.
 fn amplified(
     variables: &mut Variables,
-    prefix: &str,
     resource: Resource,
     physical: &str,
     billionths: &str,
     enforced: &AmountList,
 ) -> String {
+    let prefix = resource.name();
     let all = variables.define(format!("{prefix}_units"), units(resource, physical));
     let pinned = units(resource, &enforced.pinned());
     let shared = variables.define(format!("{prefix}_shared"), format!("{all} > {pinned} ? {all} - {pinned} : 0"));
@@ -157,6 +156,17 @@ fn is_quiet_heartbeat(variables: &mut Variables) -> String {
              && object.status.conditions.all(new, oldObject.status.conditions.exists(old, {same} && ({is_recent})))",
             Resource::ALL.map(differs).join(" || "),
         ),
+    )
+}
+
+/// The patches that put each condition's heartbeat back. Their values are strings: from Kubernetes 1.37, a list or map
+/// that is taken straight from an object cannot be the value of a patch.
+fn old_heartbeat_times() -> String {
+    let old = "oldObject.status.conditions.filter(old, old.type == new.type)[0]";
+    format!(
+        "object.status.conditions.transformList(index, new, new.?lastHeartbeatTime != {old}.?lastHeartbeatTime, \
+         JSONPatch{{op: 'add', path: '/status/conditions/' + string(index) + '/lastHeartbeatTime', \
+         value: string({old}.lastHeartbeatTime)}})"
     )
 }
 

@@ -1,25 +1,26 @@
 //! Keeps the admission step registered, proves that it answers, and only then removes the other one.
 
-use std::collections::HashMap;
-use std::future::ready;
 use std::time::Duration;
 
-use futures::stream::{self, BoxStream, StreamExt};
-use kube::ResourceExt;
+use futures::StreamExt;
 use plimsoll_api::overcommit::katalyst;
 use plimsoll_kube::{ApiError, Backoff, ThrottledWarning};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::mode::{Mode, Support};
-use super::objects::{self, AdmissionKind, NAME, WEBHOOK};
+use super::objects::{self, WEBHOOK};
 use super::{AdmissionStatus, Endpoint, Enforcement, KATALYST_WARNING, probe};
-use crate::access::Write;
 use crate::context::Context;
+use crate::registration::{AdmissionObject, Manifest, Registration};
 
 /// How long every API server of a cluster may take to act on a registration.
 const PROPAGATION: Duration = Duration::from_secs(5);
 const BETWEEN_TESTS: Duration = Duration::from_secs(1);
+/// The backstop refuses a status that has missed the webhook, so only a test shows that the webhook cannot be reached.
+const BETWEEN_WEBHOOK_TESTS: Duration = Duration::from_secs(30);
+/// After this long, nodes that cannot report are worse than nodes that step down.
+const WEBHOOK_LOST_AFTER: Duration = Duration::from_secs(60);
 
 /// Runs for one term. With no `endpoint`, as in a dry run, the admission step is only assumed to work.
 pub(crate) async fn keep_registered(
@@ -44,35 +45,20 @@ pub(crate) async fn keep_registered(
     tokio::join!(register, look_out_for_katalyst(context, status));
 }
 
-/// Where the registrar is in its round.
-enum Phase {
-    /// Finds out whether the admission step is wanted, and waits while it is not.
-    Idle {
-        /// Someone has deleted one of its objects, as `plimsoll release` does.
-        was_deleted: bool,
-    },
-    /// Writes the objects, tests them, and removes those of the other mode.
-    Registering,
-    /// Waits for a reason to do that again.
-    Registered,
-}
-
 /// Keeps one mode of the admission step registered.
 struct Registrar<'a> {
     context: &'a Context,
     endpoint: &'a Endpoint,
     status: &'a AdmissionStatus,
     support: Support,
-    overcommit_is_on: bool,
+    registration: Registration<'a>,
     ca_bundles: watch::Receiver<Option<String>>,
     test_requests: watch::Receiver<Option<String>>,
-    /// The resourceVersion of each object as this controller left it. Empty if they have to be written.
-    applied: HashMap<AdmissionKind, Option<String>>,
-    /// The resourceVersion of each of them whenever it changes, or `None` if it is gone.
-    edits: Option<BoxStream<'static, (AdmissionKind, Option<String>)>>,
-    other_mode_is_gone: bool,
-    backoff: Backoff,
-    warning: ThrottledWarning,
+    /// When this registrar found the webhook registered beside the policy.
+    found_webhook_at: Option<Instant>,
+    /// The objects that were kept when the others were last removed.
+    tidied_up_to: Vec<AdmissionObject>,
+    silent_since: Option<Instant>,
 }
 
 impl<'a> Registrar<'a> {
@@ -88,79 +74,67 @@ impl<'a> Registrar<'a> {
             endpoint,
             status,
             support,
-            overcommit_is_on,
+            registration: Registration::new(context, overcommit_is_on),
             ca_bundles: endpoint.certificates.ca_bundle.subscribe(),
             test_requests: status.test_request.subscribe(),
-            applied: HashMap::new(),
-            edits: None,
-            other_mode_is_gone: false,
-            backoff: Backoff::default(),
-            warning: ThrottledWarning::default(),
+            found_webhook_at: None,
+            tidied_up_to: Vec::new(),
+            silent_since: None,
         }
     }
 
     async fn run(mut self) {
-        if self.support.mode == Mode::Webhook {
+        // In doubt the webhook stays, which costs little.
+        if self.support.mode == Mode::Policy && !matches!(WEBHOOK.exists(self.context).await, Ok(false)) {
+            self.found_webhook_at = Some(Instant::now());
+        }
+        if self.wants_webhook() && self.endpoint.has_a_port(self.support) {
             let _ = timeout(PROPAGATION, self.ca_bundles.wait_for(Option::is_some)).await;
         }
-        let mut phase = Phase::Idle { was_deleted: false };
+        let mut backoff = Backoff::default();
+        let mut warning = ThrottledWarning::default();
         loop {
-            phase = match phase {
-                Phase::Idle { was_deleted } => self.until_wanted(was_deleted).await,
-                Phase::Registering => self.register().await,
-                Phase::Registered => self.until_disturbed().await,
-            };
-        }
-    }
-
-    /// What `plimsoll release` has removed stays away until a node asks for it.
-    async fn until_wanted(&mut self, was_deleted: bool) -> Phase {
-        while !self.is_wanted(was_deleted) {
-            self.status.set_enforcement(Enforcement::Untested);
-            let _ = self.test_requests.changed().await;
-        }
-        Phase::Registering
-    }
-
-    fn is_wanted(&self, was_deleted: bool) -> bool {
-        let cluster = self.context.state.read();
-        let is_needed = cluster.configs.values().any(|config| !config.is_released)
-            || cluster.nodes.values().any(|node| node.is_managed());
-        // A new installation registers ahead of its first config.
-        let is_new = self.overcommit_is_on && !was_deleted && cluster.configs.values().next().is_none();
-        is_needed || is_new
-    }
-
-    async fn register(&mut self) -> Phase {
-        if let Err(problem) = self.converge().await {
-            self.warning.warn(format_args!("overcommit is not enforced, so no node grows: {problem}"));
-            self.status.set_enforcement(Enforcement::Broken(problem));
-            self.applied.clear();
-            sleep(self.backoff.next_delay()).await;
-            return Phase::Idle { was_deleted: false };
-        }
-        self.warning.resolve("the admission step is registered");
-        self.backoff.reset();
-        if self.status.enforcement().works() {
-            self.test_requests.mark_unchanged();
-        }
-        Phase::Registered
-    }
-
-    async fn until_disturbed(&mut self) -> Phase {
-        let next_test = Instant::now() + BETWEEN_TESTS;
-        let edits = self.edits.get_or_insert_with(|| {
-            let of_kind = |&kind| versions(self.context, kind, NAME).map(move |version| (kind, version));
-            stream::select_all(self.applied.keys().map(of_kind)).boxed()
-        });
-        let mut foreign_edits = edits.filter(|(kind, version)| ready(self.applied.get(kind) != Some(version)));
-        let mut was_deleted = false;
-        tokio::select! {
-            _ = self.ca_bundles.changed() => self.applied.clear(),
-            Some((_, version)) = foreign_edits.next() => {
-                was_deleted = version.is_none();
-                self.applied.clear();
+            if !self.registration.is_wanted() {
+                self.status.set_enforcement(Enforcement::Untested);
+                self.registration.until_wanted().await;
             }
+            if let Err(why) = self.converge().await {
+                warning.warn(format_args!("overcommit is not enforced, so no node grows: {why}"));
+                self.status.set_enforcement(Enforcement::Broken { why, is_lost: self.has_lost_the_webhook() });
+                let _ = timeout(backoff.next_delay(), self.registration.until_edited()).await;
+                continue;
+            }
+            warning.resolve("the admission step is registered");
+            backoff.reset();
+            if self.status.enforcement().works() {
+                self.test_requests.mark_unchanged();
+            }
+            self.until_disturbed().await;
+        }
+    }
+
+    /// While a control plane is upgraded, only some of its API servers run the policy. No probe can show that they all
+    /// do, so the webhook stays until no status has needed it for a long time.
+    fn wants_webhook(&self) -> bool {
+        let last_need =
+            self.found_webhook_at.max(self.endpoint.webhook.corrected_at()).max(*self.status.undone_at.borrow());
+        self.support.mode == Mode::Webhook
+            || last_need.is_some_and(|at| at.elapsed() < self.endpoint.options.keep_webhook_for)
+    }
+
+    fn has_lost_the_webhook(&self) -> bool {
+        let has_lasted = self.silent_since.is_some_and(|since| since.elapsed() > WEBHOOK_LOST_AFTER);
+        has_lasted && self.support.mode == Mode::Webhook && self.endpoint.options.backstop
+    }
+
+    async fn until_disturbed(&mut self) {
+        let next_test = Instant::now() + BETWEEN_TESTS;
+        let period = BETWEEN_WEBHOOK_TESTS.min(self.endpoint.options.keep_webhook_for);
+        let has_webhook = self.registration.has(WEBHOOK);
+        tokio::select! {
+            _ = self.ca_bundles.changed() => {}
+            () = self.registration.until_edited() => {}
+            () = sleep(period), if has_webhook => {}
             // Nodes wait for the first test. Later ones are asked for at every status that was missed.
             _ = self.test_requests.changed() => {
                 if self.status.enforcement().works() {
@@ -168,14 +142,18 @@ impl<'a> Registrar<'a> {
                 }
             }
         }
-        Phase::Idle { was_deleted }
     }
 
     async fn converge(&mut self) -> Result<(), String> {
-        let ca_bundle = self.ca_bundles.borrow_and_update().clone();
-        if self.applied.is_empty() {
-            self.apply_objects(ca_bundle.as_deref()).await?;
+        // Turning the backstop off is most wanted when the rest of this fails.
+        if !self.endpoint.options.backstop && self.tidied_up_to.is_empty() {
+            for object in objects::BACKSTOP_OBJECTS {
+                self.registration.remove(object).await.map_err(|error| error.to_string())?;
+            }
         }
+        let manifests = self.manifests()?;
+        let wanted = Vec::from_iter(manifests.iter().map(|&(object, _)| object));
+        self.registration.apply(manifests).await.map_err(|error| error.to_string())?;
         let has_answered = self.test().await?;
         if !self.status.enforcement().works() {
             if has_answered {
@@ -185,39 +163,47 @@ impl<'a> Registrar<'a> {
                 self.status.set_enforcement(Enforcement::Untested);
             }
         }
-        if !self.other_mode_is_gone {
-            let unwanted = AdmissionKind::all(self.support).filter(|kind| !self.applied.contains_key(kind));
-            let delay = if self.node_to_probe().is_some() { PROPAGATION } else { Duration::ZERO };
-            match self.remove(unwanted, delay).await {
-                Ok(()) => self.other_mode_is_gone = true,
+        if self.tidied_up_to != wanted {
+            match self.remove_all_but(&wanted).await {
+                Ok(()) => self.tidied_up_to = wanted,
                 Err(error) => tracing::warn!("{error}"),
             }
         }
         Ok(())
     }
 
-    async fn apply_objects(&mut self, ca_bundle: Option<&str>) -> Result<(), String> {
-        // Turning the backstop off is most wanted when the rest of this fails.
-        if !self.endpoint.options.backstop {
-            self.remove(objects::BACKSTOP_KINDS, Duration::ZERO).await.map_err(|error| error.to_string())?;
+    /// The objects for the mode in use, or why there can be none.
+    fn manifests(&mut self) -> Result<Vec<Manifest>, &'static str> {
+        let ca_bundle = self.ca_bundles.borrow_and_update().clone();
+        let webhook = ca_bundle
+            .filter(|_| self.wants_webhook())
+            .map(|ca_bundle| objects::for_the_webhook(self.endpoint, &ca_bundle));
+        match (self.support.mode, self.support.policy_version) {
+            (Mode::Webhook, _) => webhook.ok_or("the webhook has no certificate; the controller's log says why"),
+            (Mode::Policy, Some(version)) => {
+                Ok(webhook.into_iter().flatten().chain(objects::for_the_policy(version)).collect())
+            }
+            (Mode::Policy, None) => {
+                Err("the API server serves no MutatingAdmissionPolicy; turn that feature on, or use --enforce auto")
+            }
         }
-        for (kind, object) in objects::wanted(self.endpoint, self.support, ca_bundle)? {
-            let write = Write::apply(&kind.resource(), objects::key(), object);
-            let stored = self.context.writer.send(write).await.map_err(|error| error.to_string())?;
-            self.applied.insert(kind, stored.and_then(|object| object.resource_version()));
-        }
-        Ok(())
     }
 
     /// Sends a dry run through the admission step. Returns `false` if no node depends on that yet.
-    async fn test(&self) -> Result<bool, String> {
+    async fn test(&mut self) -> Result<bool, String> {
         let give_up = Instant::now() + PROPAGATION;
         let mut backoff = Backoff::default();
         loop {
             let Some(node) = self.node_to_probe() else { return Ok(false) };
             let problem = match probe::answers(&self.context.writer, &node, self.support.mode).await {
-                Ok(true) => return Ok(true),
-                Ok(false) => silence_of(self.support.mode).into(),
+                Ok(true) => {
+                    self.silent_since = None;
+                    return Ok(true);
+                }
+                Ok(false) => {
+                    self.silent_since.get_or_insert_with(Instant::now);
+                    silence_of(self.support.mode).into()
+                }
                 Err(error) => error.to_string(),
             };
             if Instant::now() >= give_up {
@@ -235,18 +221,14 @@ impl<'a> Registrar<'a> {
         Some(node.name.clone())
     }
 
-    /// Waits for `delay` first, if there is anything to remove.
-    async fn remove(
-        &self,
-        kinds: impl IntoIterator<Item = AdmissionKind>,
-        mut delay: Duration,
-    ) -> Result<(), ApiError> {
-        for kind in kinds {
-            if self.context.reader.get(&kind.resource(), &objects::key()).await?.is_some() {
+    /// Where nodes depend on the admission step, the new objects get time to take effect first.
+    async fn remove_all_but(&mut self, wanted: &[AdmissionObject]) -> Result<(), ApiError> {
+        let mut delay = if self.node_to_probe().is_some() { PROPAGATION } else { Duration::ZERO };
+        for object in objects::all(self.support).filter(|object| !wanted.contains(object)) {
+            if object.exists(self.context).await? {
                 sleep(std::mem::take(&mut delay)).await;
-                self.context.writer.send(kind.deletion()).await?;
-                tracing::info!("removed the unused {} {NAME}", kind.name);
             }
+            self.registration.remove(object).await?;
         }
         Ok(())
     }
@@ -266,15 +248,8 @@ fn silence_of(mode: Mode) -> &'static str {
     }
 }
 
-/// An object's resourceVersion whenever it changes, or `None` if it is gone.
-fn versions(context: &Context, kind: AdmissionKind, name: &str) -> BoxStream<'static, Option<String>> {
-    let mut warning = ThrottledWarning::default();
-    let versions = context.reader.watch_version(&kind.resource(), name);
-    versions.filter_map(move |version| ready(version.map_err(|error| warning.warn(error)).ok())).boxed()
-}
-
 async fn look_out_for_katalyst(context: &Context, status: &AdmissionStatus) {
-    let mut versions = versions(context, WEBHOOK, katalyst::WEBHOOK_CONFIGURATION);
+    let mut versions = AdmissionObject { name: katalyst::WEBHOOK_CONFIGURATION, ..WEBHOOK }.versions(context);
     while let Some(version) = versions.next().await {
         if status.set_katalyst_is_registered(version.is_some()) && version.is_some() {
             tracing::warn!("{KATALYST_WARNING}");

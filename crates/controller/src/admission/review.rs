@@ -135,11 +135,16 @@ mod tests {
     }
 
     fn node(cpu: &str) -> Value {
-        let annotations: Value =
+        let mut annotations: Annotations =
             serde_json::from_str(include_str!("../../../api/src/overcommit/annotations-v1.json")).unwrap();
+        for resource in Resource::ALL {
+            let mut enforced = annotations::read_amounts(&annotations, resource).unwrap();
+            enforced.advertised.capacity = enforced.physical.capacity;
+            annotations.extend(annotations::write_amounts(resource, &enforced));
+        }
         let status = json!({
             "allocatable": { "cpu": cpu, "memory": "180Gi" },
-            "capacity": { "cpu": "50500m", "memory": "192Gi" },
+            "capacity": { "cpu": "32", "memory": "128Gi" },
             "fieldFromTheFuture": [1],
         });
         json!({ "metadata": { "annotations": annotations }, "status": status })

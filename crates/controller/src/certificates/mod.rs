@@ -63,7 +63,7 @@ impl ResolvesServerCert for ServedCertificate {
 /// This replica's certificate, and the authorities behind it.
 pub(crate) struct Certificates {
     secret: ObjectKey,
-    host: String,
+    pub(crate) host: String,
     authority_lifetime: Duration,
     served: ServedCertificate,
     /// The authorities to trust for the webhook. `None` until this replica has a certificate.

@@ -10,14 +10,17 @@ mod report;
 
 use crate::admission::{AdmissionStatus, Endpoint};
 use crate::context::Context;
+use crate::guard::GuardStatus;
 use crate::options::Options;
 
-/// Runs every feature, for ever. A dry run has no `endpoint`, and registers no admission step.
+/// Runs every feature, for ever. A dry run has no `endpoint`, and registers nothing.
 pub(crate) async fn run_all(context: &Context, options: &Options, endpoint: Option<&Endpoint>) {
     let admission = AdmissionStatus::new(&context.health);
+    let guard = GuardStatus::new(&context.health, endpoint.map(|endpoint| endpoint.namespace.as_str()));
     tokio::join!(
         crate::admission::keep_registered(context, endpoint, &admission, options.decisions.overcommit),
-        overcommit::run(context, &options.decisions, &admission),
+        crate::guard::keep_registered(context, endpoint, &guard, options.decisions.overcommit),
+        overcommit::run(context, &options.decisions, &admission, &guard),
         report::run(context, options.manage_reports),
         config::run(context, &options.config),
         orphans::run(context, options.manage_reports),

@@ -13,7 +13,9 @@ use plimsoll_api::config::{RawObject, kind_of};
 use plimsoll_api::overcommit::{NodeOvercommitConfig, NodeOvercommitConfigStatus, ReportedEstimate, read_agent_status};
 use plimsoll_core::config::Selector;
 use plimsoll_core::estimate::Summary;
-use plimsoll_core::overcommit::{Config, ConfigError, Decision, NodeAnnotations};
+use plimsoll_core::overcommit::{
+    AdmissionStep, Config, ConfigError, Decision, Guard, NodeAnnotations, Reservation, UnmirroredPods,
+};
 use plimsoll_core::report::AgentStatus;
 use plimsoll_core::{Amounts, Timestamp};
 use plimsoll_kube::{ApiError, Change, now};
@@ -21,9 +23,9 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::access::Reader;
-use crate::features::overcommit::decide_for;
+use crate::features::overcommit::{Circumstances, decide_for};
 use crate::options::DecisionOptions;
-use crate::state::{Cluster, ConfigEntry, LIVE_PODS, NodeEntry, PodEntry, StoredReport, Versioned};
+use crate::state::{Cluster, ConfigEntry, LIVE_PODS, NodeEntry, PodEntry, PodView, StoredReport, Versioned};
 
 #[derive(Debug, thiserror::Error)]
 pub enum SnapshotError {
@@ -64,6 +66,8 @@ pub struct NodeView {
     /// The allocatable in its status.
     pub shown: Amounts,
     pub requested: Amounts,
+    /// By the pods that its kubelet has accepted.
+    pub accepted: Amounts,
     pub is_managed: bool,
     /// `None` if the node is left alone.
     pub decision: Option<Decision>,
@@ -85,6 +89,18 @@ impl NodeView {
         Some(&self.decision.as_ref()?.annotations.as_ref().and_then(NodeAnnotations::applied_config)?.config)
     }
 
+    pub fn reservations(&self) -> &[Reservation] {
+        self.decision.as_ref().map_or(&[], |decision| &decision.reservations)
+    }
+
+    pub fn reserved(&self) -> Amounts {
+        self.reservations().iter().map(|reservation| reservation.requests).sum()
+    }
+
+    pub fn unmirrored(&self) -> UnmirroredPods {
+        self.decision.as_ref().map(|decision| decision.unmirrored).unwrap_or_default()
+    }
+
     pub fn has_foreign_amounts(&self) -> bool {
         !self.is_managed && self.shown != self.physical()
     }
@@ -101,17 +117,22 @@ impl ClusterSnapshot {
         let mut snapshot = Self::empty(options, now());
         let mut nodes = ListParams::default();
         let mut reports = ListParams::default();
-        let mut pods = ListParams::default().fields(LIVE_PODS);
+        let mut pod_selectors = vec![LIVE_PODS.to_owned()];
         match filter {
             NodeFilter::Selected(selector) => nodes = nodes.labels(selector),
             NodeFilter::Node(name) => {
                 nodes = nodes.fields(&format!("metadata.name={name}"));
                 reports = nodes.clone();
-                pods = pods.fields(&format!("{LIVE_PODS},spec.nodeName={name}"));
+                // An unbound pod may have a reservation there.
+                pod_selectors = [name, ""].map(|node| format!("{LIVE_PODS},spec.nodeName={node}")).into();
             }
         }
         reader.for_each(nodes, |node| snapshot.add_node(Arc::new(NodeEntry::new(node)))).await?;
-        reader.for_each(pods, |pod| snapshot.add_pod(PodEntry::new(pod))).await?;
+        for selector in pod_selectors {
+            reader
+                .for_each(ListParams::default().fields(&selector), |pod| snapshot.add_pod(PodEntry::new(pod)))
+                .await?;
+        }
         reader.for_each(reports, |report| snapshot.add_report(report)).await?;
         for config in reader.list_raw(&kind_of::<NodeOvercommitConfig>()).await? {
             snapshot.add_config(ConfigEntry::new(&config, options.max_ratio));
@@ -162,14 +183,21 @@ impl ClusterSnapshot {
         self.cluster.configs.values().map(|entry| (&entry.config, &entry.status, entry.is_released))
     }
 
-    /// By name. The decisions assume that the admission step works.
+    /// By name. The decisions assume that the admission step works and the guard answers.
     pub fn nodes(&self) -> Vec<NodeView> {
         self.cluster.nodes.values().map(|node| self.view(node)).collect()
     }
 
     fn view(&self, node: &NodeEntry) -> NodeView {
         let pods = &self.cluster.pods;
-        let decision = decide_for(&self.cluster, node, &self.options, true, self.now);
+        let circumstances = Circumstances {
+            admission: AdmissionStep::Works,
+            guard: Guard::Answers,
+            pods: PodView::default(),
+            now: self.now,
+        };
+        let decision = decide_for(&self.cluster, node, &self.options, circumstances);
+        let demand = self.cluster.demand(&node.name, PodView::default(), self.now);
         let ReportDetails { estimate, agent } = self.details.get(&node.name).cloned().unwrap_or_default();
         let estimate_age = estimate.reported_at.map(|at| self.now.since(at));
         let oversized = decision.iter().flat_map(|decision| pods.larger_than(&node.name, decision.physical()));
@@ -178,8 +206,9 @@ impl ClusterSnapshot {
         NodeView {
             name: node.name.clone(),
             pool: node.state.pool.clone(),
-            shown: Amounts::from_fn(|resource| node.state.status[resource].allocatable),
-            requested: pods.on(&node.name).map(PodEntry::requests).sum(),
+            shown: node.state.allocatable(),
+            requested: demand.requested,
+            accepted: demand.accepted,
             is_managed: node.is_managed(),
             usage: estimate.usage.filter(|_| estimate_age.is_some_and(|age| age < self.options.estimate_max_age)),
             decision,
@@ -194,7 +223,7 @@ impl ClusterSnapshot {
     }
 
     fn add_node(&mut self, node: Arc<NodeEntry>) {
-        self.cluster.apply_nodes(Change::Applied(Versioned::latest(&node.name.clone(), node)));
+        self.cluster.apply_nodes(Change::Applied(Versioned::latest(&node.name.clone(), node)), self.now);
     }
 
     fn add_pod(&mut self, pod: PodEntry) {

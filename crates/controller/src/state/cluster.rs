@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use plimsoll_core::Timestamp;
+use plimsoll_core::overcommit::Ledger;
 use plimsoll_kube::Change;
 
 use super::config::ConfigEntry;
@@ -21,6 +22,8 @@ type Observed<T> = Change<Versioned<String, Arc<T>>>;
 pub(crate) struct Cluster {
     pub(crate) nodes: Store<String, Arc<NodeEntry>>,
     pub(crate) pods: PodIndex,
+    /// The bindings and Node writes that are under way. The watches settle its entries.
+    pub(crate) ledger: Ledger<PodEntry>,
     pub(crate) configs: Store<String, Arc<ConfigEntry>>,
     pub(crate) reports: Store<String, Arc<ReportEntry>>,
     /// The UID of each NodeResourceTopology.
@@ -34,7 +37,7 @@ pub(crate) struct Cluster {
 #[derive(Clone)]
 pub(crate) enum ClusterChange {
     Node(Update<NodeEntry>),
-    /// What the pods of this node request has changed.
+    /// What pods request or reserve on this node has changed.
     Pods {
         node: String,
     },
@@ -85,13 +88,20 @@ impl Cluster {
         self.estimating_by_pool.0.contains_key(pool)
     }
 
-    pub(crate) fn apply_nodes(&mut self, change: Observed<NodeEntry>) -> Vec<ClusterChange> {
+    pub(crate) fn apply_nodes(&mut self, change: Observed<NodeEntry>, now: Timestamp) -> Vec<ClusterChange> {
         let mut changes = Vec::new();
         for (name, old) in self.nodes.apply(change) {
             if let (Some(old), Some(new)) = (&old, self.nodes.get_mut(&name)) {
                 Arc::make_mut(new).inherit_from(old);
             }
             let new = self.nodes.get(&name).cloned();
+            match (&old, &new) {
+                (Some(old), Some(new)) if old.version != new.version => {
+                    self.ledger.node_changed(&name, old.state.allocatable(), new.state.allocatable(), now);
+                }
+                (_, None) => self.ledger.node_gone(&name),
+                _ => {}
+            }
             self.nodes_by_pool.place(&name, new.as_ref().map(|node| node.state.pool.as_str()));
             changes.extend(self.index_estimate(&name));
             changes.push(ClusterChange::Node(Update { name, old, new }));
@@ -100,7 +110,16 @@ impl Cluster {
     }
 
     pub(crate) fn apply_pods(&mut self, change: Change<PodEntry>, now: Timestamp) -> Vec<ClusterChange> {
-        self.pods.apply(change, now).into_iter().map(|node| ClusterChange::Pods { node }).collect()
+        let mut nodes = BTreeSet::new();
+        let settle = |pod: &PodEntry, exists: bool| {
+            let identity = pod.identity();
+            let settled =
+                if exists { self.ledger.pod_seen(identity, pod.is_bound()) } else { self.ledger.pod_gone(identity) };
+            nodes.extend(settled.map(|entry| entry.node));
+        };
+        let changed = self.pods.apply(change, now, settle);
+        nodes.extend(changed);
+        nodes.into_iter().map(|node| ClusterChange::Pods { node }).collect()
     }
 
     pub(crate) fn apply_configs(&mut self, change: Observed<ConfigEntry>) -> Vec<ClusterChange> {

@@ -14,7 +14,7 @@ use plimsoll_kube::{ApiError, Change, Freshness, Health, ThrottledWarning, now};
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 
-use super::report::WatchedReport;
+use super::report::StoredReport;
 use super::{Cluster, ClusterChange, ClusterState, ConfigEntry, LIVE_PODS, NodeEntry, PodEntry, Staleness, Versioned};
 use crate::access::Reader;
 use crate::options::DecisionOptions;
@@ -37,7 +37,7 @@ pub(crate) async fn follow(
     let max_age = options.estimate_max_age;
     let mut pods = reader.watch(LIVE_PODS, PodEntry::new);
     let mut nodes = reader.watch("", NodeEntry::versioned);
-    let mut reports = reader.watch("", move |report: WatchedReport| report.decode().into_versioned(max_age, now()));
+    let mut reports = reader.watch("", move |report: StoredReport| report.into_versioned(max_age, now()));
     let mut topologies = reader.watch("", |object: PartialObjectMeta<NodeResourceTopology>| {
         let name = object.name_any();
         Versioned::new(object, name, |object| Arc::new(object.uid().unwrap_or_default()))
@@ -60,7 +60,7 @@ pub(crate) async fn follow(
     loop {
         tokio::select! {
             Some(change) = pods.next() => feeder.feed(PODS, change, |cluster, it| cluster.apply_pods(it, now())),
-            Some(change) = nodes.next() => feeder.feed(NODES, change, Cluster::apply_nodes),
+            Some(change) = nodes.next() => feeder.feed(NODES, change, |cluster, it| cluster.apply_nodes(it, now())),
             Some(change) = configs.next() => feeder.feed(CONFIGS, change, Cluster::apply_configs),
             Some(change) = reports.next() => feeder.feed(REPORTS, change, Cluster::apply_reports),
             Some(change) = topologies.next() => feeder.feed(TOPOLOGIES, change, Cluster::apply_topologies),

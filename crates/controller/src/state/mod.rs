@@ -5,6 +5,7 @@
 
 mod cluster;
 mod config;
+mod demand;
 mod follow;
 mod node;
 mod pod;
@@ -13,11 +14,12 @@ mod report;
 mod store;
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard};
+use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use std::time::{Duration, Instant};
 
 pub(crate) use cluster::{Cluster, ClusterChange, Update};
 pub(crate) use config::ConfigEntry;
+pub(crate) use demand::{ListedPods, PodView, Unguarded};
 pub(crate) use follow::{WatchLog, follow};
 pub(crate) use node::NodeEntry;
 use plimsoll_kube::{lock, publish};
@@ -66,6 +68,15 @@ impl ClusterState {
         }
     }
 
+    /// For a decision that has to be in the ledger before anyone else decides. Only the ledger may be changed.
+    pub(crate) fn lock(&self) -> RwLockWriteGuard<'_, Cluster> {
+        self.cluster.write().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn is_current(&self) -> bool {
+        self.staleness.borrow().is_none()
+    }
+
     pub(crate) async fn until_current(&self) {
         let _ = self.staleness.subscribe().wait_for(Option::is_none).await;
     }
@@ -83,9 +94,9 @@ impl ClusterState {
         }
     }
 
-    /// Changes the cluster, and tells the subscribers what that came to. It is for watches and tests.
+    /// Changes the cluster, and tells the subscribers what that came to. It is for watches, the guard and tests.
     pub(crate) fn update(&self, apply: impl FnOnce(&mut Cluster) -> Vec<ClusterChange>) {
-        let mut cluster = self.cluster.write().unwrap_or_else(PoisonError::into_inner);
+        let mut cluster = self.lock();
         let changes = apply(&mut cluster);
         lock(&self.subscribers).retain(|subscriber| changes.iter().all(|it| subscriber.send(it.clone()).is_ok()));
     }

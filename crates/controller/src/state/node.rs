@@ -52,9 +52,19 @@ impl NodeEntry {
         Versioned::new(node, name, |node| Arc::new(Self::new(node)))
     }
 
-    /// Whether the Node has Plimsoll's annotations or its taint.
+    /// Whether the Node has Plimsoll's annotations or a taint of its.
     pub(crate) fn is_managed(&self) -> bool {
-        self.state.annotations.is_some() || self.state.tainted || self.annotations.contains_key(keys::RECORD)
+        let is_tainted = self.state.tainted || self.has_earlier_taint();
+        self.state.annotations.is_some() || is_tainted || self.annotations.contains_key(keys::RECORD)
+    }
+
+    pub(crate) fn has_earlier_taint(&self) -> bool {
+        self.taints.iter().any(|taint| taint.key == keys::EARLIER_TAINT)
+    }
+
+    pub(crate) fn is_newer_than(&self, other: &Self) -> bool {
+        let number = |node: &Self| node.version.as_ref()?.parse::<u64>().ok();
+        number(self) > number(other)
     }
 
     /// Keeps annotations that someone removed from an amplified node, whose status would otherwise pass for physical.

@@ -4,9 +4,9 @@ use internment::ArcIntern;
 use k8s_openapi::api::core::v1::{ObjectReference, Toleration};
 use kube::ResourceExt;
 use plimsoll_api::overcommit::keys;
-use plimsoll_api::pod::{MIRROR_ANNOTATION, Pod};
-use plimsoll_core::overcommit::Daemon;
-use plimsoll_core::{Amounts, Quantity, Resource, Timestamp};
+use plimsoll_api::pod::{MIRROR_ANNOTATION, Pod, Scheduling};
+use plimsoll_core::overcommit::{Candidate, Claim, Daemon, PodSize, Reservation};
+use plimsoll_core::{Amounts, PerResource, Quantity, Timestamp};
 
 /// The field selector for the pods that count.
 pub(crate) const LIVE_PODS: &str = "status.phase!=Succeeded,status.phase!=Failed";
@@ -20,10 +20,23 @@ pub(crate) struct PodEntry {
     pub(super) node: ArcIntern<String>,
     /// For a DaemonSet or static pod, what its replacement will have in common with it.
     owner: Option<ArcIntern<String>>,
-    millicores: i64,
-    bytes: i64,
-    pub(super) admitted: bool,
+    /// Only an unbound pod has one.
+    destination: Option<Box<Destination>>,
+    /// In millicores and bytes.
+    requested: PerResource<i64>,
+    granted: PerResource<i64>,
+    priority: i32,
+    pub(super) is_accepted: bool,
+    pub(super) is_preempted: bool,
     tolerant: bool,
+}
+
+/// The node that an unbound pod is meant for.
+#[derive(Clone, Debug, PartialEq)]
+struct Destination {
+    node: String,
+    claim: Claim,
+    has_preempted: bool,
 }
 
 impl PodEntry {
@@ -37,16 +50,21 @@ impl PodEntry {
             Some(owner) => Some(format!("daemonset/{namespace}/{}", owner.name)),
             None => is_static.then(|| format!("pod/{namespace}/{name}")),
         };
+        let destination = Destination::of(&pod, daemon_set.is_some());
         let identity = [namespace, name, pod.uid().unwrap_or_default()];
-        let requests = plimsoll_api::pod::requests(&pod);
+        let size = plimsoll_api::pod::size(&pod);
+        let is_preempted = pod.is_preempted();
         let spec = pod.spec.unwrap_or_default();
         Self {
             identity: identity.join("/").into(),
             node: spec.node_name.unwrap_or_default().into(),
             owner: owner.map(Into::into),
-            millicores: Resource::Cpu.count(requests.cpu),
-            bytes: Resource::Memory.count(requests.memory),
-            admitted: pod.status.is_some_and(|status| status.start_time.is_some()),
+            destination: destination.map(Box::new),
+            requested: PerResource::from_fn(|resource| resource.count(size.requested[resource])),
+            granted: PerResource::from_fn(|resource| resource.count(size.granted[resource])),
+            priority: spec.priority.unwrap_or_default(),
+            is_accepted: pod.status.is_some_and(|status| status.start_time.is_some()),
+            is_preempted,
             tolerant: is_static || spec.tolerations.iter().flatten().any(tolerates_the_taint),
         }
     }
@@ -60,8 +78,20 @@ impl PodEntry {
         self.identity.rsplit_once('/').map_or("", |(name, _)| name)
     }
 
+    pub(crate) fn is_bound(&self) -> bool {
+        !self.node.is_empty()
+    }
+
+    pub(crate) fn size(&self) -> PodSize {
+        let amounts = |counts: PerResource<i64>| Amounts {
+            cpu: Quantity::from_millis(counts.cpu),
+            memory: Quantity::from_bytes(counts.memory.unsigned_abs()),
+        };
+        PodSize { requested: amounts(self.requested), granted: amounts(self.granted) }
+    }
+
     pub(crate) fn requests(&self) -> Amounts {
-        Amounts { cpu: Quantity::from_millis(self.millicores), memory: Quantity::from_bytes(self.bytes.unsigned_abs()) }
+        self.size().requested
     }
 
     pub(crate) fn reference(&self) -> ObjectReference {
@@ -77,8 +107,48 @@ impl PodEntry {
         }
     }
 
+    /// The node on which it has a reservation.
+    pub(crate) fn destination(&self) -> Option<&str> {
+        Some(&self.destination.as_ref()?.node)
+    }
+
+    pub(crate) fn reservation_on(&self, node: &str) -> Option<Reservation> {
+        let claim = self.destination.as_ref().filter(|destination| destination.node == node)?.claim;
+        Some(Reservation { holder: self.holder(), requests: self.requests(), claim, tolerant: self.tolerant })
+    }
+
+    pub(crate) fn as_candidate_for(&self, node: &str) -> Candidate {
+        Candidate {
+            holder: self.holder(),
+            requests: self.requests(),
+            priority: self.priority,
+            has_preempted: self.destination.as_ref().is_some_and(|it| it.node == node && it.has_preempted),
+        }
+    }
+
     pub(super) fn daemon(&self, left_at: Option<Timestamp>) -> Option<(String, Daemon)> {
         Some((self.owner.as_ref()?.to_string(), Daemon { share: self.requests(), tolerant: self.tolerant, left_at }))
+    }
+
+    fn holder(&self) -> String {
+        self.owner.as_ref().map_or_else(|| format!("pod/{}", self.name()), ToString::to_string)
+    }
+}
+
+impl Destination {
+    fn of(pod: &Pod, is_of_a_daemon_set: bool) -> Option<Self> {
+        let spec = pod.spec.as_ref().filter(|spec| spec.node_name.as_ref().is_none_or(String::is_empty))?;
+        let nominated = pod.status.as_ref().and_then(|status| status.nominated_node_name.as_deref());
+        let nominated = nominated.filter(|node| !node.is_empty());
+        // A pod that only waits for a volume is nominated too, but it has not been found unschedulable.
+        let has_preempted = nominated.is_some() && pod.scheduling() != Scheduling::Open;
+        // A pod that has preempted will get its victims' room, and needs no more.
+        let waits_for_room = is_of_a_daemon_set && !has_preempted && pod.scheduling() != Scheduling::Blocked;
+        let (node, claim) = match pod.only_node().filter(|_| waits_for_room) {
+            Some(node) => (node, Claim::DaemonPending),
+            None => (nominated?, Claim::Nominated { priority: spec.priority.unwrap_or_default() }),
+        };
+        Some(Self { node: node.into(), claim, has_preempted })
     }
 }
 
@@ -111,7 +181,9 @@ pub(super) mod tests {
         let apps = json!([container("app", "2")]);
         let applied = |cpu| json!([container("app", cpu)]);
         let refused = json!([{ "type": "PodResizePending", "status": "True", "reason": "Infeasible" }]);
+        let deferred = json!([{ "type": "PodResizePending", "status": "True", "reason": "Deferred" }]);
         for (spec, status, want) in [
+            (json!({ "containers": apps }), json!({ "containerStatuses": applied("1"), "conditions": deferred }), "1"),
             (json!({ "containers": apps, "initContainers": [sidecar, container("init", "4")] }), json!({}), "5"),
             (
                 json!({
@@ -131,6 +203,33 @@ pub(super) mod tests {
             (json!({ "containers": apps }), json!({ "containerStatuses": applied("1"), "conditions": refused }), "1"),
         ] {
             assert_eq!(pod(json!({}), spec.clone(), status).requests().cpu.to_string(), want, "{spec}");
+        }
+    }
+
+    #[test]
+    fn an_unbound_pod_claims_room_only_where_room_is_all_that_it_lacks() {
+        let daemon =
+            json!({ "ownerReferences": [{ "apiVersion": "", "kind": "DaemonSet", "name": "cni", "uid": "" }] });
+        let by_name = json!({ "matchFields": [{ "key": "metadata.name", "operator": "In", "values": ["n"] }] });
+        let required = json!({ "requiredDuringSchedulingIgnoredDuringExecution": { "nodeSelectorTerms": [by_name] } });
+        let spec = json!({ "priority": 7, "affinity": { "nodeAffinity": required } });
+        let status = |nominated: &str, message: Option<&str>| {
+            let condition = |message| json!({ "type": "PodScheduled", "reason": "Unschedulable", "message": message });
+            json!({ "nominatedNodeName": nominated, "conditions": Vec::from_iter(message.map(condition)) })
+        };
+        let full = Some("0/3 nodes are available: 1 Insufficient cpu, 2 node(s) didn't satisfy plugin(s)");
+        let nominated = Some(Claim::Nominated { priority: 7 });
+        for (case, metadata, status, claim, has_preempted) in [
+            ("a DaemonSet's new pod", &daemon, status("", None), Some(Claim::DaemonPending), false),
+            ("one that found no room", &daemon, status("", full), Some(Claim::DaemonPending), false),
+            ("one whose port is taken", &daemon, status("", Some("1 node(s) didn't have free ports")), None, false),
+            ("one that has preempted", &daemon, status("n", full), nominated, true),
+            ("another pod with that affinity", &json!({}), status("", full), None, false),
+            ("a pod that waits for a volume", &json!({}), status("n", None), nominated, false),
+        ] {
+            let pod = pod(metadata.clone(), spec.clone(), status);
+            assert_eq!(pod.reservation_on("n").map(|reservation| reservation.claim), claim, "{case}");
+            assert_eq!(pod.as_candidate_for("n").has_preempted, has_preempted, "{case}");
         }
     }
 

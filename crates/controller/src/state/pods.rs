@@ -1,8 +1,8 @@
-//! What live pods request, by node.
+//! The live pods, by node.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use plimsoll_core::overcommit::{DAEMON_GRACE, Daemon, PodDemand};
+use plimsoll_core::overcommit::{DAEMON_GRACE, Daemon};
 use plimsoll_core::{Amounts, PerResource, Quantity, Resource, Timestamp};
 use plimsoll_kube::{Change, Freshness};
 
@@ -16,12 +16,21 @@ const UNBOUND: &str = "";
 pub(crate) struct PodIndex {
     /// Each list is sorted by identity.
     by_node: HashMap<String, Vec<PodEntry>>,
+    /// The identities of the unbound pods that have a reservation, by node.
+    incoming: HashMap<String, BTreeSet<Box<str>>>,
     /// What the unbound pods request together, in millicores and bytes. A quantity would saturate, and lose count.
     waiting: PerResource<i128>,
-    /// DaemonSet and static pods that left lately, by node and then owner.
-    departed: HashMap<String, BTreeMap<String, Daemon>>,
+    departures: HashMap<String, Departures>,
     next_sweep: Timestamp,
     freshness: Freshness,
+}
+
+/// The pods that have left one node lately, and whose room is kept.
+#[derive(Clone, Default)]
+pub(super) struct Departures {
+    /// By owner.
+    pub(super) daemons: BTreeMap<String, Daemon>,
+    pub(super) victim_left_at: Option<Timestamp>,
 }
 
 impl PodIndex {
@@ -30,75 +39,115 @@ impl PodIndex {
     }
 
     pub(crate) fn on(&self, node: &str) -> impl Iterator<Item = &PodEntry> {
-        self.by_node.get(node).into_iter().flatten()
+        self.list_of(node).iter()
     }
 
     pub(crate) fn larger_than(&self, node: &str, size: Amounts) -> impl Iterator<Item = &PodEntry> {
-        self.on(node).filter(move |pod| pod.requests().cpu > size.cpu || pod.requests().memory > size.memory)
+        self.on(node).filter(move |pod| pod.size().granted.exceeds(size))
     }
 
-    pub(crate) fn demand(&self, node: &str) -> PodDemand {
-        let mut daemons = self.departed.get(node).cloned().unwrap_or_default();
-        daemons.extend(self.on(node).filter_map(|pod| pod.daemon(None)));
-        PodDemand {
-            requested: self.on(node).map(PodEntry::requests).sum(),
-            admitted: self.on(node).filter(|pod| pod.admitted).map(PodEntry::requests).sum(),
-            waiting: Amounts {
-                cpu: Quantity::from_millis(self.waiting.cpu.try_into().unwrap_or(i64::MAX)),
-                memory: Quantity::from_bytes(self.waiting.memory.try_into().unwrap_or(u64::MAX)),
-            },
-            daemons,
+    /// The unbound pods whose identity starts with `prefix`.
+    pub(crate) fn unbound<'a>(&'a self, prefix: &str) -> &'a [PodEntry] {
+        let pods = self.list_of(UNBOUND);
+        let from_prefix = &pods[pods.partition_point(|pod| pod.identity() < prefix)..];
+        &from_prefix[..from_prefix.partition_point(|pod| pod.identity().starts_with(prefix))]
+    }
+
+    /// The unbound pods that have a reservation on `node`.
+    pub(super) fn incoming(&self, node: &str) -> impl Iterator<Item = &PodEntry> {
+        self.incoming.get(node).into_iter().flatten().filter_map(|identity| self.unbound(identity).first())
+    }
+
+    /// What all unbound pods request.
+    pub(super) fn waiting(&self) -> Amounts {
+        Amounts {
+            cpu: Quantity::from_millis(self.waiting.cpu.try_into().unwrap_or(i64::MAX)),
+            memory: Quantity::from_bytes(self.waiting.memory.try_into().unwrap_or(u64::MAX)),
         }
     }
 
-    /// Returns the nodes whose pods have changed.
-    pub(super) fn apply(&mut self, change: Change<PodEntry>, now: Timestamp) -> BTreeSet<String> {
+    pub(super) fn departures(&self, node: &str) -> Departures {
+        self.departures.get(node).cloned().unwrap_or_default()
+    }
+
+    /// Returns the nodes whose pods have changed. `seen` hears of each pod, and whether it exists.
+    pub(super) fn apply(
+        &mut self,
+        change: Change<PodEntry>,
+        now: Timestamp,
+        mut seen: impl FnMut(&PodEntry, bool),
+    ) -> BTreeSet<String> {
         self.freshness.observe(&change);
-        let mut nodes = BTreeSet::new();
-        match change {
-            Change::Applied(pod) => nodes.extend(self.insert(pod)),
-            Change::Deleted(pod) => nodes.extend(self.remove(&pod, now)),
+        let (gone, present) = match change {
+            Change::Applied(pod) => (Vec::new(), vec![pod]),
+            Change::Deleted(pod) => (vec![pod], Vec::new()),
             Change::Listed(mut pods) | Change::ListedLate(mut pods) => {
                 pods.sort_unstable_by(|a, b| a.identity().cmp(b.identity()));
                 let gone = self.by_node.values().flatten().filter(|known| place(&pods, known.identity()).is_err());
-                for pod in Vec::from_iter(gone.cloned()) {
-                    nodes.extend(self.remove(&pod, now));
-                }
-                for pod in pods {
-                    nodes.extend(self.insert(pod));
-                }
+                (gone.cloned().collect(), pods)
             }
-            Change::Stale(_) | Change::Resumed => {}
+            Change::Stale(_) | Change::Resumed => (Vec::new(), Vec::new()),
+        };
+        let mut nodes = BTreeSet::new();
+        for pod in gone {
+            seen(&pod, false);
+            nodes.extend(self.take_unbound(&pod));
+            nodes.extend(self.remove(&pod, now));
         }
-        nodes.remove(UNBOUND);
+        for pod in present {
+            seen(&pod, true);
+            nodes.extend(self.take_unbound(&pod));
+            nodes.extend(self.insert(pod));
+        }
         nodes
     }
 
-    /// Returns the pod's node, if anything has changed.
+    fn list_of(&self, node: &str) -> &[PodEntry] {
+        self.by_node.get(node).map_or(&[], Vec::as_slice)
+    }
+
+    /// Returns the node that the pod is on or meant for, if anything has changed.
     fn insert(&mut self, pod: PodEntry) -> Option<String> {
-        self.take(UNBOUND, pod.identity());
-        if pod.node.as_str() == UNBOUND {
+        let node = if pod.is_bound() { Some(pod.node.to_string()) } else { pod.destination().map(Into::into) };
+        if !pod.is_bound() {
             self.count_as_waiting(&pod, 1);
         }
-        let node = pod.node.to_string();
-        let pods = self.by_node.entry(node.clone()).or_default();
+        if let Some(destination) = pod.destination() {
+            self.incoming.entry(destination.into()).or_default().insert(pod.identity().into());
+        }
+        let pods = self.by_node.entry(pod.node.to_string()).or_default();
         match place(pods, pod.identity()) {
             Ok(index) if pods[index] == pod => return None,
             Ok(index) => pods[index] = pod,
             Err(index) => pods.insert(index, pod),
         }
-        Some(node)
+        node
     }
 
     /// Returns the pod's node, if it was there.
     fn remove(&mut self, pod: &PodEntry, now: Timestamp) -> Option<String> {
-        self.take(UNBOUND, pod.identity());
         let removed = self.take(&pod.node, pod.identity())?;
-        if let Some(daemon) = removed.daemon(Some(now)) {
+        let daemon = removed.daemon(Some(now));
+        if daemon.is_some() || pod.is_preempted {
             self.sweep(now);
-            self.departed.entry(pod.node.to_string()).or_default().extend([daemon]);
+            let departures = self.departures.entry(pod.node.to_string()).or_default();
+            departures.daemons.extend(daemon);
+            departures.victim_left_at = pod.is_preempted.then_some(now).or(departures.victim_left_at);
         }
         Some(pod.node.to_string())
+    }
+
+    /// Forgets what was known of the pod while it was unbound. Returns the node on which it had a reservation.
+    fn take_unbound(&mut self, pod: &PodEntry) -> Option<String> {
+        let earlier = self.take(UNBOUND, pod.identity())?;
+        self.count_as_waiting(&earlier, -1);
+        let node = earlier.destination()?;
+        let incoming = self.incoming.get_mut(node)?;
+        incoming.remove(pod.identity());
+        if incoming.is_empty() {
+            self.incoming.remove(node);
+        }
+        Some(node.into())
     }
 
     fn take(&mut self, node: &str, identity: &str) -> Option<PodEntry> {
@@ -106,9 +155,6 @@ impl PodIndex {
         let pod = pods.remove(place(pods, identity).ok()?);
         if pods.is_empty() {
             self.by_node.remove(node);
-        }
-        if node == UNBOUND {
-            self.count_as_waiting(&pod, -1);
         }
         Some(pod)
     }
@@ -122,9 +168,9 @@ impl PodIndex {
     fn sweep(&mut self, now: Timestamp) {
         if now >= self.next_sweep {
             self.next_sweep = now + DAEMON_GRACE;
-            self.departed.retain(|_, daemons| {
-                daemons.retain(|_, daemon| daemon.has_share(now));
-                !daemons.is_empty()
+            self.departures.retain(|_, departures| {
+                departures.daemons.retain(|_, daemon| daemon.has_share(now));
+                !departures.daemons.is_empty() || departures.victim_left_at.is_some_and(|at| now < at + DAEMON_GRACE)
             });
         }
     }
@@ -132,50 +178,4 @@ impl PodIndex {
 
 fn place(pods: &[PodEntry], identity: &str) -> Result<usize, usize> {
     pods.binary_search_by(|pod| pod.identity().cmp(identity))
-}
-
-#[cfg(test)]
-mod tests {
-    use plimsoll_api::pod::MIRROR_ANNOTATION;
-    use serde_json::json;
-
-    use super::*;
-    use crate::state::pod::tests::{container, pod};
-
-    #[test]
-    fn absurd_requests_leave_no_trace_in_what_is_waiting() {
-        let waiting = |name: &str, memory: &str| {
-            let containers = json!([{ "name": "app", "resources": { "requests": { "memory": memory } } }]);
-            pod(json!({ "name": name }), json!({ "containers": containers }), json!({}))
-        };
-        let mut index = PodIndex::default();
-        index.apply(Change::Listed(vec![waiting("a", "5Ei"), waiting("b", "5Ei")]), Timestamp::default());
-        index.apply(Change::Listed(vec![waiting("c", "1Gi")]), Timestamp::default());
-        assert_eq!(index.demand("n").waiting.memory, "1Gi".parse().unwrap());
-    }
-
-    #[test]
-    fn follows_a_static_pod_from_waiting_through_a_missed_deletion_to_its_return() {
-        let mirror = |uid: &str, node: &str| {
-            let metadata =
-                json!({ "namespace": "ns", "name": "etcd", "uid": uid, "annotations": { MIRROR_ANNOTATION: "x" } });
-            pod(metadata, json!({ "nodeName": node, "containers": [container("app", "2")] }), json!({}))
-        };
-        let mut index = PodIndex::default();
-        let state = |index: &PodIndex| {
-            let load = index.demand("n");
-            (
-                format!("{} {}", load.waiting.cpu, load.requested.cpu),
-                load.daemons.get("pod/ns/etcd").map(|daemon| daemon.left_at),
-            )
-        };
-        index.insert(mirror("1", ""));
-        assert_eq!(state(&index), ("2 0".into(), None));
-        index.insert(mirror("1", "n"));
-        assert_eq!(state(&index), ("0 2".into(), Some(None)));
-        index.apply(Change::Listed(Vec::new()), Timestamp::from_millis(7));
-        assert_eq!(state(&index), ("0 0".into(), Some(Some(Timestamp::from_millis(7)))));
-        index.insert(mirror("2", "n"));
-        assert_eq!(state(&index), ("0 2".into(), Some(None)));
-    }
 }

@@ -5,33 +5,20 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
 use plimsoll_api::overcommit::{ReportedEstimate, ReportedPinning, read_agent_status};
-use plimsoll_api::report::{CustomNodeResource, Property};
+use plimsoll_api::report::CustomNodeResource;
 use plimsoll_core::overcommit::AgentReport;
 use plimsoll_core::report::NODE_LABELS;
-use plimsoll_core::{Amounts, PerResource, Timestamp};
+use plimsoll_core::{PerResource, Timestamp};
 use serde::Deserialize;
-use serde_json::Value;
-use serde_json::value::RawValue;
 
 use super::{SharedMap, Versioned};
 
-/// A CustomNodeResource without its status, which is large and may hold anything.
+/// A CustomNodeResource without its spec and status, which are large and may hold anything.
 #[derive(Clone, Debug, Deserialize, kube::Resource)]
 #[resource(inherit = CustomNodeResource)]
 pub(crate) struct StoredReport {
     #[serde(deserialize_with = "plimsoll_api::metadata::read")]
     metadata: ObjectMeta,
-    #[serde(default)]
-    spec: Value,
-}
-
-/// The same with its spec still as text, so that one that is nested too deeply cannot stop the watch.
-#[derive(Clone, Debug, Deserialize, kube::Resource)]
-#[resource(inherit = CustomNodeResource)]
-pub(super) struct WatchedReport {
-    #[serde(deserialize_with = "plimsoll_api::metadata::read")]
-    metadata: ObjectMeta,
-    spec: Option<Box<RawValue>>,
 }
 
 /// What is kept of a CustomNodeResource.
@@ -49,13 +36,6 @@ pub(crate) struct ReportMetadata {
     /// The annotation that says which labels came from the Node.
     pub(crate) copied_labels: Option<String>,
     pub(crate) owners: Vec<OwnerReference>,
-}
-
-impl WatchedReport {
-    pub(super) fn decode(self) -> StoredReport {
-        let spec = self.spec.and_then(|spec| serde_json::from_str(spec.get()).ok()).unwrap_or_default();
-        StoredReport { metadata: self.metadata, spec }
-    }
 }
 
 impl StoredReport {
@@ -80,11 +60,6 @@ impl StoredReport {
         let estimate = ReportedEstimate::read(self.annotations());
         let pinning = ReportedPinning::read(self.annotations());
         let agent = read_agent_status(self.annotations());
-        let properties = Vec::<Property>::deserialize(&self.spec["nodeResourceProperties"]).unwrap_or_default();
-        let property = |name| {
-            let property = properties.iter().find(|property| property.property_name == name)?;
-            property.property_quantity.as_ref()?.as_str().parse().ok()
-        };
         // A date that a wrong clock put far ahead must not keep an estimate alive.
         let expiry = |made: Timestamp| if made <= now + max_age { made + max_age } else { Timestamp::default() };
         AgentReport {
@@ -97,8 +72,8 @@ impl StoredReport {
                 memory: pinning.is_named.memory && pinning.static_memory.is_none(),
             },
             protected_memory: agent.as_ref().map(|agent| agent.protected_memory),
-            estimator_is_on: agent.map(|agent| agent.estimates),
-            machine: Amounts::from_fn(|resource| property(resource.name()).unwrap_or_default()),
+            estimator_is_on: agent.as_ref().map(|agent| agent.estimates),
+            unmirrored: agent.and_then(|agent| agent.unmirrored),
         }
     }
 }
@@ -106,13 +81,13 @@ impl StoredReport {
 #[cfg(test)]
 mod tests {
     use plimsoll_api::overcommit::{katalyst, keys};
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
 
-    fn read(annotations: Value, spec: Value) -> AgentReport {
+    fn read(annotations: Value) -> AgentReport {
         let stored: StoredReport =
-            serde_json::from_value(json!({ "metadata": { "annotations": annotations }, "spec": spec })).unwrap();
+            serde_json::from_value(json!({ "metadata": { "annotations": annotations } })).unwrap();
         stored.read(Duration::from_secs(300), Timestamp::from_millis(600_000))
     }
 
@@ -120,7 +95,7 @@ mod tests {
     fn a_date_that_cannot_be_trusted_counts_as_expired() {
         for (date, is_fresh) in [("1970-01-01T00:09:00Z", true), ("yesterday", false), ("2999-01-01T00:00:00Z", false)]
         {
-            let expires = read(json!({ keys::REPORTED_AT: date }), json!({})).expires.unwrap();
+            let expires = read(json!({ keys::REPORTED_AT: date })).expires.unwrap();
             assert_eq!(expires > Timestamp::from_millis(600_000), is_fresh, "{date}");
         }
     }
@@ -128,7 +103,7 @@ mod tests {
     #[test]
     fn an_unusable_estimate_counts_as_one() {
         for (text, want) in [("1.74", "1.74"), ("0.50", "1"), ("NaN", "1"), ("1e300", "1"), ("", "1")] {
-            let report = read(json!({ katalyst::ratio("cpu"): text }), json!({}));
+            let report = read(json!({ katalyst::ratio("cpu"): text }));
             assert_eq!((report.estimates.cpu.unwrap().to_string().as_str(), report.estimates.memory), (want, None));
         }
     }
@@ -142,18 +117,8 @@ mod tests {
             ("static", "2.5", None),
             ("unknown", "0", None),
         ] {
-            let report = read(json!({ katalyst::CPU_MANAGER: policy, katalyst::GUARANTEED_CPUS: count }), json!({}));
+            let report = read(json!({ katalyst::CPU_MANAGER: policy, katalyst::GUARANTEED_CPUS: count }));
             assert_eq!((report.pinned_cpus, report.unknown_pinning.cpu), (want, want.is_none()), "{policy} {count}");
         }
-    }
-
-    #[test]
-    fn reads_the_size_of_the_machine() {
-        let properties = json!([
-            { "propertyName": "cpu", "propertyQuantity": 64 },
-            { "propertyName": "memory", "propertyQuantity": "8Gi" },
-        ]);
-        let machine = read(json!({}), json!({ "nodeResourceProperties": properties })).machine;
-        assert_eq!((machine.cpu.to_string(), machine.memory.to_string()), ("64".into(), "8Gi".into()));
     }
 }

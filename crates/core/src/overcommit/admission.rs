@@ -34,21 +34,27 @@ pub struct StatusWrite {
 }
 
 impl EnforcedAmounts {
+    /// The allocatable that the node steps down to, or is at.
+    pub fn target(&self, resource: Resource) -> Quantity {
+        self.ratio.amplify(resource, self.physical.allocatable, self.pinned)
+    }
+
     /// The enforced amounts after `write`, whose amounts are then replaced by the advertised ones.
-    ///
-    /// Only lost hardware lowers those. Any other fall is left to the controller, which can see the pods.
     pub fn admit(&self, resource: Resource, write: &StatusWrite) -> Self {
-        let physical = self.physical_after(write);
+        self.with_physical(resource, self.physical_after(write))
+    }
+
+    /// Only lost hardware lowers the allocatable. Any other fall is left to the controller, which can see the pods.
+    pub(super) fn with_physical(&self, resource: Resource, physical: Size) -> Self {
         let resize = resize(resource, self.basis, physical.capacity);
-        let advertised = Size::from_fn(|field| {
-            let amplified = self.ratio.amplify(resource, physical[field], self.pinned);
-            match resize {
-                Ordering::Less => amplified,
-                Ordering::Equal => physical[field].max(self.advertised[field]),
-                Ordering::Greater => amplified.max(self.advertised[field]),
-            }
-        });
-        Self { advertised, physical, basis: if resize.is_eq() { self.basis } else { physical.capacity }, ..*self }
+        let target = Self { physical, ..*self }.target(resource);
+        let allocatable = match resize {
+            Ordering::Less => target,
+            Ordering::Equal => physical.allocatable.max(self.advertised.allocatable),
+            Ordering::Greater => target.max(self.advertised.allocatable),
+        };
+        let basis = if resize.is_eq() { self.basis } else { physical.capacity };
+        Self { advertised: Size { allocatable, ..physical }, physical, basis, ..*self }
     }
 
     /// Who writes proves nothing: the kubelet leaves out what it believes unchanged, and others send back what they
@@ -118,7 +124,7 @@ mod tests {
 
     #[test]
     fn admitting_a_write_twice_changes_nothing() {
-        let enforced = doubled("30/32", "56/60", "4");
+        let enforced = doubled("30/32", "56/32", "4");
         for report in ["30/32", "28/32", "14/16", "1/2", "58/60", "62/64"] {
             let write = StatusWrite { stored: enforced.advertised, incoming: size(report), ..StatusWrite::default() };
             let once = enforced.admit(Resource::Cpu, &write);
@@ -131,16 +137,22 @@ mod tests {
 
     #[test]
     fn only_lost_hardware_lowers_the_amounts() {
-        let cpu = (Resource::Cpu, doubled("30/32", "56/60", "4"));
-        let memory = (Resource::Memory, doubled("90Gi/100Gi", "180Gi/200Gi", "0"));
+        let cpu = (Resource::Cpu, doubled("30/32", "56/32", "4"));
+        let memory = (Resource::Memory, doubled("90Gi/100Gi", "180Gi/100Gi", "0"));
         for (case, (resource, enforced), reports, want) in [
-            ("more is reserved", cpu, &["26/32"][..], "56/60"),
-            ("half the CPUs are gone", cpu, &["14/16"], "24/28"),
-            ("and then more is reserved", cpu, &["14/16", "12/16"], "24/28"),
-            ("more CPUs", cpu, &["46/48"], "88/92"),
-            ("and back again", cpu, &["46/48", "30/32"], "56/60"),
-            ("a new kernel keeps more memory", memory, &["85Gi/95Gi"], "180Gi/200Gi"),
-            ("small losses add up", memory, &["85Gi/95Gi", "84Gi/94Gi"], "168Gi/188Gi"),
+            ("more is reserved", cpu, &["26/32"][..], "56/32"),
+            (
+                "a capacity that an earlier release amplified",
+                (Resource::Cpu, doubled("30/32", "56/60", "4")),
+                &["30/32"],
+                "56/32",
+            ),
+            ("half the CPUs are gone", cpu, &["14/16"], "24/16"),
+            ("and then more is reserved", cpu, &["14/16", "12/16"], "24/16"),
+            ("more CPUs", cpu, &["46/48"], "88/48"),
+            ("and back again", cpu, &["46/48", "30/32"], "56/32"),
+            ("a new kernel keeps more memory", memory, &["85Gi/95Gi"], "180Gi/95Gi"),
+            ("small losses add up", memory, &["85Gi/95Gi", "84Gi/94Gi"], "168Gi/94Gi"),
         ] {
             let enforced = reports.iter().fold(enforced, |enforced, report| {
                 let write =

@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Ratio, Setting, WrittenRatio};
-use crate::{Amounts, PerResource, Quantity, Resource, Timestamp};
+use super::{Ratio, Setting, UnmirroredPods, WrittenRatio};
+use crate::{PerResource, Quantity, Resource, Timestamp};
 
 /// What an agent says about its node. `None` is what it does not say.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -15,11 +15,10 @@ pub struct AgentReport {
     pub static_memory: Option<bool>,
     /// It says that it cannot tell what the kubelet pins.
     pub unknown_pinning: PerResource<bool>,
-    /// Only Plimsoll's agent says these two.
+    /// Only Plimsoll's agent says these three.
     pub protected_memory: Option<bool>,
     pub estimator_is_on: Option<bool>,
-    /// The size of the machine; zero where it is not reported.
-    pub machine: Amounts,
+    pub unmirrored: Option<UnmirroredPods>,
 }
 
 /// What is to be expected from a node that has not reported yet.
@@ -44,6 +43,8 @@ pub(super) struct Reported {
     /// A first estimate has been expected, and none has come.
     #[serde(skip_serializing_if = "is_default")]
     pub(super) awaits_estimate: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) unmirrored: UnmirroredPods,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -72,6 +73,7 @@ impl Reported {
             }),
             protected_memory: report.protected_memory.unwrap_or(self.protected_memory),
             awaits_estimate: will_estimate && !estimated.any(|&has_come| has_come),
+            unmirrored: report.unmirrored.unwrap_or(self.unmirrored),
         }
     }
 
@@ -107,6 +109,8 @@ pub enum Limit {
     ProtectedMemory,
     /// Nobody knows yet what the kubelet pins.
     UnknownPinning,
+    /// The admission step has been away for long.
+    AdmissionStep,
 }
 
 /// A node's ratio, and what limits it.

@@ -1,5 +1,6 @@
 //! What a pod takes from its node's allocatable, by the rule of the scheduler and the kubelet.
 
+use super::PodSize;
 use crate::{Amounts, PerResource, Quantity, Resource};
 
 /// A request, which differs between spec and status while it is being resized in place.
@@ -34,24 +35,48 @@ pub struct PodRequests {
     pub containers: Vec<ContainerRequests>,
     pub pod_level: Requests,
     pub overhead: Amounts,
-    /// The kubelet has refused the resize that the spec asks for.
-    pub resize_infeasible: bool,
+    pub resize: Resize,
+}
+
+/// What the kubelet has made of the requests in the spec.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Resize {
+    /// It has granted them, or may do so at any moment.
+    #[default]
+    Unopposed,
+    /// It has deferred them or found them infeasible. Room that is kept for them would only be taken by them.
+    Declined,
 }
 
 impl PodRequests {
-    pub fn total(&self) -> Amounts {
-        Amounts::from_fn(|resource| {
-            let pod_level = self.pod_level.desired[resource].and_then(|_| self.effective(&self.pod_level, resource));
-            resource.round_up(pod_level.unwrap_or_else(|| self.containers_at_peak(resource)) + self.overhead[resource])
-        })
+    pub fn size(&self) -> PodSize {
+        let granted = Amounts::from_fn(|resource| self.total(resource, Requests::granted));
+        let requested = Amounts::from_fn(|resource| {
+            let by_spec = match self.resize {
+                Resize::Unopposed => self.total(resource, Requests::largest),
+                Resize::Declined => granted[resource],
+            };
+            // From 1.37 the pod's own status counts for every pod. It includes the overhead, which is added again.
+            let by_status = self.pod_level.in_status(resource).map(|amount| amount + self.overhead[resource]);
+            by_spec.max(resource.round_up(by_status.unwrap_or_default()))
+        });
+        PodSize { requested, granted }
     }
 
-    fn containers_at_peak(&self, resource: Resource) -> Quantity {
+    fn total(&self, resource: Resource, pick: fn(&Requests, Resource) -> Quantity) -> Quantity {
+        let without_overhead = match self.pod_level.desired[resource] {
+            Some(_) => pick(&self.pod_level, resource),
+            None => self.containers_at_peak(|requests| pick(requests, resource)),
+        };
+        resource.round_up(without_overhead + self.overhead[resource])
+    }
+
+    fn containers_at_peak(&self, amount_of: impl Fn(&Requests) -> Quantity) -> Quantity {
         let mut sidecars = Quantity::ZERO;
         let mut apps = Quantity::ZERO;
         let mut start_up = Quantity::ZERO;
         for container in &self.containers {
-            let amount = self.effective(&container.requests, resource).unwrap_or_default();
+            let amount = amount_of(&container.requests);
             match container.role {
                 ContainerRole::Init => start_up = start_up.max(sidecars + amount),
                 ContainerRole::Sidecar => sidecars = sidecars + amount,
@@ -60,11 +85,21 @@ impl PodRequests {
         }
         start_up.max(sidecars + apps)
     }
+}
 
-    /// Taking the largest per container, as Kubernetes up to 1.34 does, is never less than what later ones count.
-    fn effective(&self, requests: &Requests, resource: Resource) -> Option<Quantity> {
-        let granted = requests.allocated[resource].max(requests.actual[resource]);
-        if self.resize_infeasible && granted.is_some() { granted } else { granted.max(requests.desired[resource]) }
+impl Requests {
+    fn in_status(&self, resource: Resource) -> Option<Quantity> {
+        self.allocated[resource].max(self.actual[resource])
+    }
+
+    /// What a kubelet that restarts would admit it with.
+    fn granted(&self, resource: Resource) -> Quantity {
+        self.in_status(resource).or(self.desired[resource]).unwrap_or_default()
+    }
+
+    /// Taking the largest per container, as Kubernetes up to 1.36 does, is never less than the largest of the sums.
+    fn largest(&self, resource: Resource) -> Quantity {
+        self.in_status(resource).max(self.desired[resource]).unwrap_or_default()
     }
 }
 
@@ -98,12 +133,25 @@ mod tests {
             ("overhead", PodRequests { overhead, ..pod(&[(App, "1")]) }, "1250m"),
             ("pod-level requests", PodRequests { pod_level: cpu("4"), overhead, ..pod(&[(App, "1")]) }, "4250m"),
             ("a pod-level resize under way", PodRequests { pod_level: cpu("2 2 4"), ..pod(&[]) }, "4"),
-            ("growing", pod(&[(App, "4 2 2")]), "4"),
             ("shrinking", pod(&[(App, "1 1 2")]), "2"),
-            ("a refused resize", PodRequests { resize_infeasible: true, ..pod(&[(App, "99 2 2")]) }, "2"),
+            ("a refused resize", PodRequests { resize: Resize::Declined, ..pod(&[(App, "99 2 2")]) }, "2"),
             ("less than a millicore", pod(&[(App, "1u")]), "1m"),
         ] {
-            assert_eq!(pod.total(), Amounts { cpu: q(want), memory: Quantity::ZERO }, "{case}");
+            let want = Amounts { cpu: q(want), memory: Quantity::ZERO };
+            assert_eq!(pod.size(), PodSize { requested: want, granted: want }, "{case}");
+        }
+    }
+
+    #[test]
+    fn what_only_some_count_is_requested_and_not_granted() {
+        let overhead = Amounts { cpu: q("250m"), memory: q("0") };
+        let status = Requests { desired: PerResource::default(), ..cpu("0 1250m 1250m") };
+        let sandboxed = PodRequests { pod_level: status, overhead, ..pod(&[(App, "1 1 1")]) };
+        for (case, pod, want) in [
+            ("a resize that the kubelet has not answered", pod(&[(App, "4 2 2")]), ["4", "2"]),
+            ("overhead as 1.37 counts it", sandboxed, ["1500m", "1250m"]),
+        ] {
+            assert_eq!([pod.size().requested.cpu, pod.size().granted.cpu], want.map(q), "{case}");
         }
     }
 }

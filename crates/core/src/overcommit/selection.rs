@@ -78,6 +78,12 @@ impl Config {
         (self.created, Reverse(&self.name))
     }
 
+    /// The valid config that governs `pool`. An invalid one can outrank it only on the nodes that it governed before.
+    pub fn winner<'a>(pool: &str, configs: impl IntoIterator<Item = &'a Self>) -> Option<&'a Self> {
+        let rivals = configs.into_iter().filter(|config| config.pool == pool && config.setting.is_ok());
+        rivals.max_by_key(|config| config.precedence())
+    }
+
     fn applied_config(&self, pool: &str, earlier: Option<&AppliedConfig>) -> Option<AppliedConfig> {
         match &self.setting {
             Ok(setting) => (self.pool == pool).then(|| AppliedConfig {

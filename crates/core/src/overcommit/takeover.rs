@@ -16,6 +16,8 @@ impl KatalystAnnotations {
     /// The physical size behind `status`, which Katalyst's webhook may or may not have amplified.
     pub(super) fn physical(&self, resource: Resource, status: Size, pinned: Quantity) -> Size {
         let ratio = self.set_ratio.map_or(Ratio::ONE, |set| self.realtime_ratio.map_or(set, |live| set.min(live)));
+        // Another client's write has made the webhook record the amplified amounts as the original ones.
+        let is_spoilt = ratio > Ratio::ONE && status == self.overcommit && status == self.original;
         Size::from_fn(|field| {
             let shown = status[field];
             let original = self.original[field];
@@ -23,8 +25,7 @@ impl KatalystAnnotations {
             // Until its controller has set the amounts, the webhook multiplies by itself, in floating point.
             let product = ratio.amplify(resource, original, Quantity::ZERO);
             let multiplied = product.max(shown) - product.min(shown) <= resource.unit().times(2);
-            if enforced && shown == original && ratio > Ratio::ONE {
-                // Another client's write has made the webhook record the amplified amount as the original.
+            if is_spoilt {
                 ratio.undo(resource, shown, pinned)
             } else if original > Quantity::ZERO && (enforced || multiplied) {
                 original
@@ -47,6 +48,7 @@ mod tests {
             ("in no pool", "30/32", "30/32", "30/32", Some("1"), "30/32"),
             ("amplified", "60/64", "30/32", "60/64", Some("2"), "30/32"),
             ("amplified by the webhook alone", "3449m/4600m", "3/4", "0/0", Some("1.15"), "3/4"),
+            ("amplified by Plimsoll, which lost its own", "60/32", "30/32", "60/32", Some("2"), "30/32"),
             ("its record is spoilt", "60/64", "60/64", "60/64", Some("2"), "30/32"),
             ("its webhook is gone and the node has grown", "46/48", "30/32", "60/64", Some("2"), "46/48"),
             ("a ratio that Plimsoll would refuse", "9k/9600", "30/32", "9k/9600", None, "30/32"),

@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
+use crate::overcommit::UnmirroredPods;
+
 const VERSION: u32 = 1;
 
 /// This is a stored format.
@@ -17,6 +19,9 @@ pub struct AgentStatus {
     pub protected_memory: bool,
     /// What the agent has not been able to read.
     pub missing: BTreeSet<Signal>,
+    /// `None` until the kubelet and the API server have both listed their pods.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unmirrored: Option<UnmirroredPods>,
 }
 
 /// Something that an agent reads.
@@ -38,8 +43,13 @@ pub enum Signal {
 }
 
 impl AgentStatus {
-    pub fn new(estimates: bool, protected_memory: bool, missing: BTreeSet<Signal>) -> Self {
-        Self { version: VERSION, estimates, protected_memory, missing }
+    pub fn new(
+        estimates: bool,
+        protected_memory: bool,
+        missing: BTreeSet<Signal>,
+        unmirrored: Option<UnmirroredPods>,
+    ) -> Self {
+        Self { version: VERSION, estimates, protected_memory, missing, unmirrored }
     }
 
     pub fn read(text: &str) -> Option<Self> {

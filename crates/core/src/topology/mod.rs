@@ -8,6 +8,7 @@ mod placement;
 mod pods;
 mod policy;
 mod snapshot;
+mod unmirrored;
 mod zones;
 
 pub use allocations::{Allocations, Device, MemoryBlock, PodAllocations};

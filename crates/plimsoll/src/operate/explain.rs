@@ -11,6 +11,7 @@ use serde::Serialize;
 
 use super::Target;
 use super::finding::{self, Finding};
+use super::reservations::{self, Reserved};
 use crate::output::{OutputOptions, amount, count, printable, table};
 
 #[derive(Debug, clap::Args)]
@@ -35,6 +36,7 @@ struct Explanation {
     estimate_age_seconds: Option<u64>,
     #[serde(flatten)]
     steps: PerResource<Steps>,
+    reservations: Vec<Reserved>,
     attention: Vec<Finding>,
 }
 
@@ -51,6 +53,9 @@ pub(super) struct Steps {
     pinned: Quantity,
     pub(super) target: Quantity,
     requested: Quantity,
+    /// By static pods that the API server does not have.
+    unmirrored: Quantity,
+    reserved: Quantity,
     floor: Quantity,
     /// What the node is to advertise.
     pub(super) advertised: Quantity,
@@ -102,8 +107,10 @@ impl Steps {
             usage: node.usage.as_ref().map(|usage| usage.figures[resource].clone()),
             ratio: why.map_or("1".into(), |why| why.ratio.to_string()),
             pinned: why.map(|why| why.pinned).unwrap_or_default(),
-            target: why.map_or(shown, |why| why.target.allocatable),
+            target: why.map_or(shown, |why| why.target),
             requested: node.requested[resource],
+            unmirrored: node.unmirrored().requested(node.physical())[resource],
+            reserved: node.reserved()[resource],
             floor: why.map(|why| why.floor).unwrap_or_default(),
             advertised: why.map_or(shown, Breakdown::advertised),
             bound_by: match why.map(|why| (why.is_held_up(), why.limit)) {
@@ -142,13 +149,14 @@ pub(crate) async fn show(options: Options) -> Result<()> {
         superseded: rivals.iter().map(|config| config.name.clone()).filter(is_loser).collect(),
         estimate_age_seconds: node.estimate_age.map(|age| age.as_secs()),
         steps: PerResource::from_fn(|resource| Steps::of(node, resource)),
+        reservations: reservations::on(&nodes),
         attention,
     };
     options.output.show(&explanation, |explanation| Ok(render(explanation)))
 }
 
 fn render(
-    Explanation { node, pool, config, superseded, estimate_age_seconds, steps, attention }: &Explanation,
+    Explanation { node, pool, config, superseded, estimate_age_seconds, steps, reservations, attention }: &Explanation,
 ) -> String {
     let beaten =
         if superseded.is_empty() { String::new() } else { format!(", which wins over {}", superseded.join(", ")) };
@@ -187,9 +195,15 @@ fn render(
         row("ratio", "the lower of ceiling and estimate", &|_, it| it.ratio.clone()),
         size("pinned", "not overcommitted", |it| Some(it.pinned)),
         size("target", "(physical − pinned) × ratio + pinned", |it| Some(it.target)),
-        size("floor", "what its pods request, and shares kept for daemons", |it| Some(it.floor)),
-        size("advertised", "the higher of target and floor", |it| Some(it.advertised)),
+        size("floor", "what its pods request, and its reservations", |it| Some(it.floor)),
     ]);
+    if steps.any(|it| it.unmirrored > Quantity::ZERO) {
+        rows.push(size("  static", "for static pods that have no mirror", |it| Some(it.unmirrored)));
+    }
+    if !reservations.is_empty() {
+        rows.push(size("  reserved", "for pods that are not there yet", |it| Some(it.reserved)));
+    }
+    rows.push(size("advertised", "the higher of target and floor", |it| Some(it.advertised)));
     if steps.any(|it| it.shown != it.advertised) {
         rows.push(size("shown", "what the Node says at present", |it| Some(it.shown)));
     }
@@ -200,6 +214,7 @@ fn render(
         format!("{} is set by {}{stopped}.", resource.name(), steps[resource].bound_by.words())
     };
     parts.push(Resource::ALL.map(verdict).join("\n"));
+    parts.extend(reservations::render(reservations));
     parts.extend(attention.iter().map(Finding::render));
     parts.join("\n\n") + "\n"
 }

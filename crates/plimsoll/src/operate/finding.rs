@@ -78,6 +78,18 @@ pub(super) fn of_nodes(nodes: &[NodeView]) -> Vec<Finding> {
             "Lower their requests, or move them to a larger node.",
         )
         .about(nodes.iter().flat_map(|node| node.oversized_pods.iter().map(|pod| format!("{pod} on {}", node.name)))),
+        Finding::error(
+            "BelowItsPods",
+            "Running pods request more than the allocatable, so a restart of the kubelet would fail some",
+            "Start the controller. If the node has lost its pool's label, give that back.",
+        )
+        .about(named(&|node| node.accepted.exceeds(node.shown))),
+        Finding::warning(
+            "UnmirroredPods",
+            "Static pods have no mirror pod, so the scheduler does not count them and picks room that is not there",
+            "The kubelet's log says why it cannot create one. Usually the namespace is missing, or Pod Security refuses it.",
+        )
+        .about(named(&|node| node.unmirrored().count > 0)),
         Finding::warning(
             "EstimateAwaited",
             "No agent has reported an estimate, so the ratio stays at 1",
@@ -86,7 +98,7 @@ pub(super) fn of_nodes(nodes: &[NodeView]) -> Vec<Finding> {
         .about(by_reason(|why| why.estimate == EstimateState::Awaited && why.limit == Limit::Estimate)),
         Finding::warning(
             "HeldUp",
-            "Pods request more than the target, so no new pod is scheduled",
+            "Pods request more than the target, so the node is full",
             "The amounts step down as pods leave. Drain a node to hurry that.",
         )
         .about(named(&NodeView::is_held_up)),

@@ -6,6 +6,7 @@ mod finding;
 mod manifests;
 pub(crate) mod plan;
 pub(crate) mod release;
+mod reservations;
 pub(crate) mod status;
 
 use anyhow::Result;

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
+use plimsoll_api::overcommit::NodeOvercommitConfigSpec;
 use plimsoll_api::overcommit::katalyst::POOL_LABEL;
 use plimsoll_controller::{ClusterSnapshot, NodeFilter, NodeView};
 use plimsoll_core::config::Selector;
@@ -12,11 +13,12 @@ use serde_json::Value;
 
 use super::explain::{Bound, Steps};
 use super::manifests::{self, CONFIG_KIND as KIND, Objects};
+use super::reservations::{self, Reserved};
 use super::{Selection, Target};
 use crate::output::{self, Format, OutputOptions, amount, count, printable, some_of, table};
 
 const VERSION: &str = "overcommit.katalyst.kubewharf.io/v1alpha1";
-const FIELDS: [&str; 3] = ["nodeOvercommitSelectorVal", "resourceOvercommitRatio", "enableDynamicOvercommit"];
+const RATIOS: &str = "resourceOvercommitRatio";
 /// More nodes than this are listed only with `-o wide`.
 const MAX_LISTED: usize = 25;
 
@@ -40,6 +42,7 @@ pub(super) struct Plan {
     /// Those that would change, or be held up.
     nodes: Vec<NodeChange>,
     unchanged: usize,
+    reservations: Vec<Reserved>,
 }
 
 #[derive(Serialize)]
@@ -135,11 +138,12 @@ fn check(manifest: &Value) -> Result<()> {
     {
         bail!("it has no field {name:?}; check the spelling and the indentation");
     }
-    if let Some((name, _)) = fields(&manifest["spec"]).iter().find(|(name, _)| !FIELDS.contains(&name.as_str())) {
-        bail!("spec has no field {name:?}; write one of {}", FIELDS.join(", "));
+    let known = NodeOvercommitConfigSpec::field_names();
+    if let Some((name, _)) = fields(&manifest["spec"]).iter().find(|(name, _)| !known.contains(name)) {
+        bail!("spec has no field {name:?}; write one of {}", known.join(", "));
     }
-    if let Some((name, ratio)) = fields(&manifest["spec"][FIELDS[1]]).iter().find(|(_, ratio)| ratio.is_number()) {
-        bail!("spec.{}.{name} needs quotes; write \"{ratio}\"", FIELDS[1]);
+    if let Some((name, ratio)) = fields(&manifest["spec"][RATIOS]).iter().find(|(_, ratio)| ratio.is_number()) {
+        bail!("spec.{RATIOS}.{name} needs quotes; write \"{ratio}\"");
     }
     Ok(())
 }
@@ -157,7 +161,7 @@ impl Plan {
         };
         let mut changed = Vec::from_iter(nodes.iter().map(change).filter(|node| node.changes.any(Change::changed)));
         changed.sort_by_key(|node| !node.held_up);
-        Self { unchanged: nodes.len() - changed.len(), nodes: changed }
+        Self { unchanged: nodes.len() - changed.len(), nodes: changed, reservations: reservations::on(nodes) }
     }
 
     pub(super) fn show(&self, output: &OutputOptions) -> Result<()> {
@@ -177,6 +181,7 @@ impl Plan {
         parts.extend(
             (self.nodes.len() > listed).then(|| format!("-o wide lists the other {}.", self.nodes.len() - listed)),
         );
+        parts.extend(reservations::render(&self.reservations));
         let [cpu, memory] = Resource::ALL.map(|r| {
             let difference: Quantity =
                 self.nodes.iter().map(|node| node.changes[r].after - node.changes[r].before).sum();
@@ -187,10 +192,8 @@ impl Plan {
         let mut summary = format!("{affected} affected and {} not: {cpu} cores, {memory} of memory.", self.unchanged);
         let held_up = Vec::from_iter(self.nodes.iter().filter(|node| node.held_up).map(|node| node.name.clone()));
         if !held_up.is_empty() {
-            summary += &format!(
-                "\nHeld up by their pods, and closed to new ones until enough leave: {}.",
-                printable(&some_of(&held_up))
-            );
+            summary +=
+                &format!("\nHeld up by their pods, and full until enough leave: {}.", printable(&some_of(&held_up)));
         }
         parts.push(summary + "\nNothing was written.");
         parts.join("\n\n") + "\n"

@@ -9,6 +9,7 @@ use plimsoll_core::{PerResource, Quantity, Resource};
 use serde::Serialize;
 
 use super::finding::{self, Finding};
+use super::reservations::{self, Reserved};
 use super::{Selection, Target};
 use crate::output::{Format, OutputOptions, amount, bar, count, table};
 
@@ -26,6 +27,7 @@ pub(crate) struct Options {
 struct Status {
     pools: Vec<Pool>,
     gained: PerResource<Quantity>,
+    reservations: Vec<Reserved>,
     attention: Vec<Finding>,
 }
 
@@ -73,7 +75,7 @@ pub(crate) async fn show(options: Options) -> Result<()> {
     let mut attention = [finding::of_configs(&snapshot), finding::of_nodes(&nodes)].concat();
     attention.sort_by_key(|finding| finding.severity);
     let gained = PerResource::from_fn(|r| nodes.iter().map(|node| node.shown[r] - node.physical()[r]).sum());
-    let status = Status { pools: pools.collect(), gained, attention };
+    let status = Status { pools: pools.collect(), gained, reservations: reservations::on(&nodes), attention };
     options.output.show(&status, |status| Ok(render(status, options.output.output == Format::Wide)))
 }
 
@@ -111,6 +113,7 @@ fn render(status: &Status, with_nodes: bool) -> String {
         let nodes = count(status.pools.iter().map(|pool| pool.nodes.len()).sum(), "node");
         parts.push(format!("Gained: {cpu} cores and {memory} of memory on {nodes}."));
     }
+    parts.extend(reservations::render(&status.reservations));
     parts.extend(status.attention.iter().map(Finding::render));
     parts.join("\n\n") + "\n"
 }

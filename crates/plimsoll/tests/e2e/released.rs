@@ -3,12 +3,13 @@
 use std::fs;
 
 use anyhow::{Context, Result};
-use plimsoll_lab::{Cluster, ClusterSetup, items, output_of};
+use plimsoll_lab::{Cluster, ClusterSetup, items, output_of, until_equal};
 use serde_json::{Value, json};
 
 use crate::support::{Daemon, as_admin, cluster_with_crds, plimsoll, project};
 
 const FIXTURES: &str = "fixtures/v1";
+const RECORD: &str = "overcommit.plimsoll.dev/record";
 /// Keeps the stored estimates fresh.
 const MAX_AGE: (&str, &str) = ("PLIMSOLL_ESTIMATE_MAX_AGE", "3650d");
 /// Each command, by the name of the file with its output.
@@ -100,6 +101,31 @@ async fn each_command_says_of_the_stored_objects_what_it_said_before() -> Result
     Ok(())
 }
 
+/// A Node as it should come through the upgrade: with its capacity physical, and with no taint.
+fn upgraded(mut node: Value) -> Result<Value> {
+    node["spec"] = json!({});
+    let annotations = &mut node["metadata"]["annotations"];
+    for resource in ["cpu", "memory"] {
+        let [physical, amplified] =
+            ["original", "overcommit"].map(|kind| format!("katalyst.kubewharf.io/{kind}_capacity_{resource}"));
+        let field = |key: &str| format!(",capacity={},", annotations[key].as_str().unwrap_or_default());
+        let key = format!("overcommit.plimsoll.dev/{resource}");
+        let amounts = annotations[&key].as_str().context("no amounts")?.replace(&field(&amplified), &field(&physical));
+        annotations[&key] = json!(amounts);
+        annotations[&amplified] = annotations[&physical].clone();
+    }
+    open_record(&mut node)?;
+    node["metadata"]["annotations"][RECORD].as_object_mut().context("no record")?.remove("taintedAt");
+    Ok(node)
+}
+
+/// Makes a Node's record a part of its JSON.
+fn open_record(node: &mut Value) -> Result<()> {
+    let record = &mut node["metadata"]["annotations"][RECORD];
+    *record = serde_json::from_str(record.as_str().context("no record")?)?;
+    Ok(())
+}
+
 #[tokio::test]
 async fn the_controller_carries_on_from_the_stored_objects() -> Result<()> {
     let cluster = cluster_with_crds(ClusterSetup::default()).await?;
@@ -108,14 +134,20 @@ async fn the_controller_carries_on_from_the_stored_objects() -> Result<()> {
     command.envs([MAX_AGE]);
     let controller = Daemon::start(&cluster, command)?;
     controller.until_ready().await?;
+    let taints = async || Ok(cluster.api.node("node-a").await?["spec"]["taints"].take());
+    until_equal("the taints", Value::Null, taints).await?;
     cluster.assert_at_rest().await?;
-    for (path, before) in restored {
+    for (path, mut before) in restored {
+        let mut now = cluster.api.get(&path).await?;
+        if before["kind"] == "Node" {
+            before = upgraded(before)?;
+            open_record(&mut now)?;
+        }
         let mut lasting = json!({ "metadata": { "annotations": before["metadata"]["annotations"] } });
         lasting["metadata"].as_object_mut().context("no metadata")?.retain(|_, value| !value.is_null());
         for part in ["spec", "data", "content"].into_iter().filter(|part| before.get(part).is_some()) {
             lasting[part] = before[part].clone();
         }
-        let now = cluster.api.get(&path).await?;
         assert!(keeps(&now, &lasting), "{path} was {lasting:#}, and is {now:#}");
         assert_eq!(now["status"]["allocatable"], before["status"]["allocatable"], "{path}");
     }

@@ -30,7 +30,7 @@ pub(super) fn read(pod: &Pod) -> (PodKey, PodFacts) {
         PodFacts {
             uid: pod.uid().unwrap_or_default(),
             static_uid: pod.annotations().get(MIRROR_ANNOTATION).cloned(),
-            requests: plimsoll_api::pod::requests(pod),
+            requests: plimsoll_api::pod::size(pod).requested,
             phase,
             containers: containers.collect(),
         },

@@ -8,6 +8,7 @@ use plimsoll_api::config::kind_of;
 use plimsoll_api::overcommit::{NodeOvercommitConfig, NodeOvercommitConfigStatus};
 use plimsoll_core::Resource;
 use plimsoll_core::config::ObjectKey;
+use plimsoll_core::overcommit::Config;
 use plimsoll_kube::{ApiError, lock, now};
 use serde_json::json;
 
@@ -20,11 +21,12 @@ use crate::state::ConfigEntry;
 /// A status names every node of its pool, so a large pool's is written less often.
 const PAUSE_PER_NODE: Duration = Duration::from_millis(2);
 /// The reasons that deserve a Warning Event.
-const TROUBLES: [&str; 8] = [
+const TROUBLES: [&str; 9] = [
     "Invalid",
     "Superseded",
     "NoSelector",
     "NotEnforced",
+    "GuardSilent",
     "WriteFailed",
     "HeldUp",
     "EstimateExpired",
@@ -94,14 +96,14 @@ impl Overcommit<'_> {
         let results = lock(&self.results);
         let config = &entry.config;
         let in_force = cluster.configs.values().filter(|rival| !rival.is_released).map(|rival| &rival.config);
-        let rivals = in_force.filter(|rival| rival.pool == config.pool && rival.setting.is_ok());
         let pool = PoolStatus {
             config,
             is_released: entry.is_released,
             generation: entry.generation,
-            winner: rivals.max_by_key(|rival| rival.precedence()),
+            winner: Config::winner(&config.pool, in_force),
             nodes: cluster.pool(&config.pool).map(|node| Some((node, results.get(node)?))).collect::<Option<_>>()?,
             enforcement: self.admission.enforcement(),
+            guarding: self.guard.guarding(),
             katalyst_webhook: self.admission.katalyst_is_registered(),
         };
         self.measure(&config.name, Some(&pool));

@@ -2,18 +2,28 @@
 
 use plimsoll_api::overcommit::annotations;
 use plimsoll_core::Timestamp;
-use plimsoll_core::overcommit::{AgentReport, Config, Decision, NodeAnnotations, NodeInputs, decide};
+use plimsoll_core::overcommit::{
+    AdmissionStep, AgentReport, Config, Decision, Guard, NodeAnnotations, NodeInputs, PodDemand, decide,
+};
 
 use crate::options::DecisionOptions;
-use crate::state::{Cluster, NodeEntry};
+use crate::state::{Cluster, NodeEntry, PodView};
+
+/// What a decision rests on besides the state.
+#[derive(Clone, Copy)]
+pub(crate) struct Circumstances<'a> {
+    pub(crate) admission: AdmissionStep,
+    pub(crate) guard: Guard,
+    pub(crate) pods: PodView<'a>,
+    pub(crate) now: Timestamp,
+}
 
 /// `None` means that the node is not Plimsoll's to touch.
 pub(crate) fn decide_for(
     cluster: &Cluster,
     node: &NodeEntry,
     options: &DecisionOptions,
-    is_enforced: bool,
-    now: Timestamp,
+    Circumstances { admission, guard, pods, now }: Circumstances<'_>,
 ) -> Option<Decision> {
     if annotations::newer_version(&node.annotations).is_some() {
         return None;
@@ -25,15 +35,24 @@ pub(crate) fn decide_for(
     let silent = AgentReport::default();
     let mut expected = options.expected_from(&node.labels);
     expected.estimate |= cluster.pool_has_an_estimate(&node.state.pool);
+    let pods = &cluster.demand(&node.name, pods, now);
     decide(&NodeInputs {
         node: &node.state,
         configs: &if options.overcommit { configs_for(cluster, node) } else { Vec::new() },
         report: cluster.reports.get(&node.name).map_or(&silent, |entry| &entry.report),
         expected,
-        load: &cluster.pods.demand(&node.name),
-        enforced: is_enforced,
+        was_managed: node.has_earlier_taint() || has_lost_its_marks(cluster, node, pods),
+        pods,
+        admission,
+        guard,
         now,
     })
+}
+
+/// Whether the Node was replaced by a copy without its pool's label and its annotations, while it depended on them.
+fn has_lost_its_marks(cluster: &Cluster, node: &NodeEntry, pods: &PodDemand) -> bool {
+    let needs_them = pods.accepted.exceeds(node.state.allocatable());
+    needs_them && cluster.configs.values().any(|config| config.status.matched_node_list.contains(&node.name))
 }
 
 /// Those of the node's pool, and the one that it has applied.

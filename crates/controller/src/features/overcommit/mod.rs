@@ -17,7 +17,7 @@ use std::collections::HashMap;
 use std::sync::Mutex;
 use std::time::Duration;
 
-pub(crate) use decide::decide_for;
+pub(crate) use decide::{Circumstances, decide_for};
 use plimsoll_kube::{WorkQueue, lock};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::gauge::Gauge;
@@ -26,6 +26,7 @@ use results::Results;
 
 use crate::admission::AdmissionStatus;
 use crate::context::Context;
+use crate::guard::GuardStatus;
 use crate::metrics::Gauges;
 use crate::options::DecisionOptions;
 use crate::state::{Cluster, ClusterChange, ConfigEntry, NodeEntry, Update};
@@ -40,6 +41,7 @@ pub(crate) struct Overcommit<'a> {
     context: &'a Context,
     options: &'a DecisionOptions,
     admission: &'a AdmissionStatus,
+    guard: &'a GuardStatus,
     node_queue: WorkQueue,
     config_queue: WorkQueue,
     results: Mutex<Results>,
@@ -57,12 +59,22 @@ struct Metrics {
     pool_allocatable: Gauges,
 }
 
-pub(super) async fn run(context: &Context, options: &DecisionOptions, admission: &AdmissionStatus) {
-    Overcommit::new(context, options, admission).run().await;
+pub(super) async fn run(
+    context: &Context,
+    options: &DecisionOptions,
+    admission: &AdmissionStatus,
+    guard: &GuardStatus,
+) {
+    Overcommit::new(context, options, admission, guard).run().await;
 }
 
 impl<'a> Overcommit<'a> {
-    pub(crate) fn new(context: &'a Context, options: &'a DecisionOptions, admission: &'a AdmissionStatus) -> Self {
+    pub(crate) fn new(
+        context: &'a Context,
+        options: &'a DecisionOptions,
+        admission: &'a AdmissionStatus,
+        guard: &'a GuardStatus,
+    ) -> Self {
         let health = &context.health;
         let metrics = Metrics {
             admission_bypassed: health
@@ -79,6 +91,7 @@ impl<'a> Overcommit<'a> {
             context,
             options,
             admission,
+            guard,
             node_queue: WorkQueue::new("node"),
             config_queue: WorkQueue::new("config"),
             results: Mutex::default(),
@@ -93,6 +106,7 @@ impl<'a> Overcommit<'a> {
         tokio::join!(
             context.state.for_each_change(|change| self.enqueue(change)),
             self.admission.for_each_change(|| self.enqueue_all(&context.state.read())),
+            self.guard.for_each_change(|| self.enqueue_all(&context.state.read())),
             context.work_through(&self.node_queue, CONCURRENT_NODES, async |name| self.reconcile_node(name).await),
             context
                 .work_through(&self.config_queue, CONCURRENT_CONFIGS, async |name| self.reconcile_config(name).await),
@@ -119,7 +133,7 @@ impl<'a> Overcommit<'a> {
 
     fn enqueue_for_node(&self, cluster: &Cluster, node: &Update<NodeEntry>) {
         let was_written = lock(&self.overwritten).contains_key(&node.name);
-        if was_written || node.changes(|node| (&node.uid, &node.state, &node.annotations, &node.labels)) {
+        if was_written || node.changes(|node| (&node.uid, &node.state, &node.annotations, &node.labels, &node.taints)) {
             self.node_queue.add(&node.name);
         }
         if node.changes(|node| &node.state.pool) {

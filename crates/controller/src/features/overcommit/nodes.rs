@@ -1,6 +1,7 @@
 //! Decides for one node, and writes the difference.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::ResourceExt;
@@ -13,10 +14,14 @@ use plimsoll_core::{Amounts, Resource};
 use plimsoll_kube::{ApiError, lock, now};
 
 use super::patch::NodePatch;
-use super::{NodeResult, Overcommit, decide_for};
+use super::{Circumstances, NodeResult, Overcommit, decide_for};
 use crate::access::{Event, Turn, Write};
 use crate::admission::Enforcement;
-use crate::state::NodeEntry;
+use crate::guard::Guarding;
+use crate::state::{Cluster, ListedPods, NodeEntry, PodView};
+
+/// How often a node's pods are listed while the watch is behind them.
+const BEHIND_THE_LIST: Duration = Duration::from_secs(5);
 
 /// What to do next for a node.
 enum Step {
@@ -36,15 +41,32 @@ struct NodePlan {
     oversized_pods: Vec<(ObjectReference, Amounts)>,
 }
 
+impl Step {
+    fn plan_to_write(&self) -> Option<&NodePlan> {
+        if let Self::Act(plan) = self { Some(&**plan).filter(|plan| plan.patch.is_some()) } else { None }
+    }
+}
+
+impl NodePlan {
+    fn gives_up_room(&self) -> bool {
+        self.decision.gives_up_room(&self.node.state)
+    }
+}
+
 impl Overcommit<'_> {
     pub(super) async fn reconcile_node(&self, name: &str) -> Result<(), ApiError> {
-        let mut step = self.next_step(name);
+        let mut step = self.next_step(&self.context.state.read(), name, None);
         let mut turn = None;
-        if matches!(&step, Step::Act(plan) if plan.patch.is_some()) {
+        if let Some(plan) = step.plan_to_write() {
+            let gives_up_room = plan.gives_up_room();
+            if gives_up_room {
+                self.guard.confirm().await;
+            }
             // Pods come and go while a write waits its turn, and the resourceVersion does not guard against those.
             turn = Some(self.context.writer.turn().await);
             self.context.state.until_current().await;
-            step = self.next_step(name);
+            let listed = if gives_up_room { Some(ListedPods::read(&self.context.reader, name).await?) } else { None };
+            step = self.commit_to_next_step(name, listed.as_ref());
         }
         match step {
             Step::Wait => {}
@@ -65,15 +87,35 @@ impl Overcommit<'_> {
         is_outdated
     }
 
-    fn next_step(&self, name: &str) -> Step {
-        let cluster = self.context.state.read();
+    /// Decides for the last time, and notes the new amounts in the ledger before the guard can allow another binding.
+    fn commit_to_next_step(&self, name: &str, listed: Option<&ListedPods>) -> Step {
+        let mut cluster = self.context.state.lock();
+        let step = self.next_step(&cluster, name, listed);
+        if listed.is_some_and(|listed| listed.has_more_than(cluster.pods.on(name))) {
+            self.node_queue.add_after(name, BEHIND_THE_LIST);
+        }
+        let Some(plan) = step.plan_to_write() else { return step };
+        if plan.gives_up_room() && listed.is_none() {
+            self.node_queue.add(name);
+            return Step::Wait;
+        }
+        if plan.decision.allocatable() != plan.node.state.allocatable() {
+            cluster.ledger.begin_write(name, plan.decision.allocatable(), now());
+        }
+        step
+    }
+
+    fn next_step(&self, cluster: &Cluster, name: &str, listed: Option<&ListedPods>) -> Step {
         let node = cluster.nodes.get(name);
         if self.awaits_own_write(name, node.map(Arc::as_ref)) {
             return Step::Wait;
         }
         let Some(node) = node else { return Step::Forget };
         let enforcement = self.admission.enforcement();
-        let Some(decision) = decide_for(&cluster, node, self.options, enforcement.works(), now()) else {
+        let (guard, unguarded) = self.guard.for_decisions();
+        let pods = PodView { listed, unguarded: Some(unguarded), without: None };
+        let circumstances = Circumstances { admission: enforcement.for_decisions(), guard, pods, now: now() };
+        let Some(decision) = decide_for(cluster, node, self.options, circumstances) else {
             if let Some(version) = annotations::newer_version(&node.annotations) {
                 tracing::warn!("not touching annotations of the later format {version}; upgrade this controller");
             }
@@ -81,6 +123,9 @@ impl Overcommit<'_> {
         };
         if enforcement == Enforcement::Untested {
             self.admission.request_test(name);
+            return Step::Wait;
+        }
+        if self.guard.guarding() == Guarding::Untested {
             return Step::Wait;
         }
         let oversized = cluster.pods.larger_than(name, decision.physical());
@@ -102,11 +147,18 @@ impl Overcommit<'_> {
         }
         if node.state.has_drifted() && self.admission.enforcement() != Enforcement::Assumed {
             self.metrics.admission_bypassed.inc();
+            if node.state.was_undone() {
+                self.admission.note_undone_amounts();
+            }
             self.admission.request_test(&node.name);
         }
         if let Some((patch, turn)) = patch.as_ref().zip(turn)
             && let Err(error) = self.write(turn, plan, patch).await
         {
+            // A conflict may be with an earlier write that was never answered. The watch settles that.
+            if error.is_refusal() && !error.is_conflict() {
+                self.context.state.lock().ledger.abandon_write(&node.name);
+            }
             if !error.is_conflict() {
                 self.record_failure(plan, &error);
             }
@@ -144,7 +196,7 @@ impl Overcommit<'_> {
         let failed = NodeResult {
             held_up: previous.held_up,
             oversized_pods: previous.oversized_pods,
-            advertised: Amounts::from_fn(|resource| node.state.status[resource].allocatable),
+            advertised: node.state.allocatable(),
             at_target: false,
             failure: Some(error.to_string()),
             ..result.clone()
@@ -175,7 +227,7 @@ impl Overcommit<'_> {
             let about = &plan.node.reference();
             let note = &format!("Advertising {}", describe(&plan.decision));
             if plan.result.held_up {
-                let note = &format!("{note}. The node takes no new pods and steps down as its pods leave");
+                let note = &format!("{note}. The node is full, and steps down as its pods leave");
                 writer.publish(Event { about, is_warning: true, reason: "HeldUpByPods", note }).await;
             } else {
                 writer.publish(Event { about, is_warning: false, reason: "ReachedTarget", note }).await;
@@ -205,7 +257,7 @@ fn describe(decision: &Decision) -> String {
             steps += &format!(" with {} pinned", why.pinned);
         }
         if why.is_held_up() {
-            steps += &format!(" is {}, but pods request {}", why.target.allocatable, why.floor);
+            steps += &format!(" is {}, but pods request {}", why.target, why.floor);
         }
         format!("{} {} ({steps})", resource.name(), decision.status[resource].allocatable)
     };

@@ -26,7 +26,7 @@ impl NodePatch {
             .map(|key| (key.clone(), json!(wanted.get(key))))
             .collect();
         let to_status = decision.status != node.state.status;
-        let retaint = decision.tainted != node.state.tainted;
+        let retaint = decision.tainted != node.state.tainted || node.has_earlier_taint();
         if changed.is_empty() && !to_status && !retaint {
             return None;
         }
@@ -39,7 +39,7 @@ impl NodePatch {
             }
         } else if retaint {
             let ours = Taint { key: keys::HELD_UP_TAINT.into(), effect: "NoSchedule".into(), ..Taint::default() };
-            let foreign = node.taints.iter().filter(|taint| taint.key != ours.key);
+            let foreign = node.taints.iter().filter(|taint| taint.key != ours.key && taint.key != keys::EARLIER_TAINT);
             body["spec"]["taints"] = json!(foreign.chain(decision.tainted.then_some(&ours)).collect::<Vec<_>>());
         }
         Some(Self { to_status, body })

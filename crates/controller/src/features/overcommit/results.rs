@@ -60,18 +60,17 @@ pub(crate) struct NodeResult {
 impl NodeResult {
     /// As far as the Node shows what an earlier leader concluded.
     pub(super) fn found_on(node: &NodeEntry) -> Self {
-        Self { held_up: node.state.tainted, ..Self::default() }
+        Self { held_up: node.state.is_held_up(), ..Self::default() }
     }
 
     pub(super) fn new(decision: &Decision, enforced: bool, oversized_pods: BTreeSet<String>) -> Self {
         let why = &decision.why;
         Self {
             applied_config: decision.annotations.as_ref().and_then(NodeAnnotations::applied_config).cloned(),
-            at_target: enforced
-                && Resource::ALL.iter().all(|&r| decision.status[r].allocatable == why[r].target.allocatable),
+            at_target: enforced && Resource::ALL.iter().all(|&r| decision.status[r].allocatable == why[r].target),
             held_up: why.any(|why| why.is_held_up()),
             physical: decision.physical(),
-            advertised: Amounts::from_fn(|r| decision.status[r].allocatable),
+            advertised: decision.allocatable(),
             estimate_expired: why.any(|why| why.estimate == EstimateState::Expired),
             estimate_awaited: why.any(|why| why.estimate == EstimateState::Awaited && why.limit == Limit::Estimate),
             estimate_undated: why.any(|why| matches!(why.estimate, EstimateState::Undated(_))),

@@ -9,6 +9,7 @@ use plimsoll_core::overcommit::{AppliedConfig, Config};
 
 use super::results::NodeResult;
 use crate::admission::Enforcement;
+use crate::guard::Guarding;
 
 /// One config and its pool.
 pub(super) struct PoolStatus<'a> {
@@ -20,6 +21,7 @@ pub(super) struct PoolStatus<'a> {
     /// Sorted by name.
     pub(super) nodes: Vec<(&'a String, &'a NodeResult)>,
     pub(super) enforcement: Enforcement,
+    pub(super) guarding: Guarding,
     pub(super) katalyst_webhook: bool,
 }
 
@@ -78,6 +80,7 @@ impl PoolStatus<'_> {
             ("Valid", Some(valid)),
             ("Active", Some(active)),
             ("Enforced", Some(enforced)),
+            ("Guarded", Some(self.guarded())),
             ("EstimatesFresh", Some(self.estimates())),
             ("MemoryOvercommitted", self.memory()),
             ("PinningKnown", self.pinning()),
@@ -160,7 +163,16 @@ impl PoolStatus<'_> {
                 unknown("Untested", "The admission step has not been tested yet")
             }
             Enforcement::Working(mode) => yes(mode.reason(), format!("The {mode} holds nodes to their amounts")),
-            Enforcement::Broken(why) => no("NotEnforced", format!("No node grows, because {why}")),
+            Enforcement::Broken { why, .. } => no("NotEnforced", format!("No node grows, because {why}")),
+        }
+    }
+
+    fn guarded(&self) -> Finding {
+        match &self.guarding {
+            Guarding::Untested | Guarding::Assumed => unknown("Untested", "The guard has not been tested yet"),
+            Guarding::Answers => yes("GuardAnswers", "The guard reviews each binding, so no node needs a taint"),
+            Guarding::Silent(why) => no("GuardSilent", format!("Held-up nodes are tainted, because {why}")),
+            Guarding::Off => no("GuardOff", "Held-up nodes are tainted, because the controller has --guard=false"),
         }
     }
 

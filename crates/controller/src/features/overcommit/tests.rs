@@ -3,13 +3,15 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::admission::Enforcement;
-use crate::testing::{context, node, options, stored};
+use crate::guard::Guarding;
+use crate::testing::{context, node, options, pod, pod_list, stored};
 
 /// The Node `a` in the pool `batch`, whose config doubles its CPUs.
 struct Fixture {
     context: Context,
     options: DecisionOptions,
     admission: AdmissionStatus,
+    guard: GuardStatus,
 }
 
 impl Fixture {
@@ -19,20 +21,31 @@ impl Fixture {
         context.put_config("batch", "batch", json!("2"));
         let admission = AdmissionStatus::new(&context.health);
         admission.set_enforcement(Enforcement::Assumed);
-        (Self { context, options: options(), admission }, api)
+        let guard = GuardStatus::new(&context.health, None);
+        guard.set(Guarding::Assumed);
+        (Self { context, options: options(), admission, guard }, api)
     }
 
     fn feature(&self) -> Overcommit<'_> {
-        Overcommit::new(&self.context, &self.options, &self.admission)
+        Overcommit::new(&self.context, &self.options, &self.admission, &self.guard)
     }
 
-    /// Reconciles `a`, and has the watch bring the patched `node`. `events` is how many Events follow the write.
-    async fn write(&self, feature: &Overcommit<'_>, api: &mut ScriptedApi, node: &mut Value, events: usize) {
+    /// Reconciles `a`, and has the watch bring the patched `node`. A fall lists the pods first, and finds those `listed`.
+    /// `events` is how many Events follow the write.
+    async fn write(
+        &self,
+        feature: &Overcommit<'_>,
+        api: &mut ScriptedApi,
+        node: &mut Value,
+        listed: Option<&[Value]>,
+        events: usize,
+    ) {
         let version: u32 = node["metadata"]["resourceVersion"].as_str().unwrap().parse().unwrap();
         let version = (version + 1).to_string();
-        let (result, calls) = api.serve(vec![stored(&version); 1 + events], feature.reconcile_node("a")).await;
+        let replies = listed.map(pod_list).into_iter().chain(vec![stored(&version); 1 + events]);
+        let (result, calls) = api.serve(replies, feature.reconcile_node("a")).await;
         result.unwrap();
-        json_patch::merge(node, &calls[0].body);
+        json_patch::merge(node, &calls[usize::from(listed.is_some())].body);
         node["metadata"]["resourceVersion"] = json!(version);
         self.context.put_node(node.clone());
     }
@@ -63,25 +76,41 @@ async fn a_failed_write_does_not_forget_that_the_node_is_held_up() {
     let (fixture, mut api) = Fixture::new();
     let feature = fixture.feature();
     let mut node = node("a", "batch");
-    fixture.write(&feature, &mut api, &mut node, 0).await;
+    fixture.write(&feature, &mut api, &mut node, None, 0).await;
     fixture.context.put_pod("a", "first", "25");
     fixture.context.put_pod("a", "second", "25");
     fixture.context.put_config("batch", "batch", json!("1"));
-    fixture.write(&feature, &mut api, &mut node, 1).await;
+    fixture.write(&feature, &mut api, &mut node, Some(&[]), 1).await;
     assert_eq!(node["status"]["allocatable"]["cpu"], "50");
 
+    fixture.guard.set(Guarding::Off);
     let (failure, _) = api.serve([Reply::error(500)], feature.reconcile_node("a")).await;
     assert!(failure.is_err() && feature.result("a").unwrap().failure.is_some());
     assert_eq!(feature.metrics.held_up_nodes.get(), 1);
     // So the retry publishes no second Event.
-    fixture.write(&feature, &mut api, &mut node, 0).await;
+    fixture.write(&feature, &mut api, &mut node, None, 0).await;
+    assert_eq!(node["spec"]["taints"][0]["effect"], "NoSchedule");
+}
+
+#[tokio::test]
+async fn a_fall_counts_the_pods_that_the_watch_has_missed_and_those_in_the_ledger() {
+    let (fixture, mut api) = Fixture::new();
+    let feature = fixture.feature();
+    let mut node = node("a", "batch");
+    fixture.write(&feature, &mut api, &mut node, None, 0).await;
+    let in_flight = crate::state::PodEntry::new(serde_json::from_value(pod("", "in-flight", "10")).unwrap());
+    fixture.context.state.lock().ledger.allow_binding("ns/in-flight/in-flight", in_flight, "a", plimsoll_kube::now());
+    fixture.context.put_config("batch", "batch", json!("1"));
+    assert!(api.serve([Reply::error(500)], feature.reconcile_node("a")).await.0.is_err(), "no list, no fall");
+    fixture.write(&feature, &mut api, &mut node, Some(&[pod("a", "missed", "25")]), 1).await;
+    assert_eq!(node["status"]["allocatable"]["cpu"], "35");
 }
 
 #[tokio::test]
 async fn a_config_that_cannot_be_decoded_is_invalid_and_its_nodes_keep_their_ratio() {
     let (fixture, mut api) = Fixture::new();
     let feature = fixture.feature();
-    fixture.write(&feature, &mut api, &mut node("a", "batch"), 0).await;
+    fixture.write(&feature, &mut api, &mut node("a", "batch"), None, 0).await;
     fixture.context.put_config("batch", "batch", json!([3]));
     api.serve([], feature.reconcile_node("a")).await.0.unwrap();
     let (_, calls) = api.serve([stored("2"), stored("3")], feature.reconcile_config("batch")).await;

@@ -1,31 +1,49 @@
 use super::super::simulation::World;
 use super::super::size::size;
 use super::*;
+use crate::overcommit::{DAEMON_GRACE, Daemon, KatalystAnnotations};
 use crate::quantity::q;
 
 impl World {
     /// The node at twice its 30 CPUs, with running pods that request `cpus`.
-    fn doubled(cpus: &str) -> Self {
+    pub(in crate::overcommit) fn doubled(cpus: &str) -> Self {
         let mut world = Self::new();
         world.set_ratio("2");
         world.run(cpus);
         world
     }
 
-    fn set_ratio(&mut self, cpu: &str) {
+    pub(in crate::overcommit) fn set_ratio(&mut self, cpu: &str) {
         self.configure(&[("cpu", cpu)]);
         self.settle();
     }
 
-    fn run(&mut self, cpus: &str) {
-        self.load.requested.cpu = q(cpus);
-        self.load.admitted.cpu = q(cpus);
+    /// The pods that are bound come to `cpus`, and the kubelet has accepted no more than before.
+    fn bind(&mut self, cpus: &str) {
+        self.pods.requested.cpu = q(cpus);
+        self.pods.granted.cpu = q(cpus);
         self.settle();
     }
 
-    fn set_daemon(&mut self, tolerant: bool, present: bool) {
+    pub(in crate::overcommit) fn run(&mut self, cpus: &str) {
+        self.pods.accepted.cpu = q(cpus);
+        self.bind(cpus);
+    }
+
+    pub(in crate::overcommit) fn set_daemon(&mut self, tolerant: bool, present: bool) {
         let share = Amounts { cpu: q("500m"), memory: q("0") };
-        self.load.daemons.insert("cni".into(), Daemon { share, tolerant, left_at: (!present).then_some(self.now) });
+        self.pods.daemons.insert("cni".into(), Daemon { share, tolerant, left_at: (!present).then_some(self.now) });
+    }
+
+    pub(in crate::overcommit) fn expect(&mut self, holder: &str, cpus: &str, claim: Claim) {
+        let requests = Amounts { cpu: q(cpus), memory: q("0") };
+        self.pods.incoming.push(Reservation { holder: holder.into(), requests, claim, tolerant: false });
+        self.settle();
+    }
+
+    fn settle_after(&mut self, seconds: u64) {
+        self.wait(seconds);
+        self.settle();
     }
 
     #[track_caller]
@@ -37,45 +55,48 @@ impl World {
 #[test]
 fn a_ratio_change_that_endangers_nothing_is_one_write() {
     let mut world = World::doubled("10");
-    assert_eq!((world.node.status.cpu, world.node.status.memory), (size("60/64"), world.hardware.memory));
+    assert_eq!((world.node.status.cpu, world.node.status.memory), (size("60/32"), world.hardware.memory));
     world.set_ratio("1.2");
     world.wait(3600);
     world.heartbeat();
     world.settle();
-    assert_eq!((world.node.status.cpu, world.writes), (size("36/38400m"), 2));
+    assert_eq!((world.node.status.cpu, world.writes), (size("36/32"), 2));
 }
 
 #[test]
-fn a_node_steps_down_with_its_pods() {
+fn a_node_steps_down_with_its_pods_and_is_tainted_only_while_the_guard_is_silent() {
     let mut world = World::doubled("50");
     world.set_ratio("1.2");
-    world.shows("50", true);
-    world.run("40");
-    world.shows("40", true);
-    world.run("30");
-    world.shows("36", false);
+    world.shows("50", false);
+    for (guard, pods, want, tainted) in
+        [(Guard::Silent, "45", "45", true), (Guard::Answers, "40", "40", false), (Guard::Silent, "30", "36", false)]
+    {
+        world.guard = guard;
+        world.run(pods);
+        world.shows(want, tainted);
+    }
 }
 
 #[test]
-fn the_taint_goes_up_before_room_is_taken_from_waiting_pods() {
-    let mut world = World::doubled("10");
-    world.load.waiting.cpu = q("40");
-    world.set_ratio("1.2");
-    world.shows("60", true);
-    assert_eq!(world.decision().unwrap().recheck_at, Some(world.now + FENCE));
-    world.wait(2);
-    world.settle();
-    world.shows("36", false);
+fn a_fall_waits_for_the_bindings_that_the_guard_does_not_see() {
+    for guard in [Guard::Answers, Guard::Silent] {
+        let mut world = World { guard, ..World::doubled("10") };
+        world.pods.unguarded.cpu = q("40");
+        world.set_ratio("1.2");
+        world.shows("60", guard == Guard::Silent);
+        assert_eq!(world.decision().unwrap().recheck_at, Some(world.now + std::time::Duration::from_secs(2)));
+        world.settle_after(2);
+        world.shows("36", false);
+    }
 }
 
 #[test]
 fn a_pod_bound_as_the_amount_fell_is_covered_up_to_what_was_advertised() {
     let mut world = World::doubled("30");
     world.set_ratio("1.2");
-    for (requested, want) in [("40", "40"), ("75", "60")] {
-        world.load.requested.cpu = q(requested);
-        world.settle();
-        world.shows(want, true);
+    for (bound, want) in [("40", "40"), ("75", "60")] {
+        world.bind(bound);
+        world.shows(want, false);
     }
 }
 
@@ -84,26 +105,84 @@ fn long_after_a_fall_only_pods_that_the_kubelet_accepted_lift_the_node() {
     let mut world = World::doubled("30");
     world.set_ratio("1.2");
     world.wait(61);
-    world.load.requested.cpu = q("55");
-    world.settle();
+    world.bind("55");
     world.shows("36", false);
     world.run("55");
-    world.shows("55", true);
+    world.shows("55", false);
 }
 
 #[test]
-fn a_daemon_keeps_its_share_for_ten_minutes() {
-    let mut world = World::doubled("50500m");
-    world.set_daemon(true, true);
-    world.set_ratio("1");
-    world.set_daemon(true, false);
-    world.run("50");
-    assert_eq!(world.decision().unwrap().recheck_at, Some(world.now + DAEMON_GRACE));
-    for (seconds, want) in [(599, "50500m"), (1, "50")] {
-        world.wait(seconds);
+fn pods_that_the_kubelet_accepted_count_after_the_annotations_were_lost() {
+    for status in ["30/32", "50/32"] {
+        let mut world = World::doubled("50");
+        world.set_ratio("1.2");
+        world.node = World::new().node;
+        world.node.status.cpu = size(status);
         world.settle();
-        world.shows(want, true);
+        world.shows("50", false);
+        world.heartbeat();
+        world.run("10");
+        world.shows("36", false);
     }
+}
+
+#[test]
+fn asking_for_a_resize_raises_nothing() {
+    let mut world = World::doubled("30");
+    world.set_ratio("1");
+    world.pods.requested.cpu = q("60");
+    for seconds in [0, 61] {
+        world.settle_after(seconds);
+        world.shows("30", false);
+    }
+}
+
+#[test]
+fn the_room_of_a_victim_is_kept_for_the_pod_that_preempted_it() {
+    let mut world = World::doubled("50");
+    world.set_ratio("1");
+    world.pods.victim_left_at = Some(world.now);
+    world.run("46");
+    world.shows("50", false);
+    world.expect("critical", "3", Claim::Nominated { priority: 0 });
+    world.settle_after(3);
+    world.shows("49", false);
+}
+
+#[test]
+fn only_a_daemon_sets_pod_raises_a_node_and_only_one_that_is_held_up() {
+    for (case, ratio, claim, cpus, want) in [
+        ("a new DaemonSet", "1", Claim::DaemonPending, "1", "61"),
+        ("the node is merely full", "2", Claim::DaemonPending, "1", "60"),
+        ("the pod could never run", "1", Claim::DaemonPending, "31", "60"),
+        ("a nominated pod", "1", Claim::Nominated { priority: 0 }, "1", "60"),
+    ] {
+        let mut world = World::doubled("60");
+        world.set_ratio(ratio);
+        world.expect("new", cpus, claim);
+        assert_eq!(world.node.status.cpu.allocatable, q(want), "{case}");
+    }
+}
+
+#[test]
+fn a_daemon_keeps_its_share_for_a_minute_and_a_larger_replacement_gets_the_rest() {
+    let departed = || {
+        let mut world = World::doubled("50500m");
+        world.set_daemon(true, true);
+        world.set_ratio("1");
+        world.set_daemon(true, false);
+        world.run("50");
+        world
+    };
+    let mut world = departed();
+    assert_eq!(world.decision().unwrap().recheck_at, Some(world.now + DAEMON_GRACE));
+    for (seconds, want) in [(59, "50500m"), (1, "50")] {
+        world.settle_after(seconds);
+        world.shows(want, false);
+    }
+    let mut world = departed();
+    world.expect("cni", "2", Claim::DaemonPending);
+    world.shows("52", false);
 }
 
 #[test]
@@ -111,17 +190,16 @@ fn a_daemon_that_left_while_the_controller_was_down_keeps_its_share() {
     let mut world = World::doubled("50500m");
     world.set_daemon(true, true);
     world.set_ratio("1");
-    world.load.daemons.clear();
+    world.pods.daemons.clear();
     world.run("50");
-    world.shows("50500m", true);
-    world.wait(600);
-    world.settle();
-    world.shows("50", true);
+    world.shows("50500m", false);
+    world.settle_after(60);
+    world.shows("50", false);
 }
 
 #[test]
 fn the_taint_lifts_for_a_daemon_that_does_not_tolerate_it() {
-    let mut world = World::doubled("50500m");
+    let mut world = World { guard: Guard::Silent, ..World::doubled("50500m") };
     world.set_ratio("1");
     world.set_daemon(false, false);
     world.run("50");
@@ -132,11 +210,27 @@ fn the_taint_lifts_for_a_daemon_that_does_not_tolerate_it() {
 }
 
 #[test]
+fn static_pods_with_no_mirror_count_even_after_the_report_is_lost() {
+    for (requests, want, tainted) in [(Some(Amounts { cpu: q("4"), memory: q("0") }), "44", false), (None, "55", true)]
+    {
+        let mut world = World::doubled("40");
+        world.report.unmirrored = Some(UnmirroredPods { count: 1, requests });
+        world.settle();
+        world.report.unmirrored = None;
+        world.set_ratio("1");
+        world.shows(want, tainted);
+        world.report.unmirrored = Some(UnmirroredPods::default());
+        world.settle();
+        world.shows("40", false);
+    }
+}
+
+#[test]
 fn the_marks_leave_once_an_unselected_node_is_back_at_its_physical_size() {
     let mut world = World::doubled("50");
     world.configs.clear();
     world.settle();
-    world.shows("50", true);
+    world.shows("50", false);
     world.run("30");
     assert!(world.node.annotations.is_some());
     world.wait(5);
@@ -147,24 +241,23 @@ fn the_marks_leave_once_an_unselected_node_is_back_at_its_physical_size() {
 
 #[test]
 fn a_larger_reservation_keeps_the_floor_and_lost_hardware_does_not() {
-    for (hardware, want, tainted) in [("28/32", "58", true), ("14/16", "28", false)] {
+    for (hardware, want) in [("28/32", "58"), ("14/16", "28")] {
         let mut world = World::doubled("58");
         world.hardware.cpu = size(hardware);
         world.heartbeat();
-        world.settle();
-        world.shows(want, tainted);
+        world.settle_after(3600);
+        world.shows(want, false);
     }
 }
 
 #[test]
 fn growth_to_exactly_the_advertised_size_is_found() {
-    for (before, after, machine, want) in [("30/32", "62/64", "0", "124/128"), ("32/32", "64/64", "64", "128/128")] {
+    for (before, after, want) in [("30/32", "62/64", "124/64"), ("32/32", "64/64", "128/64")] {
         let mut world = World::new();
         world.hardware.cpu = size(before);
         world.node.status.cpu = size(before);
         world.set_ratio("2");
         world.hardware.cpu = size(after);
-        world.report.machine.cpu = q(machine);
         for _ in 0..2 {
             world.heartbeat();
             world.settle();
@@ -174,33 +267,31 @@ fn growth_to_exactly_the_advertised_size_is_found() {
 }
 
 #[test]
-fn a_stale_report_of_a_larger_machine_raises_nothing() {
-    let mut world = World::doubled("0");
-    world.report.machine.cpu = q("64");
-    world.settle();
-    world.heartbeat();
-    world.settle();
-    world.shows("59999m", false);
-}
-
-#[test]
 fn without_an_admission_step_nothing_grows_but_the_floor_is_restored() {
-    let mut world = World::doubled("50");
-    world.enforced = false;
+    let mut world = World { admission: AdmissionStep::Unproven, ..World::doubled("50") };
     world.set_ratio("3");
     world.shows("60", false);
     world.heartbeat();
-    assert!(world.node.has_drifted());
+    assert!(world.node.has_drifted() && world.node.was_undone());
     world.settle();
-    assert_eq!(world.node.status.cpu.allocatable, q("50"));
-    world.enforced = true;
+    world.shows("50", false);
+    world.admission = AdmissionStep::Works;
     world.settle();
     world.shows("90", false);
 }
 
 #[test]
+fn when_the_admission_step_stays_away_nodes_step_down() {
+    for (pods, want) in [("50", "50"), ("10", "30")] {
+        let mut world = World { admission: AdmissionStep::Lost, ..World::doubled(pods) };
+        world.settle();
+        world.shows(want, false);
+    }
+}
+
+#[test]
 fn a_node_that_katalyst_amplified_keeps_its_amount_or_steps_down_safely() {
-    for (configured, want, tainted) in [(true, "60", false), (false, "50", true)] {
+    for (configured, want) in [(true, "60/32"), (false, "50/32")] {
         let mut world = World::new();
         world.node.status.cpu = size("60/64");
         world.node.katalyst.cpu = KatalystAnnotations {
@@ -212,7 +303,7 @@ fn a_node_that_katalyst_amplified_keeps_its_amount_or_steps_down_safely() {
             world.configure(&[("cpu", "2")]);
         }
         world.run("50");
-        world.shows(want, tainted);
+        assert_eq!(world.node.status.cpu, size(want));
     }
 }
 

@@ -58,6 +58,7 @@ pub(crate) async fn run(options: Options) -> Result<ExitCode> {
         ("controller", installation::controller(client).await),
         ("permissions", async { permissions::check(client, workloads()?).await }.await),
         ("admission", async { installation::admission(client, nodes.clone()?).await }.await),
+        ("guard", async { installation::guard(client, nodes.clone()?).await }.await),
         ("configs", surveyed.as_ref().map(|(_, configs)| configs.clone()).map_err(Clone::clone)),
         ("nodes", nodes.clone().map(|nodes| finding::of_nodes(nodes))),
         ("agents", async { nodes::agents(client, nodes.clone()?).await }.await),

@@ -16,7 +16,7 @@ in_both_modes!(every_write_is_held_to_the_amounts, an_amplified_node_at_rest_sto
 
 const PHYSICAL: &str = "30/32 120Gi/128Gi";
 /// With 4 CPUs pinned and ratios of 2 and 1.15.
-const ADVERTISED: &str = "56/60 138Gi/158054796492";
+const ADVERTISED: &str = "56/32 138Gi/128Gi";
 const STATUS: &str = "/api/v1/nodes/node-a/status";
 
 /// As a dry run, each write is judged by the admission step alone: the controller never sees it.
@@ -61,7 +61,7 @@ async fn check_table(lab: &Lab) -> Result<()> {
     for (case, node, physical, advertised) in [
         ("a heartbeat", report(PHYSICAL), PHYSICAL, ADVERTISED),
         ("another client sends back what it read", stored.clone(), PHYSICAL, ADVERTISED),
-        ("or what it read long ago", edited("90/96 138Gi/158054796492", stale), PHYSICAL, ADVERTISED),
+        ("or what it read long ago", edited("90/96 138Gi/128Gi", stale), PHYSICAL, ADVERTISED),
         (
             "or drops the annotations",
             edited(ADVERTISED, |node| node["metadata"]["annotations"] = json!(null)),
@@ -71,16 +71,21 @@ async fn check_table(lab: &Lab) -> Result<()> {
         ("or the amounts", edited(ADVERTISED, |node| node["status"] = json!({})), PHYSICAL, ADVERTISED),
         ("the kubelet cannot read the machine", report("0/0 0/0"), PHYSICAL, ADVERTISED),
         ("more is reserved", report("28/32 110Gi/128Gi"), "28/32 110Gi/128Gi", ADVERTISED),
-        ("and the kubelet omits the rest", report("28/60 138Gi/158054796492"), "28/32 120Gi/128Gi", ADVERTISED),
-        ("a reboot costs 4 KiB", report("30/32 125829116Ki/134217724Ki"), "30/32 125829116Ki/134217724Ki", ADVERTISED),
-        ("half the machine is gone", report("14/16 60Gi/64Gi"), "14/16 60Gi/64Gi", "24/28 69Gi/79027398246"),
+        ("and the kubelet omits the rest", report("28/32 138Gi/128Gi"), "28/32 120Gi/128Gi", ADVERTISED),
+        (
+            "a reboot costs 4 KiB",
+            report("30/32 125829116Ki/134217724Ki"),
+            "30/32 125829116Ki/134217724Ki",
+            "56/32 138Gi/134217724Ki",
+        ),
+        ("half the machine is gone", report("14/16 60Gi/64Gi"), "14/16 60Gi/64Gi", "24/16 69Gi/64Gi"),
         (
             "fewer CPUs are left than are pinned",
             report("1500m/2 120Gi/128Gi"),
             "1500m/2 120Gi/128Gi",
-            "1500m/2 138Gi/158054796492",
+            "1500m/2 138Gi/128Gi",
         ),
-        ("it has grown", report("126/128 20Ti/24Ti"), "126/128 20Ti/24Ti", "248/252 23Ti/30346520926617"),
+        ("it has grown", report("126/128 20Ti/24Ti"), "126/128 20Ti/24Ti", "248/128 23Ti/24Ti"),
     ] {
         let result = dry_run(lab, node).await.context(case)?;
         assert_eq!(values(&shown(&result))?, values(advertised)?, "{case}");
@@ -92,7 +97,7 @@ async fn check_table(lab: &Lab) -> Result<()> {
 
     for (case, sizes, ready, time, kept) in [
         ("nothing is new", PHYSICAL, "True", "2026-01-01T00:04:59Z", true),
-        ("only the capacity is not the kubelet's", "56/32 138Gi/128Gi", "True", "2026-01-01T00:00:10Z", true),
+        ("only the CPUs are the kubelet's", "30/32 138Gi/128Gi", "True", "2026-01-01T00:00:10Z", true),
         ("five minutes have passed", PHYSICAL, "True", "2026-01-01T00:05:00Z", false),
         ("a condition has changed", PHYSICAL, "False", "2026-01-01T00:00:10Z", false),
         ("the clock has gone back", PHYSICAL, "True", "2025-01-01T00:00:00Z", false),
@@ -210,8 +215,8 @@ async fn switching_between_the_modes_leaves_no_gap_and_doubles_nothing() -> Resu
     until_registered([false, true, true]).await?;
 
     // As in a rolling update, the webhook stays up while a replica with the other mode takes over.
-    let standby_port = format!("--webhook-listen=127.0.0.1:{}", lab.cluster.sandbox.port()?);
-    let successor = lab.controller(&["--enforce=auto", &standby_port])?;
+    let standby_port = lab.another_port()?;
+    let successor = lab.controller(&["--enforce=auto", "--keep-webhook-for=1s", &standby_port])?;
     successor.until_ready().await?;
     let path = "/apis/coordination.k8s.io/v1/namespaces/default/leases/plimsoll-controller";
     let first_leader = lab.api.get(path).await?["spec"]["holderIdentity"].take();

@@ -13,7 +13,7 @@ const SECRET: &str = "/api/v1/namespaces/default/secrets/plimsoll-webhook";
 
 impl Lab {
     /// Two replicas behind the webhook's address, as behind a Service. The first is the leader.
-    async fn replicas(&self, arguments: &[&str]) -> Result<([Daemon; 2], AbortOnDropHandle<Result<()>>)> {
+    pub(super) async fn replicas(&self, arguments: &[&str]) -> Result<([Daemon; 2], AbortOnDropHandle<Result<()>>)> {
         let ports = [self.cluster.sandbox.port()?, self.cluster.sandbox.port()?];
         let front = TcpListener::bind(("127.0.0.1", self.webhook_port)).await?;
         let service = AbortOnDropHandle::new(tokio::spawn(async move {
@@ -48,7 +48,7 @@ impl Lab {
 async fn every_replica_serves_and_a_frozen_leader_writes_nothing_when_it_wakes() -> Result<()> {
     let lab = Lab::start(Mode::Webhook).await?;
     let ([first, mut second], _service) = lab.replicas(&[]).await?;
-    assert_eq!(lab.admitted().await?, "60/64 120Gi/128Gi");
+    assert_eq!(lab.admitted().await?, "60/32 120Gi/128Gi");
     assert!(second.metric(r#"plimsoll_webhook_reviews_total{outcome="patched"}"#).await? >= 1.0);
     assert_eq!(second.metric("plimsoll_leader").await?, 0.0);
 
@@ -81,7 +81,7 @@ async fn no_review_fails_while_the_certificates_rotate() -> Result<()> {
     let expiry = "plimsoll_webhook_certificate_expiry_timestamp_seconds";
     let first_expiry = replicas[1].metric(expiry).await?;
     eventually("the first authority is gone", async || {
-        assert_eq!(lab.admitted().await?, "60/64 120Gi/128Gi");
+        assert_eq!(lab.admitted().await?, "60/32 120Gi/128Gi");
         ensure!(lab.api.get(SECRET).await?["data"]["v1-ca-0.crt"] != first);
         Ok(())
     })
@@ -93,7 +93,7 @@ async fn no_review_fails_while_the_certificates_rotate() -> Result<()> {
     let second = lab.api.get(SECRET).await?["data"]["v1-ca-0.crt"].take();
     lab.api.delete(SECRET).await?;
     eventually("a deleted Secret is replaced", async || {
-        assert_eq!(lab.admitted().await?, "60/64 120Gi/128Gi");
+        assert_eq!(lab.admitted().await?, "60/32 120Gi/128Gi");
         ensure!(lab.api.get(SECRET).await?["data"]["v1-ca-0.crt"] != second);
         Ok(())
     })
@@ -123,7 +123,7 @@ async fn nothing_grows_until_the_admission_step_answers() -> Result<()> {
     let lab = Lab::start(Mode::Webhook).await?;
     add_bare_node(&lab.cluster, NODE, Some(POOL)).await?;
     lab.api.set_ratio(POOL, "2").await?;
-    let elsewhere = format!("--webhook-listen=127.0.0.1:{}", lab.cluster.sandbox.port()?);
+    let elsewhere = lab.another_port()?;
     for (argument, advice) in
         [(elsewhere.as_str(), "cannot reach the webhook; check"), ("--enforce=policy", "use --enforce auto")]
     {
@@ -146,13 +146,14 @@ async fn nothing_grows_until_the_admission_step_answers() -> Result<()> {
 #[tokio::test]
 async fn the_controller_outlives_the_api_server() -> Result<()> {
     let mut lab = Lab::start(Mode::Policy).await?;
-    let mut command = crate::support::plimsoll().command(&["controller", "--lease-duration=6s", "--kubeconfig"]);
+    let mut command =
+        crate::support::plimsoll().command(&["controller", "--lease-duration=6s", "--guard=false", "--kubeconfig"]);
     command.arg(lab.cluster.kubeconfig("controller"));
     add_bare_node(&lab.cluster, NODE, Some(POOL)).await?;
     let controller = Daemon::start(&lab.cluster, command)?;
     lab.api.set_ratio(POOL, "2").await?;
     lab.until_shown("60", false).await?;
-    assert!(!lab.api.exists(SECRET).await?, "a policy needs no certificate");
+    assert!(!lab.api.exists(SECRET).await?, "a policy alone needs no certificate");
 
     lab.cluster.stop_apiserver();
     controller.until_unready("check that the API server is up").await?;

@@ -103,7 +103,7 @@ async fn the_status_says_whether_it_worked() -> Result<()> {
         ("memory_overcommit_ratio", json!("1")),
         ("realtime_cpu_overcommit_ratio", Value::Null),
         ("original_allocatable_cpu", json!("30")),
-        ("overcommit_capacity_cpu", json!("80")),
+        ("overcommit_capacity_cpu", json!("32")),
         ("overcommit_allocatable_memory", json!("120Gi")),
     ] {
         assert_eq!(lab.annotation(&format!("katalyst.kubewharf.io/{key}")).await?, want, "{key}");

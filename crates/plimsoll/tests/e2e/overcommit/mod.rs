@@ -19,21 +19,29 @@ mod admission;
 mod availability;
 mod backstop;
 mod configs;
+mod daemon_sets;
+mod floor;
+mod guard;
+mod preemption;
 mod reports;
 mod restarts;
 mod shrinking;
 mod takeover;
+mod upgrade;
 mod watches;
 
 use anyhow::{Context, Result, ensure};
+use plimsoll_api::overcommit::annotations::{Annotations, read_amounts};
+use plimsoll_core::Resource;
 use plimsoll_lab::{Api, Cluster, ClusterSetup, Machine, Node, Pod, Release, eventually, find, items, until_equal};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::support::{Daemon, add_bare_node, cluster_with_crds, plimsoll};
 
 const NODE: &str = "node-a";
 const POOL: &str = "batch";
-const TAINT: &str = "overcommit.plimsoll.dev/held-up";
+const TAINT: &str = "status-taint.cluster-autoscaler.kubernetes.io/plimsoll-held-up";
 const REGISTRATIONS: &str = "/apis/admissionregistration.k8s.io/v1";
 
 /// What `--enforce auto` will pick.
@@ -73,6 +81,11 @@ impl Lab {
         Daemon::start(&self.cluster, command)
     }
 
+    /// For a controller that the API server cannot reach.
+    fn another_port(&self) -> Result<String> {
+        Ok(format!("--webhook-listen=127.0.0.1:{}", self.cluster.sandbox.port()?))
+    }
+
     /// A controller, and [`NODE`] with no kubelet at twice its 30 CPUs.
     async fn doubled_bare_node(&self, arguments: &[&str]) -> Result<Daemon> {
         add_bare_node(&self.cluster, NODE, Some(POOL)).await?;
@@ -103,14 +116,67 @@ impl Lab {
         Ok(controller)
     }
 
-    /// Waits for the allocatable CPUs of [`NODE`], and for its taint.
-    async fn until_shown(&self, cpus: &str, tainted: bool) -> Result<()> {
-        until_equal("the node's CPUs and taint", (cpus.to_owned(), tainted), async || {
-            let node = self.api.node(NODE).await?;
-            let cpus = node["status"]["allocatable"]["cpu"].as_str().unwrap_or_default().to_owned();
-            Ok((cpus, items(&node["spec"]["taints"]).any(|taint| taint["key"] == TAINT)))
-        })
+    /// Waits for the allocatable CPUs of [`NODE`], and for whether those are above its target. It must have no taint.
+    async fn until_shown(&self, cpus: &str, is_held_up: bool) -> Result<()> {
+        until_equal(
+            "the node's CPUs, whether it is held up, and its taint",
+            (cpus.to_owned(), is_held_up, false),
+            async || {
+                let node = self.api.node(NODE).await?;
+                let cpus = node["status"]["allocatable"]["cpu"].as_str().unwrap_or_default().to_owned();
+                let annotations = Annotations::deserialize(&node["metadata"]["annotations"]).unwrap_or_default();
+                let enforced = read_amounts(&annotations, Resource::Cpu);
+                let is_held_up = enforced.is_some_and(|it| it.advertised.allocatable > it.target(Resource::Cpu));
+                Ok((cpus, is_held_up, is_tainted(&node)))
+            },
+        )
         .await
+    }
+
+    /// Four pods of this size, which the scheduler has found no room for.
+    async fn add_backlog(&self, cpu: &str) -> Result<()> {
+        for index in 0..4 {
+            let name = format!("backlog-{index}");
+            Pod::burstable(&name, json!({ "cpu": cpu })).create(&self.api).await?;
+            self.api.until_unschedulable(&name).await?;
+        }
+        Ok(())
+    }
+
+    /// What the scheduler and the others have said of the pods, for the message of a failure.
+    async fn story(&self) -> Result<String> {
+        let events = self.api.list("/api/v1/namespaces/default/events").await?;
+        let of_the_scheduler = events.iter().filter(|event| event["source"]["component"] != "kubelet");
+        let mut lines = Vec::from_iter(of_the_scheduler.map(|event| {
+            let time = event["eventTime"].as_str().or(event["lastTimestamp"].as_str()).unwrap_or_default();
+            format!("{time} {} {}", event["involvedObject"]["name"], event["message"])
+        }));
+        lines.sort();
+        Ok(lines.join("\n"))
+    }
+
+    /// The pods on any node that are not being deleted.
+    async fn bound_pods(&self) -> Result<Vec<String>> {
+        let pods = self.api.pods().await?;
+        let bound = pods
+            .iter()
+            .filter(|pod| pod["spec"]["nodeName"].is_string() && pod["metadata"]["deletionTimestamp"].is_null());
+        Ok(bound.filter_map(|pod| pod["metadata"]["name"].as_str().map(String::from)).collect())
+    }
+
+    /// Restarts the kubelet, and returns the pods that run once it has gone through all of them.
+    async fn survivors(&self, node: &mut Node) -> Result<Vec<String>> {
+        node.start(&self.cluster).await?;
+        self.judged(node).await
+    }
+
+    async fn judged(&self, node: &Node) -> Result<Vec<String>> {
+        // The kubelet takes pods in the order of their creation, so by this one it has judged the others.
+        Pod::burstable("witness", json!({})).on(NODE).run(&self.api).await?;
+        self.api.delete_pod("witness").await?;
+        let running = self.api.pods().await?.into_iter().filter(|pod| pod["status"]["phase"] == "Running");
+        let names = running.filter_map(|pod| pod["metadata"]["name"].as_str().map(String::from));
+        Ok(names.filter(|name| node.running_pods().contains(name)).collect())
     }
 
     async fn annotation(&self, key: &str) -> Result<Value> {
@@ -153,6 +219,10 @@ impl Lab {
         let enough = sent()? + more;
         until_equal("enough heartbeats", true, async || Ok(sent()? >= enough)).await
     }
+}
+
+fn is_tainted(node: &Value) -> bool {
+    items(&node["spec"]["taints"]).any(|taint| taint["key"] == TAINT)
 }
 
 fn worker(index: usize) -> Pod {

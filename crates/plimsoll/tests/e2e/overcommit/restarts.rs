@@ -1,31 +1,17 @@
 //! A kubelet that restarts admits its pods afresh, against the allocatable on the API server.
 
 use anyhow::Result;
-use plimsoll_lab::{Node, Pod, eventually, until_equal};
+use plimsoll_lab::{eventually, until_equal};
 use serde_json::json;
 
-use super::{Lab, Mode, NODE, POOL, shown};
+use super::{Lab, Mode, NODE, POOL, shown, worker};
 use crate::support::{amounts, event};
 
 in_both_modes!(
     pods_outlive_a_restart_after_a_lowered_ratio_a_deleted_config_and_the_controllers_death,
     a_reboot_or_a_new_reservation_keeps_the_pods_and_a_resize_is_followed,
+    with_every_controller_killed_pods_still_bind_and_a_node_that_becomes_over_full_keeps_them,
 );
-
-/// Restarts the kubelet, and returns the pods that run once it has gone through all of them.
-async fn survivors(lab: &Lab, node: &mut Node) -> Result<Vec<String>> {
-    node.start(&lab.cluster).await?;
-    judged(lab, node).await
-}
-
-async fn judged(lab: &Lab, node: &Node) -> Result<Vec<String>> {
-    // The kubelet takes pods in the order of their creation, so by this one it has judged the others.
-    Pod::burstable("witness", json!({})).on(NODE).run(&lab.api).await?;
-    lab.api.delete_pod("witness").await?;
-    let running = lab.api.pods().await?.into_iter().filter(|pod| pod["status"]["phase"] == "Running");
-    let names = running.filter_map(|pod| pod["metadata"]["name"].as_str().map(String::from));
-    Ok(names.filter(|name| node.running_pods().contains(name)).collect())
-}
 
 async fn pods_outlive_a_restart_after_a_lowered_ratio_a_deleted_config_and_the_controllers_death(
     mode: Mode,
@@ -35,16 +21,16 @@ async fn pods_outlive_a_restart_after_a_lowered_ratio_a_deleted_config_and_the_c
 
     lab.api.set_ratio(POOL, "1.2").await?;
     lab.until_shown("50", true).await?;
-    assert_eq!(survivors(&lab, &mut node).await?.len(), 5);
+    assert_eq!(lab.survivors(&mut node).await?.len(), 5);
     assert!(event(&lab.cluster, NODE, "HeldUpByPods").await?.contains("cpu 50 (30 × 1.2 is 36, but pods request 50)"));
 
     lab.api.delete_config(POOL).await?;
     lab.until_annotated("katalyst.kubewharf.io/cpu_overcommit_ratio", "1").await?;
-    assert_eq!(survivors(&lab, &mut node).await?.len(), 5);
+    assert_eq!(lab.survivors(&mut node).await?.len(), 5);
 
     controller.kill();
     lab.heartbeats(2).await?;
-    assert_eq!(survivors(&lab, &mut node).await?.len(), 5);
+    assert_eq!(lab.survivors(&mut node).await?.len(), 5);
     lab.until_shown("50", true).await?;
 
     // In a reboot the node is away long enough for the node controller to give up on it.
@@ -56,7 +42,7 @@ async fn pods_outlive_a_restart_after_a_lowered_ratio_a_deleted_config_and_the_c
     )
     .await?;
     node.start_unready(&lab.cluster).await?;
-    assert_eq!(judged(&lab, &node).await?.len(), 5);
+    assert_eq!(lab.judged(&node).await?.len(), 5);
 
     let _controller = lab.controller(&[])?;
     lab.api.delete_pod("worker-0").await?;
@@ -76,6 +62,20 @@ async fn pods_outlive_a_restart_after_a_lowered_ratio_a_deleted_config_and_the_c
     lab.cluster.assert_at_rest().await
 }
 
+async fn with_every_controller_killed_pods_still_bind_and_a_node_that_becomes_over_full_keeps_them(
+    mode: Mode,
+) -> Result<()> {
+    let mut lab = Lab::start(mode).await?;
+    lab.cluster.start_scheduler()?;
+    let (mut controller, mut node) = lab.doubled_node(0).await?;
+    controller.kill();
+    for index in 0..5 {
+        worker(index).run(&lab.api).await?;
+    }
+    assert_eq!(lab.survivors(&mut node).await?.len(), 5);
+    Ok(())
+}
+
 #[tokio::test]
 async fn the_policy_holds_from_an_api_servers_first_request_with_no_controller() -> Result<()> {
     let mut lab = Lab::start(Mode::Policy).await?;
@@ -86,7 +86,7 @@ async fn the_policy_holds_from_an_api_servers_first_request_with_no_controller()
         lab.api.patch("/api/v1/nodes/node-a/status", heartbeat.clone()).await
     });
     let ((), node) = tokio::try_join!(lab.cluster.start_apiserver(), first_accepted)?;
-    assert_eq!(shown(&node), "60/64 120Gi/128Gi");
+    assert_eq!(shown(&node), "60/32 120Gi/128Gi");
     Ok(())
 }
 
@@ -100,7 +100,7 @@ async fn without_the_backstop_a_restart_kills_pods_while_the_webhook_is_away() -
     controller.logs("removed the unused ValidatingAdmissionPolicy ").await?;
     controller.kill();
     lab.until_shown("30", false).await?;
-    assert_eq!(survivors(&lab, &mut node).await?.len(), 3);
+    assert_eq!(lab.survivors(&mut node).await?.len(), 3);
 
     let controller = lab.controller(&[])?;
     lab.until_shown("60", false).await?;
@@ -113,17 +113,16 @@ async fn a_reboot_or_a_new_reservation_keeps_the_pods_and_a_resize_is_followed(m
     let (_controller, mut node) = lab.doubled_node(6).await?;
     node.machine.kib_per_zone -= 4;
     node.config["reservedSystemCPUs"] = json!("0-1,16-17");
-    assert_eq!(survivors(&lab, &mut node).await?.len(), 6);
+    assert_eq!(lab.survivors(&mut node).await?.len(), 6);
     lab.until_annotated("katalyst.kubewharf.io/original_allocatable_cpu", "28").await?;
     lab.until_annotated("katalyst.kubewharf.io/original_capacity_memory", "134217720Ki").await?;
     lab.until_shown("60", true).await?;
 
-    // Twice the machine is exactly the capacity that was advertised, which the kubelet sees no need to report.
     node.machine.cores_per_zone = 16;
     node.config["reservedSystemCPUs"] = json!("0");
     node.start(&lab.cluster).await?;
     lab.until_shown("126", false).await?;
-    lab.until_annotated("katalyst.kubewharf.io/overcommit_capacity_cpu", "128").await?;
+    lab.until_annotated("katalyst.kubewharf.io/overcommit_capacity_cpu", "64").await?;
 
     node.machine.cores_per_zone = 4;
     node.start(&lab.cluster).await?;

@@ -1,34 +1,19 @@
 //! Stepping down under a real scheduler that wants every CPU that comes free.
 
-use anyhow::{Context, Result};
-use plimsoll_lab::{Pod, eventually, until_equal};
+use anyhow::Result;
+use plimsoll_lab::{Pod, until_equal};
 use serde_json::{Value, json};
 
-use super::{Lab, Mode, NODE, POOL, TAINT, worker};
-use crate::support::{add_bare_node, assert_contains, event};
+use super::{Lab, Mode, NODE, POOL, REGISTRATIONS, is_tainted, worker};
+use crate::support::{add_bare_node, as_admin, assert_contains, event, outcome};
 
-impl Lab {
-    async fn bound_pods(&self) -> Result<usize> {
-        Ok(self.api.pods().await?.iter().filter(|pod| pod["spec"]["nodeName"] == NODE).count())
-    }
+in_both_modes!(the_target_is_reached_while_a_backlog_competes_for_every_freed_cpu);
 
-    async fn add_backlog(&self, cpu: &str) -> Result<()> {
-        for index in 0..4 {
-            let name = format!("backlog-{index}");
-            Pod::burstable(&name, json!({ "cpu": cpu })).create(&self.api).await?;
-            self.api.until_unschedulable(&name).await?;
-        }
-        Ok(())
-    }
-}
-
-#[tokio::test]
-async fn the_target_is_reached_while_a_backlog_competes_for_every_freed_cpu() -> Result<()> {
-    let mut lab = Lab::start(Mode::Policy).await?;
+async fn the_target_is_reached_while_a_backlog_competes_for_every_freed_cpu(mode: Mode) -> Result<()> {
+    let mut lab = Lab::start(mode).await?;
     lab.cluster.start_scheduler()?;
-    let (mut controller, _node) = lab.doubled_node(6).await?;
-    let foreign = json!({ "key": "example.com/theirs", "effect": "PreferNoSchedule" });
-    let before = lab.api.patch("/api/v1/nodes/node-a", json!({ "spec": { "taints": [foreign] } })).await?;
+    let (controller, _node) = lab.doubled_node(6).await?;
+    let before = lab.api.node(NODE).await?;
     lab.add_backlog("10").await?;
     lab.api.set_ratio(POOL, "1.2").await?;
     lab.until_shown("60", true).await?;
@@ -36,69 +21,57 @@ async fn the_target_is_reached_while_a_backlog_competes_for_every_freed_cpu() ->
     assert_eq!(lab.api.config(POOL).await?["status"]["heldUpNodes"], 1);
     controller.until_metric("plimsoll_overcommit_held_up_nodes", 1.0).await?;
 
-    // With no controller to race, the scheduler has all the time that it wants.
-    controller.terminate().await?;
-    lab.api.delete_pod("worker-0").await?;
-    worker(9).create(&lab.api).await?;
-    lab.api.until_unschedulable("worker-9").await?;
-
-    let _controller = lab.controller(&[])?;
-    for (leaving, cpus, tainted) in
-        [(None, "50", true), (Some("worker-1"), "40", true), (Some("worker-2"), "36", false)]
-    {
-        if let Some(pod) = leaving {
-            lab.api.delete_pod(pod).await?;
-        }
-        lab.until_shown(cpus, tainted).await?;
+    for (leaving, cpus, is_held_up) in [("worker-0", "50", true), ("worker-1", "40", true), ("worker-2", "36", false)] {
+        lab.api.delete_pod(leaving).await?;
+        lab.until_shown(cpus, is_held_up).await?;
     }
     lab.condition(POOL, "Ready", "Applied").await?;
+    // Preemption and autoscalers act on this reason, and not on the one that a refusal leaves.
+    for index in 0..4 {
+        lab.api.until_unschedulable(&format!("backlog-{index}")).await?;
+    }
     assert_eq!(lab.api.cpu_history(&before).await?, ["60", "50", "40", "36"]);
-    assert_eq!(lab.bound_pods().await?, 3);
-    assert_eq!(lab.api.node(NODE).await?["spec"]["taints"], json!([foreign]));
+    assert_eq!(lab.bound_pods().await?.len(), 3);
     Ok(())
 }
 
 #[tokio::test]
-async fn a_daemon_set_rolls_out_on_a_held_up_node_and_preempts_nothing() -> Result<()> {
+async fn while_the_guard_is_silent_a_taint_keeps_the_backlog_out() -> Result<()> {
     let mut lab = Lab::start(Mode::Policy).await?;
     lab.cluster.start_scheduler()?;
-    lab.cluster.start_controllers("daemonset")?;
-    let _running = lab.doubled_node(5).await?;
-    let until_running = async |version: &str| {
-        eventually("the DaemonSet's pod runs", async || {
-            let pods =
-                lab.api.list(&format!("/api/v1/namespaces/default/pods?labelSelector=version={version}")).await?;
-            pods.into_iter().find(|pod| pod["status"]["phase"] == "Running").context("it does not")
-        })
-        .await
-    };
-    let roll_out = async |version: &str, tolerations: Value| {
-        let pod = Pod::burstable("", json!({ "cpu": "500m" }))
-            .with("restartPolicy", json!("Always"))
-            .with("tolerations", tolerations);
-        let spec = pod.with("priorityClassName", json!("system-node-critical")).manifest["spec"].take();
-        let template = json!({ "metadata": { "labels": { "app": "cni", "version": version } }, "spec": spec });
-        let spec = json!({ "selector": { "matchLabels": { "app": "cni" } }, "template": template });
-        let daemon_set =
-            json!({ "apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": { "name": "cni" }, "spec": spec });
-        lab.cluster.apply(&daemon_set.to_string()).await?;
-        until_running(version).await
-    };
-    roll_out("1", json!([])).await?;
+    let (mut controller, _node) = lab.doubled_node(6).await?;
+    let foreign = json!({ "key": "example.com/theirs", "effect": "PreferNoSchedule" });
+    lab.api.patch("/api/v1/nodes/node-a", json!({ "spec": { "taints": [foreign] } })).await?;
     lab.add_backlog("10").await?;
-    lab.api.set_ratio(POOL, "1").await?;
-    lab.until_shown("50500m", true).await?;
+    lab.api.set_ratio(POOL, "1.2").await?;
+    lab.until_shown("60", true).await?;
+    controller.terminate().await?;
 
-    let before = lab.api.node(NODE).await?;
-    let tolerant = json!([{ "key": TAINT, "operator": "Exists" }]);
-    for (version, tolerations) in [("2", json!([])), ("3", tolerant.clone()), ("4", tolerant)] {
-        roll_out(version, tolerations).await?;
-        lab.until_shown("50500m", true).await?;
-    }
-    assert_eq!(lab.api.cpu_history(&before).await?, ["50500m"]);
-    for index in 0..5 {
-        assert_eq!(lab.api.pod(&format!("worker-{index}")).await?["metadata"]["deletionTimestamp"], Value::Null);
-    }
+    let guard = format!("{REGISTRATIONS}/validatingwebhookconfigurations/guard.plimsoll.dev");
+    let mut unreachable = lab.controller(&[&lab.another_port()?])?;
+    assert_contains(&lab.condition(POOL, "Guarded", "GuardSilent").await?, "cannot reach the guard");
+    until_equal("the taint", true, async || Ok(is_tainted(&lab.api.node(NODE).await?))).await?;
+    let is_asked_only_probes = async || Ok(lab.api.get(&guard).await?["webhooks"][0]["matchConditions"].is_array());
+    until_equal("no binding waits for a guard that cannot be reached", true, is_asked_only_probes).await?;
+    assert_contains(&outcome(as_admin(&lab.cluster, "doctor")).await?.1, "The guard does not answer");
+
+    // With no controller to race, the scheduler has all the time that it wants.
+    unreachable.terminate().await?;
+    lab.api.delete_pod("worker-0").await?;
+    worker(9).create(&lab.api).await?;
+    lab.api.until_unschedulable("worker-9").await?;
+
+    let mut unguarded = lab.controller(&["--guard=false"])?;
+    lab.condition(POOL, "Guarded", "GuardOff").await?;
+    lab.api.until_allocatable(NODE, "cpu", "50").await?;
+    until_equal("whether the guard is registered", false, async || lab.api.exists(&guard).await).await?;
+    assert!(is_tainted(&lab.api.node(NODE).await?));
+    unguarded.terminate().await?;
+
+    let _controller = lab.controller(&[])?;
+    lab.until_shown("50", true).await?;
+    assert_eq!(lab.bound_pods().await?.len(), 5);
+    assert_eq!(lab.api.node(NODE).await?["spec"]["taints"], json!([foreign]));
     Ok(())
 }
 
@@ -172,9 +145,9 @@ async fn an_old_copy_of_the_marks_neither_compounds_nor_drops_the_floor() -> Res
         worker(index).on(NODE).create(&lab.api).await?;
     }
     let before = lab.api.node(NODE).await?;
-    for (ratio, cpus, tainted) in [("2", "60", false), ("1.2", "50", true)] {
+    for (ratio, cpus, is_held_up) in [("2", "60", false), ("1.2", "50", true)] {
         lab.api.set_ratio(POOL, ratio).await?;
-        lab.until_shown(cpus, tainted).await?;
+        lab.until_shown(cpus, is_held_up).await?;
         lab.api.patch("/api/v1/nodes/node-a", old.clone()).await?;
         lab.until_annotated("katalyst.kubewharf.io/overcommit_allocatable_cpu", cpus).await?;
         lab.patch_status(NODE, crate::support::amounts("30/32", "120Gi/128Gi")).await?;

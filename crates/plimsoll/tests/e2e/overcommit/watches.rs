@@ -47,7 +47,7 @@ async fn a_broken_watch_resumes_and_a_leader_whose_watch_stays_broken_steps_down
     leader.logs("watching pods again").await?;
     assert_eq!(lists_of_pods()?, before + 1, "only the request that asks for the present version");
 
-    let standby = lab.controller(&[&format!("--webhook-listen=127.0.0.1:{}", lab.cluster.sandbox.port()?)])?;
+    let standby = lab.controller(&[&lab.another_port()?])?;
     standby.until_ready().await?;
     proxy.set(Weather::FailingForPods);
     proxy.break_watches();

@@ -45,7 +45,7 @@ async fn a_node_keeps_its_amounts_and_katalysts_webhook_doubles_nothing(mode: Mo
     lab.api.set_ratio(POOL, "3").await?;
     lab.until_shown("90", false).await?;
     lab.until_annotated("katalyst.kubewharf.io/original_allocatable_cpu", "30").await?;
-    assert_eq!(heartbeat(NODE, "46/48").await?, "138/144 120Gi/128Gi");
+    assert_eq!(heartbeat(NODE, "46/48").await?, "138/48 120Gi/128Gi");
     lab.cluster.assert_at_rest().await?;
     assert_eq!(lab.api.cpu_history(&before).await?, ["60", "90", "138"]);
     assert_eq!(lab.api.node("in-no-pool").await?, bystander);

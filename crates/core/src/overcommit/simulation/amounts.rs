@@ -1,111 +1,11 @@
-//! One node, its kubelet, a scheduler and the controller, played through the pure decisions.
+//! Whatever happens to configs, reports, hardware and the Node, and with no guard to help.
 
 use std::time::Duration;
 
-use super::selection::config;
-use super::size::size;
-use super::*;
-use crate::{Amounts, PerResource, Quantity, Resource, Timestamp};
-
-pub(super) struct World {
-    pub(super) hardware: PerResource<Size>,
-    pub(super) node: NodeState,
-    pub(super) configs: Vec<Config>,
-    pub(super) report: AgentReport,
-    pub(super) load: PodDemand,
-    pub(super) enforced: bool,
-    pub(super) now: Timestamp,
-    pub(super) writes: usize,
-}
-
-impl World {
-    /// A node with 30 of 32 CPUs allocatable, in a pool that has no config yet.
-    pub(super) fn new() -> Self {
-        let hardware = PerResource { cpu: size("30/32"), memory: size("120Gi/128Gi") };
-        Self {
-            hardware,
-            node: NodeState { pool: "pool".into(), status: hardware, ..NodeState::default() },
-            configs: Vec::new(),
-            report: AgentReport::default(),
-            load: PodDemand::default(),
-            enforced: true,
-            now: Timestamp::from_millis(1_000_000),
-            writes: 0,
-        }
-    }
-
-    pub(super) fn configure(&mut self, ratios: &[(&str, &str)]) {
-        self.configs = vec![config("config", 0, "pool", ratios)];
-    }
-
-    pub(super) fn wait(&mut self, seconds: u64) {
-        self.now = self.now + Duration::from_secs(seconds);
-    }
-
-    pub(super) fn decision(&self) -> Option<Decision> {
-        let configs = self.configs.iter().collect::<Vec<_>>();
-        let Self { node, report, load, .. } = self;
-        decide(&NodeInputs {
-            node,
-            configs: &configs,
-            report,
-            expected: Default::default(),
-            load,
-            enforced: self.enforced,
-            now: self.now,
-        })
-    }
-
-    /// One write by the controller. As on a real API server, status and taints cannot change together.
-    pub(super) fn step(&mut self) -> bool {
-        let Some(decision) = self.decision() else { return false };
-        let before = self.node.clone();
-        if decision.status == self.node.status {
-            self.node.tainted = decision.tainted;
-        }
-        self.node.status = decision.status;
-        self.node.annotations = decision.annotations;
-        self.label();
-        self.writes += usize::from(self.node != before);
-        self.node != before
-    }
-
-    pub(super) fn settle(&mut self) {
-        assert!((0..4).any(|_| !self.step()), "the controller keeps writing");
-    }
-
-    /// A write to the status by anyone but the controller, through the admission step.
-    pub(super) fn write_status(&mut self, incoming: PerResource<Size>, labelled: PerResource<Size>) {
-        let stored = std::mem::replace(&mut self.node.status, incoming);
-        let Some(annotations) = self.node.annotations.as_mut().filter(|_| self.enforced) else { return };
-        for r in Resource::ALL {
-            let write = StatusWrite {
-                stored: stored[r],
-                incoming: incoming[r],
-                labelled_advertised: labelled[r],
-                ..StatusWrite::default()
-            };
-            annotations.enforced[r] = annotations.enforced[r].admit(r, &write);
-            self.node.status[r] = annotations.enforced[r].advertised;
-        }
-        self.label();
-    }
-
-    pub(super) fn heartbeat(&mut self) {
-        self.write_status(self.hardware, self.labelled());
-    }
-
-    fn labelled(&self) -> PerResource<Size> {
-        PerResource::from_fn(|r| self.node.katalyst[r].overcommit)
-    }
-
-    fn label(&mut self) {
-        for r in Resource::ALL {
-            let overcommit = if self.node.annotations.is_some() { self.node.status[r] } else { Size::default() };
-            self.node.katalyst[r] = KatalystAnnotations { overcommit, ..KatalystAnnotations::default() };
-        }
-    }
-}
+use super::World;
+use crate::overcommit::size::size;
+use crate::overcommit::*;
+use crate::{Amounts, PerResource, Quantity, Resource};
 
 /// A world, and what an observer needs to judge it.
 struct Run {
@@ -154,8 +54,8 @@ impl Run {
             }
             _ => self.world.heartbeat(),
         }
-        self.world.load.requested = self.pods.iter().copied().sum();
-        self.world.load.admitted = self.world.load.requested;
+        self.world.pods.requested = self.pods.iter().copied().sum();
+        self.world.pods.granted = self.world.pods.requested;
     }
 
     /// The scheduler works from the node as it was before the controller's latest writes.
@@ -163,7 +63,7 @@ impl Run {
         let memory = Quantity::from_bytes(self.random.u64(1..40) << 30);
         let pod = Amounts { cpu: Quantity::from_millis(self.random.i64(1..12_000)), memory };
         let view = if self.controller_up { &self.stale } else { &self.world.node };
-        let total = self.world.load.requested + pod;
+        let total = self.world.pods.requested + pod;
         if !view.tainted && Resource::ALL.iter().all(|&r| total[r] <= view.status[r].allocatable) {
             self.pods.push(pod);
         }
@@ -202,12 +102,13 @@ impl Run {
     }
 
     fn check(&mut self, before: &NodeState) {
-        let World { node, load, hardware, report, now, .. } = &self.world;
+        let World { node, pods, hardware, report, now, .. } = &self.world;
         for r in Resource::ALL {
             let shown = node.status[r].allocatable;
             let physical = hardware[r].allocatable;
-            assert!(shown >= load.requested[r], "{r:?}: {shown} is advertised under {}", load.requested[r]);
+            assert!(shown >= pods.requested[r], "{r:?}: {shown} is advertised under {}", pods.requested[r]);
             assert!(shown <= self.highest[r].max(physical.times(HIGHEST_RATIO)), "{r:?}: the ratio compounded");
+            assert_eq!(node.status[r].capacity, hardware[r].capacity, "{r:?}: the capacity is not physical");
             self.highest[r] = self.highest[r].max(shown);
             let believed =
                 node.annotations.as_ref().map_or(node.status[r], |annotations| annotations.enforced[r].physical);
@@ -232,7 +133,7 @@ impl Run {
 fn no_sequence_of_events_breaks_the_rules() {
     for seed in 0..500 {
         println!("seed {seed}");
-        let world = World::new();
+        let world = World { guard: Guard::Silent, ..World::new() };
         let stale = world.node.clone();
         let random = fastrand::Rng::with_seed(seed);
         let mut run = Run {
@@ -246,7 +147,7 @@ fn no_sequence_of_events_breaks_the_rules() {
         };
         for _ in 0..200 {
             run.act();
-            run.world.load.waiting = Amounts::from_fn(|_| Quantity::from_units(run.pick(&[0, 100])));
+            run.world.pods.unguarded = Amounts::from_fn(|_| Quantity::from_units(run.pick(&[0, 100])));
             let before = run.world.node.clone();
             if run.controller_up {
                 run.world.settle();
@@ -256,7 +157,7 @@ fn no_sequence_of_events_breaks_the_rules() {
         }
 
         run.world.configs.clear();
-        run.world.load = PodDemand::default();
+        run.world.pods = PodDemand::default();
         for _ in 0..3 {
             run.world.settle();
             run.world.heartbeat();

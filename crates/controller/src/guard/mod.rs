@@ -1,0 +1,25 @@
+//! The guard: a validating webhook that sees each binding before it is stored, and fails open.
+//!
+//! ```text
+//! API server ─▶ server ─▶ the leader's server ─▶ binding, daemon_pod ─▶ ledger ◀─ features::overcommit
+//!      ▲                                                                                 │
+//!      └────────────────────── registrar: registers it, and tests it ─▶ status ──────────┘
+//! ```
+//!
+//! The policy that refuses to delete an over-full Node is registered here too.
+
+mod binding;
+mod daemon_pod;
+mod objects;
+mod probe;
+mod registrar;
+mod server;
+mod status;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use objects::ALL as OBJECTS;
+pub use probe::guard_problem;
+pub(crate) use registrar::{keep_registered, keep_tested};
+pub(crate) use server::router;
+pub(crate) use status::{GuardStatus, Guarding};

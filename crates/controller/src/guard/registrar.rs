@@ -1,0 +1,142 @@
+//! Keeps the guard registered, and keeps finding out whether it answers.
+
+use std::time::Duration;
+
+use plimsoll_kube::{Backoff, ThrottledWarning};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::objects::{self, Scope};
+use super::probe::{self, Silence};
+use super::{GuardStatus, Guarding};
+use crate::admission::Endpoint;
+use crate::context::Context;
+use crate::registration::Registration;
+
+/// How long the guard may fail its tests before it counts as silent. A registration takes a moment to come into force,
+/// and a Service to drop a replica that is gone.
+const PATIENCE: Duration = Duration::from_secs(5);
+/// Between tests while the guard is silent or a node is held up.
+const SHORT_PERIOD: Duration = Duration::from_secs(3);
+const LONG_PERIOD: Duration = Duration::from_secs(60);
+/// How long an API server may go on using the registration that sends only probes.
+const WIDENING: Duration = Duration::from_secs(1);
+
+/// Runs for one term. With no `endpoint`, as in a dry run, the guard is only assumed to answer.
+pub(crate) async fn keep_registered(
+    context: &Context,
+    endpoint: Option<&Endpoint>,
+    status: &GuardStatus,
+    overcommit_is_on: bool,
+) {
+    let Some(endpoint) = endpoint else { return status.set(Guarding::Assumed) };
+    let mut registration = Registration::new(context, overcommit_is_on);
+    let webhooks = async {
+        if endpoint.options.guard {
+            return keep_webhooks(context, endpoint, status, registration).await;
+        }
+        status.set(Guarding::Off);
+        if let Err(error) = registration.remove(objects::WEBHOOKS).await {
+            tracing::warn!("{error}");
+        }
+    };
+    tokio::join!(webhooks, keep_deletion_policy(Registration::new(context, overcommit_is_on)));
+}
+
+/// Follows the guard that a running controller has registered, if there is one.
+pub(crate) async fn keep_tested(context: &Context, status: &GuardStatus) {
+    loop {
+        let patience = if status.guarding() == Guarding::Answers { PATIENCE } else { Duration::ZERO };
+        let result = test(context, patience).await;
+        status.set(result.map_or_else(|silence| Guarding::Silent(silence.to_string()), |()| Guarding::Answers));
+        until_a_test_is_due(context, status).await;
+    }
+}
+
+async fn keep_webhooks(
+    context: &Context,
+    endpoint: &Endpoint,
+    status: &GuardStatus,
+    mut registration: Registration<'_>,
+) {
+    let mut ca_bundles = endpoint.certificates.ca_bundle.subscribe();
+    let _ = timeout(PATIENCE, ca_bundles.wait_for(Option::is_some)).await;
+    let mut scope = Scope::Everything;
+    let mut warning = ThrottledWarning::default();
+    loop {
+        if !registration.is_wanted() {
+            status.set(Guarding::Untested);
+            registration.until_wanted().await;
+        }
+        let ca_bundle = ca_bundles.borrow_and_update().clone();
+        let round = async {
+            let ca_bundle = ca_bundle.ok_or(Silence::NoCertificate)?;
+            registration.apply([objects::webhooks(endpoint, &ca_bundle, scope)]).await?;
+            let was_silent = matches!(status.guarding(), Guarding::Silent(_));
+            test(context, if was_silent { Duration::ZERO } else { PATIENCE }).await?;
+            if scope == Scope::OnlyProbes {
+                registration.apply([objects::webhooks(endpoint, &ca_bundle, Scope::Everything)]).await?;
+                sleep(WIDENING).await;
+            }
+            Ok(())
+        };
+        match round.await {
+            Ok(()) => {
+                scope = Scope::Everything;
+                warning.resolve("the guard answers again");
+                status.set(Guarding::Answers);
+            }
+            Err(silence) => {
+                if matches!(silence, Silence::Unreachable) {
+                    scope = Scope::OnlyProbes;
+                }
+                warning.warn(format_args!("the guard does not answer, so held-up nodes are tainted: {silence}"));
+                status.set(Guarding::Silent(silence.to_string()));
+            }
+        }
+        tokio::select! {
+            biased;
+            () = registration.until_edited() => {}
+            _ = ca_bundles.changed() => {}
+            () = until_a_test_is_due(context, status) => {}
+        }
+    }
+}
+
+async fn test(context: &Context, patience: Duration) -> Result<(), Silence> {
+    let give_up = Instant::now() + patience;
+    let mut backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(1));
+    loop {
+        match probe::ask(&context.writer).await {
+            Err(_) if Instant::now() < give_up => sleep(backoff.next_delay()).await,
+            result => return result,
+        }
+    }
+}
+
+async fn until_a_test_is_due(context: &Context, status: &GuardStatus) {
+    let is_urgent = || {
+        status.guarding() != Guarding::Answers
+            || context.state.read().nodes.values().any(|node| node.state.is_held_up())
+    };
+    let at_the_latest = Instant::now() + LONG_PERIOD;
+    while timeout(SHORT_PERIOD, status.test_request.notified()).await.is_err() {
+        if is_urgent() || Instant::now() >= at_the_latest {
+            return;
+        }
+    }
+}
+
+async fn keep_deletion_policy(mut registration: Registration<'_>) {
+    let mut backoff = Backoff::new(Duration::from_secs(1), LONG_PERIOD);
+    let mut warning = ThrottledWarning::default();
+    loop {
+        registration.until_wanted().await;
+        if let Err(error) = registration.apply(objects::deletion_policy()).await {
+            warning.warn(format_args!("nothing keeps an over-full Node from being deleted: {error}"));
+            sleep(backoff.next_delay()).await;
+        } else {
+            backoff.reset();
+            registration.until_edited().await;
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! The guard's HTTP side. Every replica serves it, and a standby hands each review to the leader.
+
+use std::time::{Duration, Instant};
+
+use axum::Router;
+use axum::body::Bytes;
+use axum::extract::State;
+use axum::response::{IntoResponse, Response};
+use axum::routing::post;
+use http::{HeaderMap, StatusCode, header};
+use k8s_openapi::api::core::v1;
+use kube::Resource;
+use kube::core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview};
+use plimsoll_api::pod::Pod;
+use plimsoll_core::config::ObjectKey;
+use plimsoll_core::overcommit::Shortfall;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::histogram::Histogram;
+use serde::de::DeserializeOwned;
+
+use super::binding::{Binding, Judge, LONGEST_REVIEW, Verdict};
+use super::objects::DAEMON_POD_TIMEOUT;
+use super::probe::{ANSWER, CUT_OFF, PROBE_POD};
+use crate::context::Context;
+use crate::peers::Peers;
+use crate::state::PodEntry;
+
+pub(super) const BINDING_PATH: &str = "/binding";
+pub(super) const DAEMON_POD_PATH: &str = "/daemon-pod";
+/// What the way to the leader and back may add to its review.
+const ROUND_TRIP: Duration = Duration::from_millis(300);
+/// With no leader for this long, nobody steps nodes down, and pods that are refused would wait for ever.
+const LONGEST_VACANCY: Duration = Duration::from_secs(60);
+const OUTCOMES: [&str; 4] = ["allowed", "refused", "unjudged", "forwarded"];
+const UNSETTLED: &str = "unsettled";
+
+type CounterByLabel = Family<[(&'static str, &'static str); 1], Counter>;
+type BadRequest = (StatusCode, String);
+
+/// The state of the handlers.
+#[derive(Clone)]
+struct Server {
+    judge: Judge,
+    peers: Peers,
+    reviews: CounterByLabel,
+    refusals: CounterByLabel,
+    review_seconds: Histogram,
+}
+
+pub(crate) fn router(context: &Context, peers: &Peers) -> Router {
+    let health = &context.health;
+    let server = Server {
+        judge: Judge::new(context.state.clone(), context.reader.clone()),
+        peers: peers.clone(),
+        reviews: health.metric("plimsoll_guard_reviews_total", "Reviews of bindings, by outcome"),
+        refusals: health.metric("plimsoll_guard_refusals_total", "Bindings that the guard refused, by reason"),
+        review_seconds: health
+            .timing_metric("plimsoll_guard_review_seconds", "How long a binding waited for the guard"),
+    };
+    for outcome in OUTCOMES {
+        server.reviews.get_or_create(&[("outcome", outcome)]).inc_by(0);
+    }
+    for reason in Shortfall::LABELS.into_iter().chain([UNSETTLED]) {
+        server.refusals.get_or_create(&[("reason", reason)]).inc_by(0);
+    }
+    Router::new()
+        .route(BINDING_PATH, post(review_binding))
+        .route(DAEMON_POD_PATH, post(review_daemon_pod))
+        .with_state(server)
+}
+
+async fn review_binding(State(server): State<Server>, headers: HeaderMap, body: Bytes) -> Result<Response, BadRequest> {
+    let started = Instant::now();
+    let (request, binding) = decode::<v1::Binding>(&body)?;
+    let binding = Binding {
+        pod: ObjectKey::new(request.namespace.clone().unwrap_or_default(), binding.metadata.name.unwrap_or_default()),
+        uid: binding.metadata.uid.unwrap_or_default(),
+        node: binding.target.name.unwrap_or_default(),
+        is_dry_run: request.dry_run,
+    };
+    let response = AdmissionResponse::from(&request);
+    let from_leader = server.ask_leader(BINDING_PATH, &headers, &body, LONGEST_REVIEW + ROUND_TRIP).await;
+    if binding.is_dry_run && binding.pod.name == PROBE_POD {
+        return Ok(match from_leader {
+            None => encode(response.deny(ANSWER)),
+            Some(Ok(reply)) => reply,
+            Some(Err(why)) => encode(response.deny(format!("{CUT_OFF}{why}"))),
+        });
+    }
+    let [allowed, refused, unjudged, forwarded] = OUTCOMES;
+    let (outcome, reply) = if let Some(Ok(reply)) = from_leader {
+        (forwarded, reply)
+    } else {
+        // A standby that is cut off knows less than the leader, but enough to keep a held-up node from refilling.
+        let has_leader = server.peers.leader().was_seen_within(LONGEST_VACANCY);
+        match if has_leader { server.judge.review(&binding).await } else { Verdict::Unjudged } {
+            Verdict::Allowed => (allowed, encode(response)),
+            Verdict::Unjudged => (unjudged, encode(response)),
+            Verdict::Refused(refusal) => {
+                (refused, server.refuse(response, &binding, refusal.shortfall.label(), &refusal))
+            }
+            Verdict::Unsettled => (refused, server.refuse(response, &binding, UNSETTLED, &"its amounts are changing")),
+        }
+    };
+    server.reviews.get_or_create(&[("outcome", outcome)]).inc();
+    server.review_seconds.observe(started.elapsed().as_secs_f64());
+    Ok(reply)
+}
+
+async fn review_daemon_pod(
+    State(server): State<Server>,
+    headers: HeaderMap,
+    body: Bytes,
+) -> Result<Response, BadRequest> {
+    let (request, pod) = decode::<Pod>(&body)?;
+    let patience = DAEMON_POD_TIMEOUT - 3 * ROUND_TRIP;
+    // Only the leader can raise a node.
+    if !request.dry_run && server.ask_leader(DAEMON_POD_PATH, &headers, &body, patience + ROUND_TRIP).await.is_none() {
+        server.judge.make_room(&PodEntry::new(pod), patience).await;
+    }
+    Ok(encode(AdmissionResponse::from(&request)))
+}
+
+impl Server {
+    /// `None` on the leader.
+    async fn ask_leader(
+        &self,
+        path: &str,
+        headers: &HeaderMap,
+        body: &Bytes,
+        patience: Duration,
+    ) -> Option<Result<Response, String>> {
+        if self.peers.leader().is_this_replica() {
+            return None;
+        }
+        if Peers::was_forwarded(headers) {
+            return Some(Err("the leader has changed".into()));
+        }
+        Some(self.peers.ask_leader(path, body, patience).await.map(as_json))
+    }
+
+    fn refuse(
+        &self,
+        response: AdmissionResponse,
+        binding: &Binding,
+        reason: &'static str,
+        why: &dyn std::fmt::Display,
+    ) -> Response {
+        self.refusals.get_or_create(&[("reason", reason)]).inc();
+        tracing::debug!(pod = %binding.pod, node = %binding.node, reason, "refused a binding: {why}");
+        encode(response.deny(format!("node {} cannot take the pod: {why}", binding.node)))
+    }
+}
+
+fn decode<K: Resource + DeserializeOwned>(body: &[u8]) -> Result<(AdmissionRequest<K>, K), BadRequest> {
+    let malformed = |why: String| (StatusCode::BAD_REQUEST, format!("not an AdmissionReview for the guard: {why}\n"));
+    let review: AdmissionReview<K> = serde_json::from_slice(body).map_err(|error| malformed(error.to_string()))?;
+    let mut request = review.request.ok_or_else(|| malformed("it has no request".into()))?;
+    request.types = review.types;
+    let object = request.object.take().ok_or_else(|| malformed("it has no object".into()))?;
+    Ok((request, object))
+}
+
+fn encode(response: AdmissionResponse) -> Response {
+    axum::Json(response.into_review()).into_response()
+}
+
+fn as_json(text: String) -> Response {
+    ([(header::CONTENT_TYPE, "application/json")], text).into_response()
+}

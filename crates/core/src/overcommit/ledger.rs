@@ -1,0 +1,205 @@
+//! What is under way and does not show in the watches yet.
+//!
+//! The guard and the reconciler both decide and note the outcome here in one step. So a fall counts every binding that
+//! was allowed before it, and a binding is held to every fall that was sent before it.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use crate::{Amounts, Timestamp};
+
+/// The API server gives up on a request after this, so what has not been stored by then never will be.
+const REQUEST_LIFETIME: Duration = Duration::from_secs(60);
+/// How long an entry is kept after that. A watch can stall for five minutes before it is known to be stale.
+const OVERDUE_LIFETIME: Duration = Duration::from_secs(600);
+/// How long a DaemonSet's pod may take from its review to the watch. If it is later, it claims its room again.
+const CREATION_LIFETIME: Duration = Duration::from_secs(15);
+/// How long a kubelet may take to see that its Node has grown. Until then it would fail a pod in the new room.
+const KUBELET_LAG: Duration = Duration::from_secs(1);
+/// The scheduler may wait ten minutes for a volume between choosing a node and binding the pod.
+const LONGEST_BINDING: Duration = Duration::from_secs(660);
+
+/// The pods on their way to each node, and the changes of its amounts. `P` is what the caller keeps of a pod.
+#[derive(Debug)]
+pub struct Ledger<P> {
+    /// By the pod's identity.
+    pods: HashMap<String, InFlight<P>>,
+    nodes: HashMap<String, NodeHistory>,
+}
+
+/// A pod that the guard has let pass.
+#[derive(Clone, Debug)]
+pub struct InFlight<P> {
+    pub pod: P,
+    pub node: String,
+    /// Otherwise it is being created.
+    pub is_being_bound: bool,
+    pub until: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct NodeHistory {
+    writing: Option<Expiring>,
+    before_rise: Option<Expiring>,
+    fell_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Expiring {
+    allocatable: Amounts,
+    until: Timestamp,
+}
+
+/// How a node's allocatable is changing.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Movement {
+    /// What a write that is under way will make it.
+    pub writing: Option<Amounts>,
+    /// What it was before a rise that the kubelet may not have seen yet.
+    pub before_rise: Option<Amounts>,
+    /// Whether the scheduler may still bind a pod that it placed before a fall.
+    pub fell_lately: bool,
+}
+
+impl<P> Default for Ledger<P> {
+    fn default() -> Self {
+        Self { pods: HashMap::new(), nodes: HashMap::new() }
+    }
+}
+
+impl<P> Ledger<P> {
+    /// Notes a binding that the guard allows. It replaces an earlier attempt of the same pod.
+    pub fn allow_binding(&mut self, identity: &str, pod: P, node: &str, now: Timestamp) {
+        let entry = InFlight { pod, node: node.into(), is_being_bound: true, until: now + REQUEST_LIFETIME };
+        self.insert(identity, entry, now);
+    }
+
+    /// Notes a DaemonSet's pod that is about to be created.
+    pub fn expect_creation(&mut self, identity: &str, pod: P, node: &str, now: Timestamp) {
+        let entry = InFlight { pod, node: node.into(), is_being_bound: false, until: now + CREATION_LIFETIME };
+        self.insert(identity, entry, now);
+    }
+
+    /// The watch shows the pod, which settles its creation, and its binding if it `is_bound`.
+    pub fn pod_seen(&mut self, identity: &str, is_bound: bool) -> Option<InFlight<P>> {
+        let entry = self.pods.get(identity)?;
+        if is_bound || !entry.is_being_bound { self.pods.remove(identity) } else { None }
+    }
+
+    pub fn pod_gone(&mut self, identity: &str) -> Option<InFlight<P>> {
+        self.pods.remove(identity)
+    }
+
+    pub fn in_flight(&self, now: Timestamp) -> impl Iterator<Item = &InFlight<P>> {
+        self.pods.values().filter(move |entry| now < entry.until)
+    }
+
+    /// Whether a binding to this node or a write of it has not shown in time. Either it has failed or a watch has
+    /// stalled, and only the API server can tell which.
+    pub fn is_in_doubt(&self, node: &str, now: Timestamp) -> bool {
+        let is_overdue = |until: Timestamp| until <= now && now < until + OVERDUE_LIFETIME;
+        let write = self.nodes.get(node).and_then(|history| history.writing);
+        write.is_some_and(|write| is_overdue(write.until))
+            || self.pods.values().any(|entry| entry.is_being_bound && entry.node == node && is_overdue(entry.until))
+    }
+
+    pub fn is_being_bound(&self, identity: &str, now: Timestamp) -> bool {
+        self.pods.get(identity).is_some_and(|entry| entry.is_being_bound && now < entry.until)
+    }
+
+    /// Notes a write of a Node, before it is sent. It must be conditional on the version that the watch has brought.
+    pub fn begin_write(&mut self, node: &str, allocatable: Amounts, now: Timestamp) {
+        let history = self.nodes.entry(node.into()).or_default();
+        // An earlier write that was never answered may land in place of this one.
+        let earlier = history.writing.filter(|earlier| now < earlier.until).map_or(allocatable, |it| it.allocatable);
+        history.writing = Some(Expiring { allocatable: allocatable.lowest(earlier), until: now + REQUEST_LIFETIME });
+    }
+
+    /// The API server has refused that write.
+    pub fn abandon_write(&mut self, node: &str) {
+        if let Some(history) = self.nodes.get_mut(node) {
+            history.writing = None;
+        }
+    }
+
+    /// The watch has brought a later version of the Node, so a write that was under way has landed or will conflict.
+    pub fn node_changed(&mut self, node: &str, before: Amounts, after: Amounts, now: Timestamp) {
+        self.abandon_write(node);
+        if before.exceeds(after) {
+            self.nodes.entry(node.into()).or_default().fell_at = Some(now);
+        }
+        if after.exceeds(before) {
+            let unseen = self.movement(node, now).before_rise.unwrap_or(before);
+            let before_rise = Expiring { allocatable: before.lowest(unseen), until: now + KUBELET_LAG };
+            self.nodes.entry(node.into()).or_default().before_rise = Some(before_rise);
+        }
+    }
+
+    pub fn node_gone(&mut self, node: &str) {
+        self.nodes.remove(node);
+    }
+
+    pub fn movement(&self, node: &str, now: Timestamp) -> Movement {
+        let history = self.nodes.get(node).copied().unwrap_or_default();
+        let current = |amounts: Option<Expiring>| amounts.filter(|it| now < it.until).map(|it| it.allocatable);
+        Movement {
+            writing: current(history.writing),
+            before_rise: current(history.before_rise),
+            fell_lately: history.fell_at.is_some_and(|at| now < at + LONGEST_BINDING),
+        }
+    }
+
+    fn insert(&mut self, identity: &str, entry: InFlight<P>, now: Timestamp) {
+        self.pods.retain(|_, entry| now < entry.until + OVERDUE_LIFETIME);
+        self.pods.insert(identity.into(), entry);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::quantity::q;
+
+    fn at(seconds: i64) -> Timestamp {
+        Timestamp::from_millis(seconds * 1000)
+    }
+
+    fn cpus(amount: &str) -> Amounts {
+        Amounts { cpu: q(amount), memory: q("1") }
+    }
+
+    #[test]
+    fn a_binding_stays_until_the_pod_shows_as_bound_or_the_request_must_have_ended() {
+        let mut ledger = Ledger::default();
+        ledger.allow_binding("lands", (), "a", at(0));
+        ledger.allow_binding("is denied", (), "a", at(0));
+        ledger.expect_creation("is created", (), "a", at(0));
+        for pod in ["lands", "is created"] {
+            ledger.pod_seen(pod, false);
+        }
+        assert_eq!(ledger.in_flight(at(1)).count(), 2);
+        ledger.pod_seen("lands", true);
+        assert_eq!([at(59), at(60)].map(|now| ledger.in_flight(now).count()), [1, 0]);
+        assert_eq!([at(59), at(60)].map(|now| ledger.is_in_doubt("a", now)), [false, true]);
+    }
+
+    #[test]
+    fn a_pod_that_is_bound_again_counts_on_its_last_node_alone() {
+        let mut ledger = Ledger::default();
+        ledger.allow_binding("pod", (), "a", at(0));
+        ledger.allow_binding("pod", (), "b", at(1));
+        assert_eq!(Vec::from_iter(ledger.in_flight(at(2)).map(|entry| &entry.node)), ["b"]);
+    }
+
+    #[test]
+    fn of_two_unanswered_writes_and_of_two_quick_rises_the_lower_counts() {
+        let mut ledger = Ledger::<()>::default();
+        ledger.begin_write("a", cpus("36"), at(0));
+        ledger.begin_write("a", cpus("60"), at(1));
+        assert_eq!(ledger.movement("a", at(2)).writing, Some(cpus("36")));
+        ledger.node_changed("a", cpus("40"), cpus("60"), at(2));
+        ledger.node_changed("a", cpus("60"), cpus("90"), at(2));
+        assert_eq!(ledger.movement("a", at(2)), Movement { before_rise: Some(cpus("40")), ..Movement::default() });
+        assert_eq!(ledger.movement("a", at(3)), Movement::default());
+    }
+}
