@@ -173,7 +173,8 @@ impl Judge {
         let _permit = self.reads.acquire().await;
         let known_before = Vec::from_iter(self.state.read().pods.on(&binding.node).map(|pod| pod.identity().into()));
         let reader = &self.reader;
-        let replies = try_join3(reader.node(&binding.node), reader.pod(&binding.pod), ListedPods::read(reader, &binding.node));
+        let replies =
+            try_join3(reader.node(&binding.node), reader.pod(&binding.pod), ListedPods::read(reader, &binding.node));
         let (node, pod, pods) = replies.await.inspect_err(|error| tracing::debug!("{error}")).ok()?;
         // The API server itself refuses to bind a pod twice, or one that has another UID.
         let can_be_bound = |pod: &PodEntry| !pod.is_bound() && pod.identity().ends_with(&binding.uid);

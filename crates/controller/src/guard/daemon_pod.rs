@@ -23,7 +23,9 @@ impl Judge {
         let Some(node) = pod.destination().filter(|_| self.state.is_current()) else { return };
         let started = Instant::now();
         let mut is_expected = false;
-        let mut lacked_room_at = None;
+        // The room that its predecessor has just left has woken them too.
+        let has_rivals = !self.state.read().pods.unbound("").is_empty();
+        let mut stirred_at = has_rivals.then_some(started);
         while let Some(lacks_room) = self.lacks_room(pod, node).filter(|_| started.elapsed() < patience) {
             if !is_expected && (!lacks_room || started.elapsed() >= PREDECESSOR_LAG) {
                 is_expected = true;
@@ -33,9 +35,9 @@ impl Judge {
                 });
             }
             if lacks_room {
-                lacked_room_at = Some(Instant::now());
+                stirred_at = Some(Instant::now());
             }
-            if lacked_room_at.is_none_or(|at| at.elapsed() >= CALM) && !self.was_contested_within(node, CALM) {
+            if stirred_at.is_none_or(|at| at.elapsed() >= CALM) && !self.was_contested_within(node, CALM) {
                 return;
             }
             sleep(LOOK_AGAIN).await;

@@ -43,20 +43,28 @@ async fn a_daemon_set_reaches_every_held_up_node_and_displaces_nothing(mode: Mod
     lab.api.set_ratio(POOL, "1").await?;
     lab.until_shown("50", true).await?;
     lab.api.until_allocatable("node-b", "cpu", "50").await?;
-    lab.add_backlog("500m").await?;
-
     let ordinary = |cpu: &str| Pod::burstable("", json!({ "cpu": cpu }));
     let critical = |cpu| ordinary(cpu).with("priorityClassName", json!("system-node-critical"));
     let replace = json!({ "maxUnavailable": 2, "maxSurge": 0 });
     let surge = json!({ "maxUnavailable": 0, "maxSurge": 2 });
-    for (name, version, pod, strategy, cpus) in [
-        ("logs", "new", ordinary("1"), &replace, "51"),
-        ("cni", "new", critical("500m"), &replace, "51500m"),
-        ("cni", "replaced", critical("500m"), &replace, "51500m"),
-        ("cni", "larger", critical("2"), &replace, "53"),
-        ("cni", "surged", critical("2"), &surge, "53"),
+    lab.add_backlog("500m").await?;
+    for version in ["new", "replaced"] {
+        roll_out(&lab, "logs", version, ordinary("1"), replace.clone()).await.context(lab.story().await?)?;
+        lab.until_shown("51", true).await?;
+    }
+    // A critical pod would preempt one of those if it met it between the scheduler's choice and the guard's refusal.
+    for index in 0..4 {
+        lab.api.until_unschedulable(&format!("backlog-{index}")).await?;
+        lab.api.force_delete_pod(&format!("backlog-{index}")).await?;
+    }
+    lab.add_backlog("10").await?;
+    for (version, pod, strategy, cpus) in [
+        ("new", critical("500m"), &replace, "51500m"),
+        ("replaced", critical("500m"), &replace, "51500m"),
+        ("larger", critical("2"), &replace, "53"),
+        ("surged", critical("2"), &surge, "53"),
     ] {
-        let rolled_out = roll_out(&lab, name, version, pod, strategy.clone()).await;
+        let rolled_out = roll_out(&lab, "cni", version, pod, strategy.clone()).await;
         rolled_out.context(lab.story().await?)?;
         lab.until_shown(cpus, true).await?;
     }
