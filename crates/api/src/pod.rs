@@ -27,12 +27,21 @@ pub struct PodSpec {
     pub node_name: Option<String>,
     pub priority: Option<i32>,
     affinity: Option<Affinity>,
+    volumes: Option<Vec<Volume>>,
+    resource_claims: Option<IgnoredAny>,
     pub restart_policy: Option<String>,
     pub tolerations: Option<Vec<Toleration>>,
     pub init_containers: Option<Vec<Container>>,
     pub containers: Option<Vec<Container>>,
     overhead: Option<ResourceList>,
     resources: Option<ResourceRequirements>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Volume {
+    persistent_volume_claim: Option<IgnoredAny>,
+    ephemeral: Option<IgnoredAny>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -113,11 +122,21 @@ impl Pod {
         by_name.values.as_ref()?.first().map(String::as_str)
     }
 
+    /// Whether the scheduler may have a volume or a device to wait for, between choosing a node and binding the pod.
+    pub fn has_claims(&self) -> bool {
+        let is_claim = |volume: &Volume| volume.persistent_volume_claim.is_some() || volume.ephemeral.is_some();
+        self.spec
+            .as_ref()
+            .is_some_and(|spec| spec.resource_claims.is_some() || spec.volumes.iter().flatten().any(is_claim))
+    }
+
     pub fn scheduling(&self) -> Scheduling {
         let Some(scheduled) = self.condition("PodScheduled") else { return Scheduling::Open };
         // The scheduler's message has the reasons of the first filter that failed, and no field says that.
         let message = scheduled.message.as_deref().unwrap_or_default();
-        let lacks_room = message.contains("Insufficient cpu") || message.contains("Insufficient memory");
+        let is_room = |lacking: &str| lacking.starts_with("cpu") || lacking.starts_with("memory");
+        let mut shortages = message.split("Insufficient ").skip(1).peekable();
+        let lacks_room = shortages.peek().is_some() && shortages.all(is_room) && !message.contains("Too many pods");
         match scheduled.reason.as_deref() {
             Some("Unschedulable") if lacks_room => Scheduling::LacksRoom,
             Some("Unschedulable" | "SchedulingGated") => Scheduling::Blocked,
@@ -160,10 +179,12 @@ fn itemised(spec: &PodSpec, status: &PodStatus) -> PodRequests {
     });
     let apps =
         spec.containers.iter().flatten().map(|app| container(app, ContainerRole::App, &status.container_statuses));
-    let mut resize_reasons =
-        status.conditions.iter().flatten().filter(|c| c.r#type == "PodResizePending").map(|c| &c.reason);
-    let declines = |reason: &Option<String>| matches!(reason.as_deref(), Some("Infeasible" | "Deferred"));
-    let is_declined = resize_reasons.any(declines) || declines(&status.resize);
+    let pending = status.conditions.iter().flatten().find(|condition| condition.r#type == "PodResizePending");
+    let resize = match pending.and_then(|condition| condition.reason.as_deref()).or(status.resize.as_deref()) {
+        Some("Deferred") => Resize::Deferred,
+        Some("Infeasible") => Resize::Infeasible,
+        _ => Resize::Unopposed,
+    };
     let overhead = amounts(spec.overhead.as_ref());
     PodRequests {
         containers: init_containers.chain(apps).collect(),
@@ -173,7 +194,7 @@ fn itemised(spec: &PodSpec, status: &PodStatus) -> PodRequests {
             actual: requested(status.resources.as_ref()),
         },
         overhead: Amounts::from_fn(|resource| overhead[resource].unwrap_or_default()),
-        resize: if is_declined { Resize::Declined } else { Resize::Unopposed },
+        resize,
     }
 }
 

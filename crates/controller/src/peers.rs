@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use axum::body::Bytes;
 use http::{HeaderMap, Request, header};
@@ -16,6 +16,10 @@ use crate::certificates::Certificates;
 
 /// Marks a request that is not to be handed on again.
 const FORWARDED: &str = "plimsoll-forwarded";
+/// Where packets are dropped, reviews wait only this long, and only until one has failed.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
+/// How long a failure stands for the next requests to the same leader.
+const FAILURE_LIFETIME: Duration = Duration::from_secs(3);
 
 /// This replica's view of the others.
 #[derive(Clone)]
@@ -32,6 +36,7 @@ struct Connection {
     address: SocketAddr,
     ca_bundle: String,
     client: Client,
+    last_failure: Option<(Instant, String)>,
 }
 
 impl Peers {
@@ -59,7 +64,12 @@ impl Peers {
             Ok(Err(error)) => causes(&error),
             Err(_) => format!("no reply within {patience:?}"),
         };
-        Err(format!("the leader at {address} does not answer: {cause}; allow traffic between the controller's pods"))
+        let why =
+            format!("the leader at {address} does not answer: {cause}; allow traffic between the controller's pods");
+        if let Some(connection) = lock(&self.connection).as_mut().filter(|it| it.address == address) {
+            connection.last_failure = Some((Instant::now(), why.clone()));
+        }
+        Err(why)
     }
 
     /// It has no credentials, and trusts only the webhook's authorities.
@@ -67,16 +77,18 @@ impl Peers {
         let ca_bundle = self.ca_bundle.borrow().clone().ok_or("this replica has no certificate")?;
         let mut connection = lock(&self.connection);
         if let Some(known) = connection.as_ref().filter(|it| it.address == address && it.ca_bundle == ca_bundle) {
-            return Ok(known.client.clone());
+            let recent_failure = known.last_failure.clone().filter(|(at, _)| at.elapsed() < FAILURE_LIFETIME);
+            return recent_failure.map_or(Ok(known.client.clone()), |(_, why)| Err(why));
         }
         let mut config = Config::new(format!("https://{address}").parse().map_err(|error| causes(&error))?);
         config.root_cert =
             Some(CertificateDer::pem_slice_iter(ca_bundle.as_bytes()).flatten().map(|it| it.to_vec()).collect());
         config.tls_server_name = Some(self.host.clone());
+        config.connect_timeout = Some(CONNECT_TIMEOUT);
         config.default_retry = false;
         config.proxy_url = None;
         let client = Client::try_from(config).map_err(|error| causes(&error))?;
-        *connection = Some(Connection { address, ca_bundle, client: client.clone() });
+        *connection = Some(Connection { address, ca_bundle, client: client.clone(), last_failure: None });
         Ok(client)
     }
 }

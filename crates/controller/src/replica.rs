@@ -73,20 +73,26 @@ impl Replica {
             }
             self.endpoint.serve(&self.context, guard::router(&self.context, &self.endpoint.peers), &stop_serving).await
         };
-        let work = async {
+        let take_part = async {
             if self.options.dry_run {
                 tracing::info!("this is a dry run: nothing will be written");
-                let lead = features::run_all(&self.context, &self.options, None);
-                stop.run_until_cancelled(async { tokio::join!(self.follow_cluster(&has_state), lead) }).await;
+                stop.run_until_cancelled(features::run_all(&self.context, &self.options, None)).await;
             } else {
                 let discover = self.endpoint.follow_mode(&self.context.reader);
                 let lead = self.run_with_leader_election(&mut election);
-                stop.run_until_cancelled(async { tokio::join!(self.follow_cluster(&has_state), discover, lead) }).await;
+                stop.run_until_cancelled(async { tokio::join!(discover, lead) }).await;
                 election.resign().await;
             }
             running.fail("shutting down");
             if self.endpoint.is_serving() && self.options.admission.webhook_url.is_none() {
-                tokio::time::sleep(ENDPOINT_REMOVAL).await;
+                let _ = tokio::time::timeout(ENDPOINT_REMOVAL, election.observe()).await;
+            }
+        };
+        // The guard needs the state, and the leader's address, for as long as reviews come.
+        let work = async {
+            tokio::select! {
+                () = self.follow_cluster(&has_state) => {}
+                () = take_part => {}
             }
             stop_serving.cancel();
             Ok(())
@@ -117,7 +123,11 @@ impl Replica {
     async fn run_with_leader_election(&self, election: &mut Election) {
         let state = &self.context.state;
         loop {
-            state.until_current().await;
+            tokio::select! {
+                biased;
+                () = state.until_current() => {}
+                () = election.observe() => {}
+            }
             let term = async |leadership| {
                 self.is_leader.set(1);
                 features::run_all(&self.context.for_term(leadership), &self.options, Some(&self.endpoint)).await;

@@ -46,6 +46,19 @@ pub(crate) fn node(name: &str, pool: &str) -> Value {
     })
 }
 
+/// The Node `a`, which advertises 50 CPUs under a target of 36.
+pub(crate) fn held_up_node() -> Value {
+    let mut node = node("a", "batch");
+    node["status"]["allocatable"]["cpu"] = json!("50");
+    node["metadata"]["annotations"] = json!({
+        "overcommit.plimsoll.dev/cpu":
+            "allocatable=50,capacity=32,physicalAllocatable=30,physicalCapacity=32,basis=32,ratio=1.2,pinned=0",
+        "overcommit.plimsoll.dev/memory":
+            "allocatable=8Gi,capacity=8Gi,physicalAllocatable=8Gi,physicalCapacity=8Gi,basis=8Gi,ratio=1,pinned=0",
+    });
+    node
+}
+
 /// A Pod in the namespace `ns`, which its kubelet has accepted. An empty `node` leaves it unbound.
 pub(crate) fn pod(node: &str, name: &str, cpus: &str) -> Value {
     let containers = json!([{ "name": "main", "resources": { "requests": { "cpu": cpus } } }]);

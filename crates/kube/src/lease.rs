@@ -129,7 +129,7 @@ impl Election {
         }
     }
 
-    /// It is kept current while [`Self::lead`] runs.
+    /// It is kept current while [`Self::lead`] or [`Self::observe`] runs.
     pub fn leader(&self) -> watch::Receiver<Leader> {
         self.leader.subscribe()
     }
@@ -173,6 +173,26 @@ impl Election {
         tracing::warn!("stepping down: the Lease could not be renewed");
     }
 
+    /// Keeps [`Self::leader`] current for a replica that does not stand for election, for ever.
+    pub async fn observe(&mut self) {
+        loop {
+            if let Ok(Some(lease)) = self.api.get_opt(&self.name).in_order_to("read the leader's Lease").await {
+                self.look_at(&lease.spec.unwrap_or_default(), Instant::now());
+            }
+            sleep(self.candidate.duration / 8).await;
+        }
+    }
+
+    /// Returns whether this replica may take the Lease.
+    fn look_at(&mut self, lease: &LeaseSpec, now: Instant) -> bool {
+        let may_take = self.candidate.may_take(lease, now);
+        self.leader.send_modify(|leader| {
+            leader.address = self.candidate.rivals_address();
+            leader.renewed = self.candidate.seen.as_ref().map(|&(_, since)| since);
+        });
+        may_take
+    }
+
     /// Frees the Lease if it is this replica's, so that another need not wait for it to expire.
     pub async fn resign(&mut self) {
         self.held = None;
@@ -209,12 +229,7 @@ impl Election {
         };
         let earlier = stored.as_ref().and_then(|lease| lease.spec.clone()).unwrap_or_default();
         let sent = Instant::now();
-        let may_take = self.candidate.may_take(&earlier, sent);
-        self.leader.send_modify(|leader| {
-            leader.address = self.candidate.rivals_address();
-            leader.renewed = self.candidate.seen.as_ref().map(|&(_, since)| since);
-        });
-        if !may_take {
+        if !self.look_at(&earlier, sent) {
             return Ok(None);
         }
         let spec = Some(self.candidate.claim(&earlier));

@@ -155,9 +155,9 @@ impl Judge {
 
         let view = PodView { listed, without: Some(pod.identity()), unguarded: None };
         let mut pods = cluster.demand(&binding.node, view, now);
-        pods.incoming.extend(pod.reservation_on(&binding.node));
+        pods.incoming.extend(cluster.reservation(&pod, &binding.node, now));
         let node = &newer_node.unwrap_or(watched_node).state;
-        match fit(node, &pods, &movement, &pod.as_candidate_for(&binding.node), now) {
+        match fit(node, &pods, &movement, &cluster.candidate(&pod, &binding.node, now), now) {
             Fit::Wait => Attempt::Unsettled,
             Fit::No(refusal) => Attempt::Done(Verdict::Refused(refusal)),
             Fit::Yes => {

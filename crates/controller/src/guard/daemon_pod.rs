@@ -18,6 +18,10 @@ const PREDECESSOR_LAG: Duration = Duration::from_millis(200);
 const CALM: Duration = Duration::from_millis(300);
 
 impl Judge {
+    pub(super) fn is_for_a_held_up_node(&self, pod: &PodEntry) -> bool {
+        pod.destination().is_some_and(|node| self.lacks_room(pod, node).is_some())
+    }
+
     /// Returns at the latest after `patience`.
     pub(super) async fn make_room(&self, pod: &PodEntry, patience: Duration) {
         let Some(node) = pod.destination().filter(|_| self.state.is_current()) else { return };
@@ -48,6 +52,13 @@ impl Judge {
     fn lacks_room(&self, pod: &PodEntry, node: &str) -> Option<bool> {
         let cluster = self.state.read();
         let state = &cluster.nodes.get(node).filter(|node| node.state.is_held_up())?.state;
-        Some(awaits_raise(state, &cluster.demand(node, PodView::default(), now()), pod.requests(), now()))
+        let pods = cluster.demand(node, PodView::default(), now());
+        Some(awaits_raise(
+            state,
+            &pods,
+            &cluster.ledger.movement(node, now()),
+            &cluster.candidate(pod, node, now()),
+            now(),
+        ))
     }
 }

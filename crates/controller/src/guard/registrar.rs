@@ -18,6 +18,8 @@ const PATIENCE: Duration = Duration::from_secs(5);
 /// Between tests while the guard is silent or a node is held up.
 const SHORT_PERIOD: Duration = Duration::from_secs(3);
 const LONG_PERIOD: Duration = Duration::from_secs(60);
+/// How long after its last such answer a standby still counts as cut off.
+const CUT_OFF_MEMORY: Duration = Duration::from_secs(30);
 /// How long an API server may go on using the registration that sends only probes.
 const WIDENING: Duration = Duration::from_secs(1);
 
@@ -44,9 +46,12 @@ pub(crate) async fn keep_registered(
 
 /// Follows the guard that a running controller has registered, if there is one.
 pub(crate) async fn keep_tested(context: &Context, status: &GuardStatus) {
+    let mut tester = Tester::default();
     loop {
-        let patience = if status.guarding() == Guarding::Answers { PATIENCE } else { Duration::ZERO };
-        let result = test(context, patience).await;
+        // To call a live guard silent would have this and the leader fight over the taint.
+        let is_registered = !matches!(objects::WEBHOOKS.exists(context).await, Ok(false));
+        let may_answer = is_registered && !matches!(status.guarding(), Guarding::Silent(_));
+        let result = tester.test(context, if may_answer { PATIENCE } else { Duration::ZERO }).await;
         status.set(result.map_or_else(|silence| Guarding::Silent(silence.to_string()), |()| Guarding::Answers));
         until_a_test_is_due(context, status).await;
     }
@@ -60,6 +65,7 @@ async fn keep_webhooks(
 ) {
     let mut ca_bundles = endpoint.certificates.ca_bundle.subscribe();
     let _ = timeout(PATIENCE, ca_bundles.wait_for(Option::is_some)).await;
+    let mut tester = Tester::default();
     let mut scope = Scope::Everything;
     let mut warning = ThrottledWarning::default();
     loop {
@@ -72,7 +78,7 @@ async fn keep_webhooks(
             let ca_bundle = ca_bundle.ok_or(Silence::NoCertificate)?;
             registration.apply([objects::webhooks(endpoint, &ca_bundle, scope)]).await?;
             let was_silent = matches!(status.guarding(), Guarding::Silent(_));
-            test(context, if was_silent { Duration::ZERO } else { PATIENCE }).await?;
+            tester.test(context, if was_silent { Duration::ZERO } else { PATIENCE }).await?;
             if scope == Scope::OnlyProbes {
                 registration.apply([objects::webhooks(endpoint, &ca_bundle, Scope::Everything)]).await?;
                 sleep(WIDENING).await;
@@ -102,14 +108,41 @@ async fn keep_webhooks(
     }
 }
 
-async fn test(context: &Context, patience: Duration) -> Result<(), Silence> {
-    let give_up = Instant::now() + patience;
-    let mut backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(1));
-    loop {
-        match probe::ask(&context.writer).await {
-            Err(_) if Instant::now() < give_up => sleep(backoff.next_delay()).await,
-            result => return result,
+/// Sends probes, each of which reaches only one of the replicas.
+#[derive(Default)]
+struct Tester {
+    cut_off: Option<CutOff>,
+}
+
+/// A run of answers from a standby that cannot reach the leader.
+struct CutOff {
+    first: Instant,
+    last: Instant,
+    why: String,
+}
+
+impl Tester {
+    async fn test(&mut self, context: &Context, patience: Duration) -> Result<(), Silence> {
+        let give_up = Instant::now() + patience;
+        let mut backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(1));
+        loop {
+            let result = self.judge(probe::ask(&context.writer).await, Instant::now());
+            if result.is_ok() || Instant::now() >= give_up {
+                return result;
+            }
+            sleep(backoff.next_delay()).await;
         }
+    }
+
+    /// While a standby stays cut off, an answer from the leader itself proves nothing.
+    fn judge(&mut self, reply: Result<(), Silence>, now: Instant) -> Result<(), Silence> {
+        self.cut_off.take_if(|run| now - run.last > CUT_OFF_MEMORY);
+        if let Err(Silence::CutOff(why)) = &reply {
+            let first = self.cut_off.as_ref().map_or(now, |run| run.first);
+            self.cut_off = Some(CutOff { first, last: now, why: why.clone() });
+        }
+        let lasting = self.cut_off.as_ref().filter(|run| run.last - run.first > PATIENCE);
+        reply.and(lasting.map_or(Ok(()), |run| Err(Silence::CutOff(run.why.clone()))))
     }
 }
 
@@ -137,6 +170,23 @@ async fn keep_deletion_policy(mut registration: Registration<'_>) {
         } else {
             backoff.reset();
             registration.until_edited().await;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_standby_that_stays_cut_off_outweighs_the_leaders_own_answers() {
+        let start = Instant::now();
+        let mut tester = Tester::default();
+        for (seconds, is_cut_off, passes) in
+            [(0, true, false), (1, false, true), (6, true, false), (7, false, false), (37, false, true)]
+        {
+            let reply = if is_cut_off { Err(Silence::CutOff(String::new())) } else { Ok(()) };
+            assert_eq!(tester.judge(reply, start + Duration::from_secs(seconds)).is_ok(), passes, "at {seconds} s");
         }
     }
 }

@@ -115,9 +115,10 @@ async fn review_daemon_pod(
 ) -> Result<Response, BadRequest> {
     let (request, pod) = decode::<Pod>(&body)?;
     let patience = DAEMON_POD_TIMEOUT - 3 * ROUND_TRIP;
-    // Only the leader can raise a node.
-    if !request.dry_run && server.ask_leader(DAEMON_POD_PATH, &headers, &body, patience + ROUND_TRIP).await.is_none() {
-        server.judge.make_room(&PodEntry::new(pod), patience).await;
+    let pod = PodEntry::new(pod);
+    let needs_the_leader = !request.dry_run && server.judge.is_for_a_held_up_node(&pod);
+    if needs_the_leader && server.ask_leader(DAEMON_POD_PATH, &headers, &body, patience + ROUND_TRIP).await.is_none() {
+        server.judge.make_room(&pod, patience).await;
     }
     Ok(encode(AdmissionResponse::from(&request)))
 }

@@ -2,25 +2,12 @@ use plimsoll_core::config::ObjectKey;
 use plimsoll_core::overcommit::Shortfall;
 use plimsoll_kube::now;
 use plimsoll_lab::{Reply, ScriptedApi};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::binding::{Binding, Judge, Verdict};
 use super::objects::exempt_namespaces;
 use crate::context::Context;
-use crate::testing::{context, node, pod, pod_list};
-
-/// The Node `a`, which advertises 50 CPUs under a target of 36.
-fn held_up_node() -> Value {
-    let mut node = node("a", "batch");
-    node["status"]["allocatable"]["cpu"] = json!("50");
-    node["metadata"]["annotations"] = json!({
-        "overcommit.plimsoll.dev/cpu":
-            "allocatable=50,capacity=32,physicalAllocatable=30,physicalCapacity=32,basis=32,ratio=1.2,pinned=0",
-        "overcommit.plimsoll.dev/memory":
-            "allocatable=8Gi,capacity=8Gi,physicalAllocatable=8Gi,physicalCapacity=8Gi,basis=8Gi,ratio=1,pinned=0",
-    });
-    node
-}
+use crate::testing::{context, held_up_node, pod, pod_list};
 
 /// With 30 CPUs bound to that node, and the unbound pods `first` and `second` of 4 each.
 fn fixture() -> (Context, Judge, ScriptedApi) {

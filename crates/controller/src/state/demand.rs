@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use kube::api::ListParams;
 use plimsoll_core::Timestamp;
-use plimsoll_core::overcommit::PodDemand;
+use plimsoll_core::overcommit::{Candidate, PodDemand, Reservation};
 use plimsoll_kube::ApiError;
 
 use super::{Cluster, LIVE_PODS, PodEntry};
@@ -57,6 +57,22 @@ impl ListedPods {
 }
 
 impl Cluster {
+    pub(crate) fn candidate(&self, pod: &PodEntry, node: &str, now: Timestamp) -> Candidate {
+        pod.as_candidate(self.has_preempted(pod, node, now))
+    }
+
+    /// A pod that is nominated only while it waits for a volume gets none on a held-up node. The scheduler nominates it the
+    /// moment that another pod leaves, so a backlog of such pods would keep the node up for ever.
+    pub(crate) fn reservation(&self, pod: &PodEntry, node: &str, now: Timestamp) -> Option<Reservation> {
+        let is_held_up = self.nodes.get(node).is_some_and(|node| node.state.is_held_up());
+        let only_awaits_a_claim = pod.may_await_a_claim() && !self.has_preempted(pod, node, now);
+        pod.reservation_on(node).filter(|_| !(is_held_up && only_awaits_a_claim))
+    }
+
+    fn has_preempted(&self, pod: &PodEntry, node: &str, now: Timestamp) -> bool {
+        pod.may_have_preempted_on(node) && self.pods.has_had_a_victim(node, now)
+    }
+
     pub(crate) fn demand(&self, node: &str, view: PodView<'_>, now: Timestamp) -> PodDemand {
         let counts = |pod: &&PodEntry| Some(pod.identity()) != view.without;
         let departures = self.pods.departures(node);
@@ -90,7 +106,7 @@ impl Cluster {
         let is_unbound =
             |pod: &&PodEntry| !bound.contains_key(pod.identity()) && !self.ledger.is_being_bound(pod.identity(), now);
         let incoming = incoming.into_iter().filter(counts).filter(is_unbound);
-        demand.incoming = incoming.filter_map(|pod| pod.reservation_on(node)).collect();
+        demand.incoming = incoming.filter_map(|pod| self.reservation(pod, node, now)).collect();
         demand.unguarded = match view.unguarded {
             None => Default::default(),
             Some(Unguarded::All) => self.pods.waiting(),
@@ -142,6 +158,24 @@ mod tests {
         assert_eq!(cpus(&cluster, PodView::default()), "4 0");
         cluster.apply_pods(Change::Deleted(bound), NOW());
         assert_eq!(cpus(&cluster, PodView::default()), "0 0");
+    }
+
+    #[test]
+    fn a_pod_that_waits_for_a_volume_keeps_no_node_held_up_unless_it_has_preempted() {
+        let spec = json!({ "containers": [container("app", "4")], "volumes": [{ "ephemeral": {} }] });
+        let unschedulable = json!([{ "type": "PodScheduled", "reason": "Unschedulable" }]);
+        let nominated =
+            pod(json!({ "name": "a" }), spec, json!({ "nominatedNodeName": "a", "conditions": unschedulable }));
+        let preempted = json!([{ "type": "DisruptionTarget", "status": "True", "reason": "PreemptionByScheduler" }]);
+        let (context, _api) = crate::testing::context();
+        let has_reservation = || context.state.read().reservation(&nominated, "a", NOW()).is_some();
+        context.put_node(crate::testing::node("a", "batch"));
+        assert!(has_reservation());
+        context.put_node(crate::testing::held_up_node());
+        assert!(!has_reservation());
+        let victim = worker("victim", "a", "4", json!({ "conditions": preempted }));
+        context.state.update(|cluster| cluster.apply_pods(Change::Applied(victim), NOW()));
+        assert!(has_reservation());
     }
 
     #[test]

@@ -25,6 +25,7 @@ pub(crate) struct PodEntry {
     /// In millicores and bytes.
     requested: PerResource<i64>,
     granted: PerResource<i64>,
+    is_deferred: bool,
     priority: i32,
     pub(super) is_accepted: bool,
     pub(super) is_preempted: bool,
@@ -36,7 +37,10 @@ pub(crate) struct PodEntry {
 struct Destination {
     node: String,
     claim: Claim,
-    has_preempted: bool,
+    /// The scheduler has found no room for it before, so it may have preempted.
+    was_unschedulable: bool,
+    /// From Kubernetes 1.35, such a pod is nominated while it waits for a volume or a device.
+    has_claims: bool,
 }
 
 impl PodEntry {
@@ -62,6 +66,7 @@ impl PodEntry {
             destination: destination.map(Box::new),
             requested: PerResource::from_fn(|resource| resource.count(size.requested[resource])),
             granted: PerResource::from_fn(|resource| resource.count(size.granted[resource])),
+            is_deferred: size.is_deferred,
             priority: spec.priority.unwrap_or_default(),
             is_accepted: pod.status.is_some_and(|status| status.start_time.is_some()),
             is_preempted,
@@ -87,7 +92,7 @@ impl PodEntry {
             cpu: Quantity::from_millis(counts.cpu),
             memory: Quantity::from_bytes(counts.memory.unsigned_abs()),
         };
-        PodSize { requested: amounts(self.requested), granted: amounts(self.granted) }
+        PodSize { requested: amounts(self.requested), granted: amounts(self.granted), is_deferred: self.is_deferred }
     }
 
     pub(crate) fn requests(&self) -> Amounts {
@@ -112,18 +117,25 @@ impl PodEntry {
         Some(&self.destination.as_ref()?.node)
     }
 
-    pub(crate) fn reservation_on(&self, node: &str) -> Option<Reservation> {
+    pub(super) fn reservation_on(&self, node: &str) -> Option<Reservation> {
         let claim = self.destination.as_ref().filter(|destination| destination.node == node)?.claim;
         Some(Reservation { holder: self.holder(), requests: self.requests(), claim, tolerant: self.tolerant })
     }
 
-    pub(crate) fn as_candidate_for(&self, node: &str) -> Candidate {
-        Candidate {
-            holder: self.holder(),
-            requests: self.requests(),
-            priority: self.priority,
-            has_preempted: self.destination.as_ref().is_some_and(|it| it.node == node && it.has_preempted),
-        }
+    pub(super) fn as_candidate(&self, has_preempted: bool) -> Candidate {
+        Candidate { holder: self.holder(), requests: self.requests(), priority: self.priority, has_preempted }
+    }
+
+    pub(super) fn may_have_preempted_on(&self, node: &str) -> bool {
+        self.nomination().is_some_and(|it| it.node == node && it.was_unschedulable)
+    }
+
+    pub(super) fn may_await_a_claim(&self) -> bool {
+        self.nomination().is_some_and(|nomination| nomination.has_claims)
+    }
+
+    fn nomination(&self) -> Option<&Destination> {
+        self.destination.as_deref().filter(|destination| destination.claim != Claim::DaemonPending)
     }
 
     pub(super) fn daemon(&self, left_at: Option<Timestamp>) -> Option<(String, Daemon)> {
@@ -140,15 +152,15 @@ impl Destination {
         let spec = pod.spec.as_ref().filter(|spec| spec.node_name.as_ref().is_none_or(String::is_empty))?;
         let nominated = pod.status.as_ref().and_then(|status| status.nominated_node_name.as_deref());
         let nominated = nominated.filter(|node| !node.is_empty());
-        // A pod that only waits for a volume is nominated too, but it has not been found unschedulable.
-        let has_preempted = nominated.is_some() && pod.scheduling() != Scheduling::Open;
+        let was_unschedulable = pod.scheduling() != Scheduling::Open;
         // A pod that has preempted will get its victims' room, and needs no more.
+        let has_preempted = nominated.is_some() && was_unschedulable;
         let waits_for_room = is_of_a_daemon_set && !has_preempted && pod.scheduling() != Scheduling::Blocked;
         let (node, claim) = match pod.only_node().filter(|_| waits_for_room) {
             Some(node) => (node, Claim::DaemonPending),
             None => (nominated?, Claim::Nominated { priority: spec.priority.unwrap_or_default() }),
         };
-        Some(Self { node: node.into(), claim, has_preempted })
+        Some(Self { node: node.into(), claim, was_unschedulable, has_claims: pod.has_claims() })
     }
 }
 
@@ -183,7 +195,7 @@ pub(super) mod tests {
         let refused = json!([{ "type": "PodResizePending", "status": "True", "reason": "Infeasible" }]);
         let deferred = json!([{ "type": "PodResizePending", "status": "True", "reason": "Deferred" }]);
         for (spec, status, want) in [
-            (json!({ "containers": apps }), json!({ "containerStatuses": applied("1"), "conditions": deferred }), "1"),
+            (json!({ "containers": apps }), json!({ "containerStatuses": applied("1"), "conditions": deferred }), "2"),
             (json!({ "containers": apps, "initContainers": [sidecar, container("init", "4")] }), json!({}), "5"),
             (
                 json!({
@@ -223,13 +235,14 @@ pub(super) mod tests {
             ("a DaemonSet's new pod", &daemon, status("", None), Some(Claim::DaemonPending), false),
             ("one that found no room", &daemon, status("", full), Some(Claim::DaemonPending), false),
             ("one whose port is taken", &daemon, status("", Some("1 node(s) didn't have free ports")), None, false),
+            ("one that lacks more", &daemon, status("", Some("1 Insufficient cpu, 1 Too many pods")), None, false),
             ("one that has preempted", &daemon, status("n", full), nominated, true),
             ("another pod with that affinity", &json!({}), status("", full), None, false),
             ("a pod that waits for a volume", &json!({}), status("n", None), nominated, false),
         ] {
             let pod = pod(metadata.clone(), spec.clone(), status);
             assert_eq!(pod.reservation_on("n").map(|reservation| reservation.claim), claim, "{case}");
-            assert_eq!(pod.as_candidate_for("n").has_preempted, has_preempted, "{case}");
+            assert_eq!(pod.may_have_preempted_on("n"), has_preempted, "{case}");
         }
     }
 

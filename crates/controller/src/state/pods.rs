@@ -66,6 +66,12 @@ impl PodIndex {
         }
     }
 
+    /// Whether the scheduler is preempting a pod there, or has lately.
+    pub(crate) fn has_had_a_victim(&self, node: &str, now: Timestamp) -> bool {
+        let left_at = self.departures.get(node).and_then(|departures| departures.victim_left_at);
+        left_at.is_some_and(|at| now < at + DAEMON_GRACE) || self.on(node).any(|pod| pod.is_preempted)
+    }
+
     pub(super) fn departures(&self, node: &str) -> Departures {
         self.departures.get(node).cloned().unwrap_or_default()
     }

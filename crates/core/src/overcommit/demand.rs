@@ -14,6 +14,8 @@ pub struct PodSize {
     pub requested: Amounts,
     /// The least that any scheduler or kubelet counts for it. Only this raises a node, or keeps another pod out.
     pub granted: Amounts,
+    /// The kubelet has put off the resize that makes the difference. The scheduler still counts that.
+    pub is_deferred: bool,
 }
 
 /// What pods ask of one node.
@@ -25,6 +27,8 @@ pub struct PodDemand {
     pub granted: Amounts,
     /// What is granted to those of them that the kubelet has accepted.
     pub accepted: Amounts,
+    /// What their deferred resizes ask for on top. Room that is kept for those would only be taken by them.
+    pub deferred: Amounts,
     /// By the unbound pods whose binding the guard would not see. Any of them may be on its way here.
     pub unguarded: Amounts,
     /// Its DaemonSet and static pods by owner, those that left lately included.
@@ -40,7 +44,12 @@ pub struct PodDemand {
 impl PodDemand {
     /// Counts a pod that is bound to the node, or about to be.
     pub fn add(&mut self, size: PodSize, is_accepted: bool) {
-        self.requested = self.requested + size.requested;
+        if size.is_deferred {
+            self.requested = self.requested + size.granted;
+            self.deferred = self.deferred + Amounts::from_fn(|r| size.requested[r] - size.granted[r]);
+        } else {
+            self.requested = self.requested + size.requested;
+        }
         self.granted = self.granted + size.granted;
         if is_accepted {
             self.accepted = self.accepted + size.granted;

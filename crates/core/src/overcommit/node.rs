@@ -86,7 +86,12 @@ impl NodeState {
 
     /// Whether the last decision left the node above its target.
     pub fn is_held_up(&self) -> bool {
-        self.any_enforced(|resource, enforced| enforced.advertised.allocatable > enforced.target(resource))
+        Resource::ALL.into_iter().any(|resource| self.is_held_up_in(resource))
+    }
+
+    pub(super) fn is_held_up_in(&self, resource: Resource) -> bool {
+        let enforced = self.annotations.as_ref().map(|annotations| annotations.enforced[resource]);
+        enforced.is_some_and(|enforced| enforced.advertised.allocatable > enforced.target(resource))
     }
 
     pub(super) fn record(&self) -> Option<&PersistedState> {

@@ -44,8 +44,9 @@ pub enum Resize {
     /// It has granted them, or may do so at any moment.
     #[default]
     Unopposed,
-    /// It has deferred them or found them infeasible. Room that is kept for them would only be taken by them.
-    Declined,
+    /// It grants them when the node has room.
+    Deferred,
+    Infeasible,
 }
 
 impl PodRequests {
@@ -53,14 +54,14 @@ impl PodRequests {
         let granted = Amounts::from_fn(|resource| self.total(resource, Requests::granted));
         let requested = Amounts::from_fn(|resource| {
             let by_spec = match self.resize {
-                Resize::Unopposed => self.total(resource, Requests::largest),
-                Resize::Declined => granted[resource],
+                Resize::Unopposed | Resize::Deferred => self.total(resource, Requests::largest),
+                Resize::Infeasible => granted[resource],
             };
             // From 1.37 the pod's own status counts for every pod. It includes the overhead, which is added again.
             let by_status = self.pod_level.in_status(resource).map(|amount| amount + self.overhead[resource]);
             by_spec.max(resource.round_up(by_status.unwrap_or_default()))
         });
-        PodSize { requested, granted }
+        PodSize { requested, granted, is_deferred: self.resize == Resize::Deferred }
     }
 
     fn total(&self, resource: Resource, pick: fn(&Requests, Resource) -> Quantity) -> Quantity {
@@ -134,11 +135,11 @@ mod tests {
             ("pod-level requests", PodRequests { pod_level: cpu("4"), overhead, ..pod(&[(App, "1")]) }, "4250m"),
             ("a pod-level resize under way", PodRequests { pod_level: cpu("2 2 4"), ..pod(&[]) }, "4"),
             ("shrinking", pod(&[(App, "1 1 2")]), "2"),
-            ("a refused resize", PodRequests { resize: Resize::Declined, ..pod(&[(App, "99 2 2")]) }, "2"),
+            ("a refused resize", PodRequests { resize: Resize::Infeasible, ..pod(&[(App, "99 2 2")]) }, "2"),
             ("less than a millicore", pod(&[(App, "1u")]), "1m"),
         ] {
             let want = Amounts { cpu: q(want), memory: Quantity::ZERO };
-            assert_eq!(pod.size(), PodSize { requested: want, granted: want }, "{case}");
+            assert_eq!(pod.size(), PodSize { requested: want, granted: want, is_deferred: false }, "{case}");
         }
     }
 

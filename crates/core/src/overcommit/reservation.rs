@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{NodeState, PodDemand};
-use crate::{Amounts, Timestamp};
+use crate::{Amounts, Quantity, Resource, Timestamp};
 
 /// How long a DaemonSet or static pod that has left keeps its room. The scheduler takes that room for free, and sends
 /// pods there that the guard then refuses, so it must not stand for long.
@@ -73,11 +73,16 @@ pub(super) fn reservations(node: &NodeState, pods: &PodDemand, physical: Amounts
         }
     }
     for reservation in &pods.incoming {
-        // The guard would refuse it, and the node would be raised for nothing.
-        let can_never_run = reservation.claim == Claim::DaemonPending && reservation.requests.exceeds(physical);
-        if !can_never_run {
+        if reservation.claim != Claim::DaemonPending || can_get_room(node, pods, physical, reservation.requests) {
             by_holder.insert(reservation.holder.clone(), reservation.clone());
         }
     }
     by_holder.into_values().collect()
+}
+
+/// Whether a DaemonSet's pod lacks only what a raise can give it. Otherwise the node would be raised for nothing.
+pub(super) fn can_get_room(node: &NodeState, pods: &PodDemand, physical: Amounts, requests: Amounts) -> bool {
+    let fits =
+        |r: Resource| requests[r] == Quantity::ZERO || pods.granted[r] + requests[r] <= node.status[r].allocatable;
+    !requests.exceeds(physical) && Resource::ALL.into_iter().all(|r| fits(r) || node.is_held_up_in(r))
 }

@@ -94,7 +94,7 @@ async fn a_plan_comes_true_and_status_and_explain_say_why() -> Result<()> {
     );
     assert_contains(&stdout_of(as_admin(&cluster, "explain n1")).await?, "cpu is set by the floor");
     assert_contains(&stdout_of(as_admin(&cluster, "explain n3")).await?, "n3 is in no pool");
-    assert_contains(&stdout_of(as_admin(&cluster, "status")).await?, "so no new pod is scheduled: n1\n");
+    assert_contains(&stdout_of(as_admin(&cluster, "status")).await?, "so the node is full: n1\n");
     assert_eq!(outcome(as_admin(&cluster, "explain n9")).await?.0, 1);
 
     for (from, to, cause) in [
@@ -140,8 +140,8 @@ async fn the_doctor_names_each_fault() -> Result<()> {
     }
     let webhook = json!({ "metadata": { "name": "katalyst-node-mutating-webhook-configuration" } });
     cluster.api.create("/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations", webhook).await?;
-    let want = "MissingCRD NoController NotEnforced EstimateExpired LargerThanNode EstimateAwaited HeldUp NoAgent \
-                KubeletSettings KubeletSettings KatalystWebhook KatalystController TopologyUpdater";
+    let want = "MissingCRD NoController NotEnforced GuardSilent EstimateExpired LargerThanNode EstimateAwaited HeldUp \
+                NoAgent KubeletSettings KubeletSettings KatalystWebhook KatalystController TopologyUpdater";
     until_equal("the findings", want, async || Ok(diagnosis(&cluster).await?.join(" "))).await?;
     assert_eq!(outcome(as_admin(&cluster, "doctor")).await?.0, 1);
     Ok(())

@@ -95,6 +95,12 @@ impl Overcommit<'_> {
         let cluster = self.context.state.read();
         let results = lock(&self.results);
         let config = &entry.config;
+        // This list may be all that shows a replaced Node to have been Plimsoll's, so it stays until that is decided.
+        let is_undecided = |node: &String| cluster.nodes.get(node).is_some() && results.get(node).is_none();
+        if entry.status.matched_node_list.iter().any(is_undecided) {
+            self.enqueue_config(&config.name);
+            return None;
+        }
         let in_force = cluster.configs.values().filter(|rival| !rival.is_released).map(|rival| &rival.config);
         let pool = PoolStatus {
             config,

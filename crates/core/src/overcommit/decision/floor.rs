@@ -23,7 +23,10 @@ pub(super) fn floor(
     let promised = assignment.promised[resource];
     let unmirrored = assignment.reported.unmirrored.requested(assignment.physical());
     let reserved = |reservation: &Reservation| reservation.requests[resource];
-    let needed = pods.requested[resource] + unmirrored[resource] + reservations.iter().map(reserved).sum();
+    // A pod that the scheduler has yet to place has to fit by the scheduler's count.
+    let awaits_scheduler = reservations.iter().any(|it| !matches!(it.claim, Claim::DaemonLeft { .. }));
+    let deferred = if awaits_scheduler { pods.deferred[resource] } else { Quantity::ZERO };
+    let needed = pods.requested[resource] + deferred + unmirrored[resource] + reservations.iter().map(reserved).sum();
     let kept = needed.min(promised);
 
     let lost_hardware = assignment.earlier.covered_on.is_some_and(|then| assignment.has_shrunk_since(then, resource));
@@ -33,7 +36,9 @@ pub(super) fn floor(
 
     // All else must fit as it is, or pods that nothing has promised room would be raised along with the DaemonSet's.
     let pending_daemons = reservations.iter().filter(|it| it.claim == Claim::DaemonPending).map(reserved).sum();
-    let may_rise = inputs.admission == AdmissionStep::Works && kept > target && needed - pending_daemons <= promised;
+    let all_else_fits = needed - pending_daemons - deferred <= promised;
+    let may_rise =
+        pending_daemons > Quantity::ZERO && inputs.admission == AdmissionStep::Works && kept > target && all_else_fits;
     let with_daemons = if may_rise { needed } else { Quantity::ZERO };
 
     kept.max(accepted).max(bound_late).max(with_daemons)

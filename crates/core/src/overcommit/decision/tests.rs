@@ -138,6 +138,23 @@ fn asking_for_a_resize_raises_nothing() {
 }
 
 #[test]
+fn a_deferred_resize_counts_only_while_a_pod_has_to_fit_beside_it() {
+    for (claim, want) in
+        [(None, "42"), (Some(Claim::Nominated { priority: 0 }), "50"), (Some(Claim::DaemonPending), "53")]
+    {
+        let mut world = World::doubled("50");
+        world.set_ratio("1");
+        world.pods.deferred.cpu = q("8");
+        if let Some(claim) = claim {
+            world.pods.requested.cpu = q("42");
+            world.expect("new", "3", claim);
+        }
+        world.run("42");
+        world.shows(want, false);
+    }
+}
+
+#[test]
 fn the_room_of_a_victim_is_kept_for_the_pod_that_preempted_it() {
     let mut world = World::doubled("50");
     world.set_ratio("1");

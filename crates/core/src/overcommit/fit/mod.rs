@@ -109,14 +109,13 @@ pub fn fit(node: &NodeState, pods: &PodDemand, movement: &Movement, pod: &Candid
     if requested().all(|resource| settled.shortfall(resource, pod).is_none()) { Fit::Yes } else { Fit::Wait }
 }
 
-/// Whether a DaemonSet's new pod would find no room only because its node is held up.
-pub fn awaits_raise(node: &NodeState, pods: &PodDemand, requests: Amounts, now: Timestamp) -> bool {
-    let room = Room::on(node, pods, now);
-    let lacks_room = |r: Resource| {
-        let is_held_up = room.allocatable[r] > room.target[r];
-        is_held_up && requests[r] > Quantity::ZERO && room.taken[r] + requests[r] > room.allocatable[r]
-    };
-    !requests.exceeds(room.physical) && Resource::ALL.into_iter().any(lacks_room)
+/// Whether a DaemonSet's new pod would find no room of its own only because its node is held up.
+pub fn awaits_raise(node: &NodeState, pods: &PodDemand, movement: &Movement, pod: &Candidate, now: Timestamp) -> bool {
+    let room = movement.writing.into_iter().fold(Room::on(node, pods, now), Room::capped);
+    let for_others: Amounts = room.reservations.iter().filter(|it| it.holder != pod.holder).map(|it| it.requests).sum();
+    let needed = room.taken + pods.deferred + for_others + pod.requests;
+    let lacks_room = |r| node.is_held_up_in(r) && pod.requests[r] > Quantity::ZERO && needed[r] > room.allocatable[r];
+    reservation::can_get_room(node, pods, room.physical, pod.requests) && Resource::ALL.into_iter().any(lacks_room)
 }
 
 impl Movement {
@@ -171,7 +170,7 @@ impl Room {
         let keeps_it_out = |reservation: &&Reservation| match reservation.claim {
             // The scheduler lets a pod of higher priority take a nominated pod's room.
             Claim::Nominated { priority } => priority >= pod.priority,
-            // One that does not fit has no room to be kept out of.
+            // One that does not fit yet has no room to be kept out of.
             Claim::DaemonPending => !(self.taken + reservation.requests).exceeds(self.allocatable),
             Claim::DaemonLeft { .. } => true,
         };

@@ -109,12 +109,22 @@ fn a_node_that_has_just_been_let_go_is_still_guarded() {
 
 #[test]
 fn a_daemon_set_awaits_a_raise_only_on_a_held_up_node() {
+    let mut raised_for_another = stepping_down("50");
+    raised_for_another.expect("other", "1", Claim::DaemonPending);
+    let mut out_of_memory = stepping_down("50");
+    out_of_memory.pods.granted.memory = q("120Gi");
     for (case, world, requests, want) in [
+        ("the room is another DaemonSet's", raised_for_another, "1", true),
+        ("no raise gives it memory", out_of_memory, "1", false),
         ("held up", stepping_down("50"), "1", true),
         ("its predecessor has left", stepping_down("49"), "1", false),
         ("merely full", World::doubled("60"), "1", false),
         ("it could never run", stepping_down("50"), "31", false),
     ] {
-        assert_eq!(awaits_raise(&world.node, &world.pods, cpus(requests), world.now), want, "{case}");
+        assert_eq!(
+            awaits_raise(&world.node, &world.pods, &Movement::default(), &pod(requests), world.now),
+            want,
+            "{case}"
+        );
     }
 }

@@ -17,9 +17,10 @@ struct Safeguards {
     ledger: bool,
     fresh_list: bool,
     nominations: bool,
+    victims: bool,
 }
 
-const ALL: Safeguards = Safeguards { ledger: true, fresh_list: true, nominations: true };
+const ALL: Safeguards = Safeguards { ledger: true, fresh_list: true, nominations: true, victims: true };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Place {
@@ -47,6 +48,7 @@ struct Run {
     pod_events: VecDeque<(String, Option<Pod>)>,
     pod_watch_is_stalled: bool,
     caught_up_at: Timestamp,
+    victim_left_at: Option<Timestamp>,
     /// Its `node` is the stored one.
     api: World,
     pods: Pods,
@@ -74,6 +76,7 @@ impl Run {
             pod_events: VecDeque::new(),
             pod_watch_is_stalled: false,
             caught_up_at: Timestamp::default(),
+            victim_left_at: None,
             api: World::new(),
             pods: Pods::new(),
             created: 0,
@@ -141,11 +144,14 @@ impl Run {
         let is_quiet = self.assumed.is_empty() && self.total(Place::Nominated) == Quantity::ZERO;
         let Some(name) = self.any(|_, _, pod| is_quiet && pod.place == Place::Pending) else { return };
         let pod = Pod { place: Place::Nominated, ..self.pods[&name] };
-        self.store(&name, Some(pod));
-        self.controller_catches_up();
         while self.total(Place::Bound) + pod.cpus > allocatable {
             self.finish();
+            self.victim_left_at = self.safeguards.victims.then_some(self.controller.now);
         }
+        // The controller sees the victims go before it sees what for.
+        self.controller_catches_up();
+        self.store(&name, Some(pod));
+        self.controller_catches_up();
     }
 
     fn schedule(&mut self) {
@@ -163,11 +169,13 @@ impl Run {
     /// What the controller makes of `pods`, and of its ledger.
     fn demand(&self, pods: &Pods) -> PodDemand {
         let now = self.controller.now;
-        let mut demand = PodDemand::default();
+        let mut demand = PodDemand { victim_left_at: self.victim_left_at, ..PodDemand::default() };
         for (name, pod) in pods.iter().filter(|(name, _)| !self.ledger.is_being_bound(name, now)) {
             let requests = cpus(pod.cpus);
             match pod.place {
-                Place::Bound => demand.add(PodSize { requested: requests, granted: requests }, true),
+                Place::Bound => {
+                    demand.add(PodSize { requested: requests, granted: requests, is_deferred: false }, true)
+                }
                 Place::Nominated if self.safeguards.nominations => {
                     let claim = Claim::Nominated { priority: 0 };
                     demand.incoming.push(Reservation { holder: name.clone(), requests, claim, tolerant: false });
@@ -176,7 +184,7 @@ impl Run {
             }
         }
         for entry in self.ledger.in_flight(now) {
-            demand.add(PodSize { requested: cpus(entry.pod), granted: cpus(entry.pod) }, false);
+            demand.add(PodSize { requested: cpus(entry.pod), granted: cpus(entry.pod), is_deferred: false }, false);
         }
         demand
     }
@@ -328,6 +336,7 @@ fn each_safeguard_is_needed() {
         ("the ledger", Safeguards { ledger: false, ..ALL }, "CPUs are bound under"),
         ("a fresh list", Safeguards { fresh_list: false, ..ALL }, "CPUs are bound under"),
         ("reservations", Safeguards { nominations: false, ..ALL }, "a preemptor lost"),
+        ("the wait after a victim", Safeguards { victims: false, ..ALL }, "a preemptor lost"),
     ] {
         assert!(failures(safeguards).iter().any(|failure| failure.contains(harm)), "nothing needs {without}");
     }

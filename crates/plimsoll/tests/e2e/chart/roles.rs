@@ -61,7 +61,7 @@ async fn the_controllers_roles_are_enough_in_both_modes() -> Result<()> {
         [("webhook", "2", "60", "the webhook answers"), ("policy", "3", "90", "removed the unused MutatingWebhook")]
     {
         let mut command = plimsoll().controller(&cluster, cluster.sandbox.port()?);
-        command.args(["--enforce", mode, "--kubeconfig"]).arg(cluster.kubeconfig("limited"));
+        command.args(["--enforce", mode, "--keep-webhook-for=1s", "--kubeconfig"]).arg(cluster.kubeconfig("limited"));
         let mut controller = Daemon::start(&cluster, command)?;
         cluster.api.set_ratio("batch", ratio).await?;
         cluster.api.until_allocatable("node-a", "cpu", cpus).await?;
