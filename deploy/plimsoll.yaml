@@ -89,6 +89,7 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
@@ -394,6 +395,8 @@ spec:
             - "--webhook-listen=:9443"
             - --enforce=auto
             - --guard=true
+            - --steering=true
+            - --avoid-hot-nodes=true
             - --overcommit=true
             - --manage-reports=true
             - --expect-from-agents=estimate

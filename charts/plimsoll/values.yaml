@@ -62,8 +62,12 @@ controller:
   replicas: 2
   # auto, policy or webhook.
   enforce: auto
-  # Review each binding to an overcommitted node. Without that, held-up nodes get a taint.
+  # Review each binding to a node that is overcommitted or pins pods. Without that, held-up nodes get a taint.
   guard: true
+  # Send a pod that the guard has refused to a node that fits. It lets the controller write the status of pods.
+  steering: true
+  # Have new pods avoid a hot node of a pool while a cooler one has room.
+  avoidHotNodes: true
   port: 9861
   webhookPort: 9443
   # For an API server that cannot reach the pods' network.

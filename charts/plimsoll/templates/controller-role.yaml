@@ -10,6 +10,9 @@ metadata:
   labels: {{- include "plimsoll.labels" (list $ "controller") | nindent 4 }}
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  {{- if ne (toString .Values.controller.steering) "false" }}
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+  {{- end }}
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}

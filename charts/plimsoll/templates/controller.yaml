@@ -48,6 +48,8 @@ spec:
             - {{ printf "--webhook-listen=%s" (include "plimsoll.address" (list $ $controller.webhookPort)) | quote }}
             - --enforce={{ $controller.enforce }}
             - --guard={{ ne (toString $controller.guard) "false" }}
+            - --steering={{ ne (toString $controller.steering) "false" }}
+            - --avoid-hot-nodes={{ ne (toString $controller.avoidHotNodes) "false" }}
             - --overcommit={{ .Values.features.overcommit }}
             - --manage-reports={{ .Values.features.report }}
             {{- if and .Values.agent.enabled .Values.features.report }}

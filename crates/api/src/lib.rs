@@ -6,6 +6,7 @@ pub mod config;
 pub mod metadata;
 pub mod node;
 pub mod overcommit;
+pub mod placement;
 pub mod pod;
 mod quantity;
 pub mod report;

@@ -20,6 +20,7 @@ pub struct Node {
 #[derive(Clone, Debug, Deserialize)]
 pub struct NodeSpec {
     pub taints: Option<Vec<Taint>>,
+    pub unschedulable: Option<bool>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

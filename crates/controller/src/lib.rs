@@ -2,6 +2,7 @@
 //!
 //! ```text
 //!                  watches ─▶ state ─┬─▶ features::overcommit ─┐
+//!                                    ├─▶ features::placement ──┤
 //!                                    ├─▶ features::report ─────┤
 //!                                    ├─▶ features::config ─────┼─▶ access::Writer ─▶ API server
 //!                                    ├─▶ features::orphans ────┤
@@ -27,11 +28,13 @@ pub mod release;
 mod replica;
 mod snapshot;
 mod state;
+mod survey;
 #[cfg(test)]
 mod testing;
 
 pub use admission::working_admission_step;
 pub use guard::guard_problem;
-pub use options::{AdmissionOptions, ConfigOptions, DecisionOptions, Enforce, Options};
+pub use options::{AdmissionOptions, ConfigOptions, DecisionOptions, Enforce, Options, PlacementOptions};
 pub use replica::{Error, LEASE, run};
-pub use snapshot::{ClusterSnapshot, Dump, NodeFilter, NodeView, SnapshotError};
+pub use snapshot::{ClusterSnapshot, Dump, NodeFilter, NodeStanding, NodeView, PodSurvey, SnapshotError};
+pub use survey::Standing;

@@ -38,6 +38,8 @@ pub struct Options {
     #[command(flatten)]
     pub admission: AdmissionOptions,
     #[command(flatten)]
+    pub placement: PlacementOptions,
+    #[command(flatten)]
     pub config: ConfigOptions,
     #[command(flatten)]
     pub cluster: ClusterOptions,
@@ -88,6 +90,18 @@ impl DecisionOptions {
 }
 
 #[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "Placement")]
+pub struct PlacementOptions {
+    /// Send a pod that the guard has refused to a node that fits, by writing its status.nominatedNodeName
+    #[arg(long, env = "PLIMSOLL_STEERING", value_name = "BOOL", default_value_t = true, action = clap::ArgAction::Set)]
+    pub steering: bool,
+    /// Give a hot node of a pool a PreferNoSchedule taint while a cooler one has room
+    #[arg(long, env = "PLIMSOLL_AVOID_HOT_NODES", value_name = "BOOL")]
+    #[arg(default_value_t = true, action = clap::ArgAction::Set)]
+    pub avoid_hot_nodes: bool,
+}
+
+#[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Dynamic configuration")]
 pub struct ConfigOptions {
     /// Roll out the kinds that KatalystCustomConfigs register
@@ -125,7 +139,7 @@ pub struct AdmissionOptions {
     /// What keeps the kubelet's reports from undoing the amounts
     #[arg(long, env = "PLIMSOLL_ENFORCE", value_enum, default_value = "auto")]
     pub enforce: Enforce,
-    /// Review each binding to an overcommitted node; when this is false, held-up nodes get a taint instead
+    /// Review each binding to a node that is overcommitted or pins pods; when this is false, held-up nodes get a taint instead
     #[arg(long, env = "PLIMSOLL_GUARD", value_name = "BOOL", default_value_t = true, action = clap::ArgAction::Set)]
     pub guard: bool,
     /// Serve the guard and the webhook here [default: 0.0.0.0:9443, if either is used]

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::future::{pending, ready};
+use std::time::{Duration, Instant};
 
 use futures::stream::{BoxStream, SelectAll, StreamExt};
 use kube::ResourceExt;
@@ -14,6 +15,8 @@ use crate::access::Write;
 use crate::context::Context;
 use crate::state::ClusterChange;
 
+/// With no config to mark, a release looks like any deletion. Where pods are pinned, the objects return after this.
+const TIME_TO_UNINSTALL: Duration = Duration::from_secs(600);
 pub(crate) const GROUP: &str = "admissionregistration.k8s.io";
 
 /// Names one such object.
@@ -68,13 +71,14 @@ impl AdmissionObject {
 /// Some of those objects, for one term.
 pub(crate) struct Registration<'a> {
     context: &'a Context,
-    overcommit_is_on: bool,
+    /// Whether a new installation registers them ahead of its first config.
+    is_wanted_at_first: bool,
     /// Each object as this controller left it.
     applied: HashMap<AdmissionObject, Applied>,
     watched: HashSet<AdmissionObject>,
     versions: SelectAll<BoxStream<'static, (AdmissionObject, Option<String>)>>,
-    /// Someone has deleted one of them, as `plimsoll release` does.
-    was_deleted: bool,
+    /// When someone deleted one of them, as `plimsoll release` does.
+    deleted_at: Option<Instant>,
 }
 
 struct Applied {
@@ -83,15 +87,15 @@ struct Applied {
 }
 
 impl<'a> Registration<'a> {
-    pub(crate) fn new(context: &'a Context, overcommit_is_on: bool) -> Self {
+    pub(crate) fn new(context: &'a Context, is_wanted_at_first: bool) -> Self {
         let versions = SelectAll::new();
         Self {
             context,
-            overcommit_is_on,
+            is_wanted_at_first,
             applied: HashMap::new(),
             watched: HashSet::new(),
             versions,
-            was_deleted: false,
+            deleted_at: None,
         }
     }
 
@@ -100,8 +104,9 @@ impl<'a> Registration<'a> {
         let cluster = self.context.state.read();
         let is_needed = cluster.configs.values().any(|config| !config.is_released)
             || cluster.nodes.values().any(|node| node.is_managed());
-        // A new installation registers ahead of its first config.
-        let is_new = self.overcommit_is_on && !self.was_deleted && cluster.configs.values().next().is_none();
+        let pins_pods = || cluster.nodes.keys().any(|node| cluster.facts(node).is_some());
+        let stays_away = self.deleted_at.is_some_and(|at| at.elapsed() < TIME_TO_UNINSTALL || !pins_pods());
+        let is_new = self.is_wanted_at_first && !stays_away && cluster.configs.values().next().is_none();
         is_needed || is_new
     }
 
@@ -110,11 +115,15 @@ impl<'a> Registration<'a> {
             return;
         }
         let mut changes = self.context.state.subscribe();
-        while let Some(change) = changes.recv().await {
-            let may_matter = match change {
-                ClusterChange::Config(_) => true,
-                ClusterChange::Node(node) => node.new.is_some_and(|node| node.is_managed()),
-                _ => false,
+        let mut timer = tokio::time::interval(TIME_TO_UNINSTALL / 10);
+        loop {
+            let may_matter = tokio::select! {
+                _ = timer.tick() => true,
+                Some(change) = changes.recv() => match change {
+                    ClusterChange::Config(_) => true,
+                    ClusterChange::Node(node) => node.new.is_some_and(|node| node.is_managed()),
+                    _ => false,
+                },
             };
             if may_matter && self.is_wanted() {
                 return;
@@ -139,7 +148,7 @@ impl<'a> Registration<'a> {
                 self.versions.push(object.versions(self.context).map(move |version| (object, version)).boxed());
             }
         }
-        self.was_deleted = false;
+        self.deleted_at = None;
         Ok(())
     }
 
@@ -155,7 +164,7 @@ impl<'a> Registration<'a> {
     pub(crate) async fn until_edited(&mut self) {
         while let Some((object, version)) = self.versions.next().await {
             if self.applied.get(&object).is_some_and(|applied| applied.version != version) {
-                self.was_deleted = version.is_none();
+                self.deleted_at = version.is_none().then(Instant::now);
                 return self.applied.clear();
             }
         }

@@ -2,7 +2,6 @@
 //!
 //! Nodes are stepped down by the controller's own feature, so it is as safe with a controller running as with none.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use kube::{Client, ResourceExt};
@@ -18,7 +17,7 @@ use crate::context::Context;
 use crate::features::overcommit::Overcommit;
 use crate::guard::{self, GuardStatus, Guarding};
 use crate::options::{DEFAULT_QPS, DecisionOptions};
-use crate::state::{self, ClusterState, NodeEntry};
+use crate::state::{self, ClusterState};
 
 const LOOK_AGAIN: Duration = Duration::from_millis(250);
 /// How long a running controller may take to see what has been done here.
@@ -138,10 +137,7 @@ impl Release {
         let mut fewest = usize::MAX;
         let mut progressed_at = Instant::now();
         while fewest > 0 && progressed_at.elapsed() < HEAD_START {
-            let has_config = |node: &&Arc<NodeEntry>| {
-                node.state.annotations.as_ref().is_some_and(|it| it.applied_config().is_some())
-            };
-            let left = self.0.state.read().nodes.values().filter(has_config).count();
+            let left = self.0.state.read().nodes.values().filter(|node| node.has_a_config()).count();
             if left < fewest {
                 fewest = left;
                 progressed_at = Instant::now();

@@ -9,6 +9,7 @@ mod duration;
 pub mod estimate;
 mod names;
 pub mod overcommit;
+pub mod placement;
 mod quantity;
 pub mod report;
 mod resource;

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use plimsoll_core::config::{Content, Selector};
 use plimsoll_core::estimate::{DEFAULT_WARM_UP, Estimator, Method, PodHistory, SharedPool, Tick};
-use plimsoll_core::overcommit::{PersistedState, Ratio};
+use plimsoll_core::overcommit::{ContainerRole, PersistedState, Ratio};
+use plimsoll_core::placement::{ContainerShape, KubeletFacts, PodShape, Prediction, TopologyPolicy, predict};
 use plimsoll_core::report::{RawField, ReportPatch, Sources, plan};
 use plimsoll_core::{CpuSet, Quantity, Resource, Timestamp, go_duration};
 use plimsoll_input::go_flags::{FlagType, Flags};
@@ -21,7 +22,7 @@ pub struct Target {
     pub seeds: &'static [&'static str],
 }
 
-pub const TARGETS: [Target; 9] = [
+pub const TARGETS: [Target; 10] = [
     Target {
         name: "quantity",
         check: reads_back::<Quantity>,
@@ -52,6 +53,11 @@ pub const TARGETS: [Target; 9] = [
             r#"{"config":{"a":[1.5e-7,"<"]}}"#,
             r#"{"grant":{"config":"a","pool":"b","ratios":{"cpu":"2","memory":"1"}},"taintedAt":7}"#,
         ],
+    },
+    Target {
+        name: "kubelet-facts",
+        check: kubelet_facts,
+        seeds: &[include_str!("../../core/src/placement/facts-v1.json")],
     },
     Target {
         name: "trace",
@@ -134,6 +140,27 @@ fn checkpoint(bytes: &[u8]) -> Option<()> {
         assert_eq!(serde_json::from_value(json!(record)).ok(), Some(record));
     });
     usage.or(report).or(config).or(record)
+}
+
+/// Whatever an agent says, a pod that the model admits leaves no more CPUs free than there were.
+fn kubelet_facts(bytes: &[u8]) -> Option<()> {
+    let KubeletFacts { mut rules, state, .. } = KubeletFacts::read(str::from_utf8(bytes).ok()?)?;
+    let container = |role, cpus| ContainerShape {
+        role,
+        cpus,
+        memory: [("memory".into(), 512)].into(),
+        has_fractional_bytes: false,
+        devices: [("example.com/gpu".into(), 1)].into(),
+    };
+    let containers = vec![container(ContainerRole::Init, 2), container(ContainerRole::App, 4)];
+    let pod = PodShape { containers, has_pod_level_resources: false };
+    for policy in [rules.policy, TopologyPolicy::None, TopologyPolicy::BestEffort] {
+        rules.policy = policy;
+        if let Prediction::Admitted(Some(after)) = predict(&rules, &state, &pod) {
+            assert!(after.zones.iter().zip(&state.zones).all(|(new, old)| new.free_cpus() <= old.free_cpus()));
+        }
+    }
+    Some(())
 }
 
 fn trace(bytes: &[u8]) -> Option<()> {

@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
@@ -140,6 +140,18 @@ impl Cluster {
 
     pub fn start_scheduler(&mut self) -> Result<()> {
         self.start_component("kube-scheduler", &[])
+    }
+
+    /// Runs this build of the scheduler, or else the stock one, with a KubeSchedulerConfiguration.
+    pub fn start_scheduler_with(&mut self, program: Option<&Path>, mut config: serde_json::Value) -> Result<()> {
+        config["clientConnection"]["kubeconfig"] = json!(self.kubeconfig("control-plane"));
+        config["leaderElection"] = json!({ "leaderElect": false });
+        let file = self.sandbox.dir().join("scheduler.json");
+        fs::write(&file, config.to_string())?;
+        let mut command = Command::new(program.map_or_else(|| self.binaries.path("kube-scheduler"), Ok)?);
+        command.env("KUBECONFIG", self.kubeconfig("control-plane")).arg("--secure-port=0").arg("--config").arg(file);
+        self.others.push(self.sandbox.spawn("kube-scheduler", &mut command)?);
+        Ok(())
     }
 
     /// Runs Kubernetes' own controllers of the given names, such as `daemonset`.

@@ -16,6 +16,7 @@ mod devices;
 pub mod image;
 mod machine;
 mod node;
+mod placement;
 mod pod;
 mod product;
 mod proxy;

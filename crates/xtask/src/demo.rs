@@ -23,6 +23,7 @@ pub(crate) async fn run(plimsoll: &Path, keep: bool) -> Result<()> {
         demo.show_zones().await?;
         demo.show_overcommit().await?;
         demo.show_estimate().await?;
+        demo.show_placement().await?;
         if keep {
             demo.invite()?;
             std::future::pending::<()>().await;
@@ -129,6 +130,28 @@ impl<'a> Demo<'a> {
         self.nodes.push(node);
         self.plimsoll("status").await?;
         self.kubectl("get pods --field-selector status.phase!=Running").await
+    }
+
+    async fn show_placement(&self) -> Result<()> {
+        let api = &self.cluster.api;
+        heading(
+            "7. node-a has 11 CPUs left, but no zone has 8. Its kubelet would fail a pod that pins 8, so that pod waits.",
+        );
+        Pod::pinned("cache", 12).on("node-a").run(api).await?;
+        Pod::pinned("queue", 3).on("node-a").run(api).await?;
+        api.until_available("node-a", "cpu", &["7", "4"]).await?;
+        let on_node_a = json!({ "kubernetes.io/hostname": "node-a" });
+        Pod::pinned("search", 8).with("nodeSelector", on_node_a).create(api).await?;
+        let is_explained =
+            async || Ok(api.list("/api/v1/namespaces/default/events?fieldSelector=reason=NoNodeFits").await?.len());
+        until_equal("the pod has its Event", 1, is_explained).await?;
+        self.plimsoll("explain pod search").await?;
+
+        heading("8. Another pod leaves its zone, and the one that waited runs.");
+        api.delete_pod("cache").await?;
+        step("Waiting for the scheduler's next try", api.until_phase("search", "Running")).await?;
+        api.until_available("node-a", "cpu", &["7", "8"]).await?;
+        self.topology().await
     }
 
     fn invite(&self) -> Result<()> {

@@ -7,11 +7,12 @@ use anyhow::Result;
 use plimsoll_lab::items;
 use serde_json::{Value, json};
 
-/// Each of the chart's features that adds rules, with the flag that it sets on the agent and on the controller.
-const FEATURES: [(&str, &str, &str); 3] = [
-    ("topology", "topology", "topology"),
-    ("report", "report", "manage-reports"),
-    ("dynamicConfig", "dynamic-config", "dynamic-config"),
+/// Each of the chart's switches that adds rules, with the flag that it sets on the agent and on the controller.
+const FEATURES: [(&str, &str, &str); 4] = [
+    ("controller.steering", "", "steering"),
+    ("features.topology", "topology", "topology"),
+    ("features.report", "report", "manage-reports"),
+    ("features.dynamicConfig", "dynamic-config", "dynamic-config"),
 ];
 
 /// A JSON list, with one permission on each line.
@@ -41,7 +42,7 @@ fn granted(root: &Path, feature_that_is_off: Option<&str>) -> Result<Vec<Value>>
     let mut helm = Command::new(plimsoll_lab::helm()?);
     helm.args(["template", "plimsoll", "--kube-version=1.30.0", "--set=releaseOnUninstall=false"]);
     helm.args(["--show-only=templates/agent-role.yaml", "--show-only=templates/controller-role.yaml"]);
-    helm.args(feature_that_is_off.map(|feature| format!("--set=features.{feature}=false")));
+    helm.args(feature_that_is_off.map(|feature| format!("--set={feature}=false")));
     let rendered = plimsoll_lab::run(helm.arg(root.join("charts/plimsoll")))?;
     let mut permissions = Vec::new();
     for role in serde_saphyr::from_multiple::<Value>(&rendered)? {

@@ -142,7 +142,14 @@ mod tests {
             usage.pods.insert(static_uid.unwrap_or(name).into(), PerResource::from_fn(|_| Some(0.5)));
             let requests = Amounts::from_fn(|_| "4".parse().unwrap());
             let static_uid = static_uid.map(Into::into);
-            let facts = PodFacts { uid: name.into(), static_uid, requests, phase, containers: Vec::new() };
+            let facts = PodFacts {
+                uid: name.into(),
+                static_uid,
+                requests,
+                phase,
+                containers: Vec::new(),
+                ..PodFacts::default()
+            };
             pods.insert(PodKey::new("", name), facts);
         }
         usage.pods.insert("unknown".into(), PerResource::from_fn(|_| Some(2.0)));

@@ -135,7 +135,8 @@ impl Estimation {
             let estimate = self.history.node[resource].step(options.method(resource).0, pool, pods, tick);
             ratios[resource] = estimate.ratio;
             let used = rounded(resource, usage.pods.values().filter_map(|pod| pod[resource]).sum());
-            Figures { used, peak: rounded(resource, estimate.peak), unmeasured: estimate.unmeasured, stopped_by }
+            let load = Some((signs.in_use[resource] * 100.0).round() as u16);
+            Figures { used, load, peak: rounded(resource, estimate.peak), unmeasured: estimate.unmeasured, stopped_by }
         });
         (ratios, Summary::new(options.method(Resource::Cpu).1, figures))
     }

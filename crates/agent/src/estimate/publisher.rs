@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use plimsoll_api::overcommit::ReportedEstimate;
 use plimsoll_core::estimate::{Hundredths, Pressure, Summary};
+use plimsoll_core::placement::is_hot;
 use plimsoll_core::report::{Field, RawField};
 use plimsoll_core::{PerResource, Resource};
 use plimsoll_kube::{Health, now};
@@ -33,7 +34,14 @@ pub(super) struct EstimatePublisher {
 }
 
 /// What is worth a write before the next heartbeat.
-type News = PerResource<(Hundredths, Option<Pressure>)>;
+type News = PerResource<Headline>;
+
+#[derive(Clone, Copy, PartialEq)]
+struct Headline {
+    ratio: Hundredths,
+    stopped_by: Option<Pressure>,
+    is_hot: bool,
+}
 
 impl EstimatePublisher {
     pub(super) fn new(source: SourceHandle, health: &Health) -> Self {
@@ -52,7 +60,12 @@ impl EstimatePublisher {
 
     /// Returns whether it was put in the report.
     pub(super) fn offer(&mut self, ratios: PerResource<Hundredths>, summary: &Summary) -> bool {
-        let news = News::from_fn(|resource| (ratios[resource], summary.figures[resource].stopped_by));
+        let news = News::from_fn(|resource| {
+            let figures = &summary.figures[resource];
+            let was_hot = self.said.is_some_and(|(said, _)| said[resource].is_hot);
+            let is_hot = figures.load.is_some_and(|percent| is_hot(f64::from(percent) / 100.0, was_hot));
+            Headline { ratio: ratios[resource], stopped_by: figures.stopped_by, is_hot }
+        });
         for resource in Resource::ALL {
             let figures = &summary.figures[resource];
             let name = resource.name();
@@ -66,7 +79,7 @@ impl EstimatePublisher {
             for (gauges, value) in values {
                 gauges.get_or_create(&[("resource", name)]).set(value);
             }
-            match (self.said.and_then(|(said, _)| said[resource].1), figures.stopped_by) {
+            match (self.said.and_then(|(said, _)| said[resource].stopped_by), figures.stopped_by) {
                 (was, Some(sign)) if was != Some(sign) => {
                     tracing::warn!(resource = %name, ?sign, "{name} does not grow, since {sign}")
                 }

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use plimsoll_core::CpuSet;
-use plimsoll_core::topology::{Machine, NumaNode};
+use plimsoll_core::topology::{Cores, Machine, NumaNode};
 
 use super::Host;
 
@@ -16,6 +16,17 @@ const LOCAL_DISTANCE: u32 = 10;
 pub struct SysfsError(PathBuf);
 
 impl Host {
+    /// A CPU whose core cannot be read is left out.
+    pub(crate) fn read_cores(&self, machine: &Machine) -> Cores {
+        let number = |cpu: u32, file: &str| {
+            let text = read(&self.sys.join(format!("devices/system/cpu/cpu{cpu}/topology/{file}")))?;
+            // Some kernels give -1 for a package that they do not know.
+            Some(text.parse().unwrap_or(0))
+        };
+        let cpus = machine.nodes.values().flat_map(|node| node.cpus.iter());
+        cpus.filter_map(|cpu| Some((cpu, (number(cpu, "physical_package_id")?, number(cpu, "core_id")?)))).collect()
+    }
+
     pub fn read_machine(&self) -> Result<Machine, SysfsError> {
         let cpu_root = self.sys.join("devices/system/cpu");
         let node_root = self.sys.join("devices/system/node");

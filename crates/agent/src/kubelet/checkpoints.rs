@@ -7,7 +7,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use plimsoll_core::CpuSet;
-use plimsoll_core::topology::{Allocations, Checkpoints, Device, MemoryBlock, PodAllocations};
+use plimsoll_core::placement::MemoryAmounts;
+use plimsoll_core::topology::{Allocations, Checkpoints, Device, MemoryBlock, MemoryState, MemoryZone, PodAllocations};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
@@ -27,8 +28,18 @@ struct ManagerState<T> {
     entries: Option<BTreeMap<String, BTreeMap<String, T>>>,
     /// With pod-level resource managers.
     pod_entries: Option<BTreeMap<String, PodEntry>>,
+    /// The memory manager's zones.
+    machine_state: Option<BTreeMap<u32, NumaState>>,
     /// From Kubernetes 1.37, the whole state once more as JSON, and with more fields.
     data: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct NumaState {
+    number_of_assignments: u32,
+    memory_map: BTreeMap<String, MemoryAmounts>,
+    cells: BTreeSet<u32>,
 }
 
 #[derive(Deserialize)]
@@ -76,9 +87,10 @@ impl Host {
     pub fn read_checkpoints(&self) -> Checkpoints {
         let mut pods = ByPod::new();
         let pins_cpus = read_cpus(&self.kubelet_root.join(CPU_CHECKPOINT), &mut pods);
-        let pins_memory = read_memory(&self.kubelet_root.join(MEMORY_CHECKPOINT), &mut pods);
+        let mut memory = MemoryState::default();
+        let pins_memory = read_memory(&self.kubelet_root.join(MEMORY_CHECKPOINT), &mut pods, &mut memory);
         read_devices(&self.kubelet_root.join(DEVICE_PLUGINS).join(DEVICE_CHECKPOINT), &mut pods);
-        Checkpoints { pins_cpus, pins_memory, pods }
+        Checkpoints { pins_cpus, pins_memory, pods, memory }
     }
 }
 
@@ -97,13 +109,20 @@ fn read_cpus(path: &Path, pods: &mut ByPod) -> Option<bool> {
 }
 
 /// Returns whether the manager pins.
-fn read_memory(path: &Path, pods: &mut ByPod) -> Option<bool> {
+fn read_memory(path: &Path, pods: &mut ByPod, whole: &mut MemoryState) -> Option<bool> {
     let state = read_state::<Option<Vec<Block>>>(path)?;
+    for (id, zone) in state.machine_state.into_iter().flatten() {
+        whole
+            .zones
+            .insert(id, MemoryZone { amounts: zone.memory_map, blocks: zone.number_of_assignments, group: zone.cells });
+    }
     let block = |block: Block| MemoryBlock { resource: block.r#type, bytes: block.size, zones: block.numa_affinity };
     for (uid, containers) in state.entries.into_iter().flatten() {
         for (name, blocks) in containers {
+            let mut memory = Vec::from_iter(blocks.into_iter().flatten().map(block));
+            whole.blocks.entry(uid.clone()).or_default().extend(memory.clone());
             // An init container's block shrinks by what the others reuse of it.
-            let memory = blocks.into_iter().flatten().filter(|block| block.size > 0).map(block).collect();
+            memory.retain(|block| block.bytes > 0);
             container(pods, &uid, name).include(Allocations { memory, ..Allocations::default() });
         }
     }

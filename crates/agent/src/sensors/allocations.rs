@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use plimsoll_core::overcommit::UnmirroredPods;
-use plimsoll_core::topology::{Checkpoints, NodePods, Observation, Pinning};
+use plimsoll_core::topology::{Checkpoints, Cores, NodePods, Observation, Pinning};
 use plimsoll_kube::Backoff;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
@@ -146,7 +146,7 @@ impl<'a> Scanner<'a> {
         let machine = self.setup.host.read_machine()?;
         let (allocatable, listed) = self.setup.host.read_allocations().await?;
         let last_watched = watched.value.as_deref().cloned();
-        let mut observation = Observation { machine, allocatable, listed, pods: last_watched };
+        let mut observation = Observation { machine, allocatable, listed, pods: last_watched, kubelet: None };
         let Some(cluster) = &self.setup.cluster else { return Ok(Scan { observation, pods_error: None }) };
         let pods_error = match watched.error.as_deref() {
             Some(SensorError::Api(error)) if error.is_forbidden() && self.setup.role == Role::Nfd => {
@@ -184,6 +184,11 @@ impl<'a> Scanner<'a> {
             }
         }
         checkpoints.complete(&mut scan.observation);
+        if self.setup.role == Role::Plimsoll {
+            let pins_cpus = checkpoints.pins_cpus == Some(true);
+            let cores = if pins_cpus { self.setup.host.read_cores(&scan.observation.machine) } else { Cores::new() };
+            scan.observation.kubelet = scan.observation.kubelet_state(checkpoints, &cores);
+        }
         Ok(scan)
     }
 

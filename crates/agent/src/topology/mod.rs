@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use metrics::Metrics;
 pub use owner::Owner;
+use plimsoll_core::placement::KubeletFacts;
 use plimsoll_core::topology::{Settings, Topology};
 use plimsoll_kube::{ApiError, Backoff, Check, Health, ThrottledWarning};
 use tokio::sync::watch;
@@ -147,7 +148,11 @@ impl Publisher {
         {
             return Err(error.clone().into());
         }
-        let topology = observation.topology(kubelet.value.as_ref().map(|kubelet| &kubelet.policy), &self.settings);
+        let rules = kubelet.value.as_ref().and_then(|kubelet| kubelet.rules.clone());
+        let topology = Topology {
+            facts: rules.zip(observation.kubelet.clone()).and_then(|(rules, state)| KubeletFacts::new(rules, state)),
+            ..observation.topology(kubelet.value.as_ref().map(|kubelet| &kubelet.policy), &self.settings)
+        };
         if self.last.as_ref() != Some(&topology) {
             self.describe_news(&topology);
             self.metrics.show(&topology);

@@ -4,6 +4,7 @@
 
 use kube::api::{ApiResource, DynamicObject, Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
+use plimsoll_api::placement::KUBELET_FACTS;
 use plimsoll_api::topology::{NodeResourceTopology, TopologyContent, to_content};
 use plimsoll_core::topology::Topology;
 use plimsoll_kube::{ApiCall, ApiError};
@@ -68,8 +69,13 @@ impl TopologyWriter {
         let before = TopologyContent::deserialize(&wanted.data).ok();
         let content = to_content(topology, before.as_ref());
         let owners = owner::including(wanted.owner_references(), owner);
-        let differs = before.as_ref() != Some(&content) || owners != wanted.owner_references();
+        let facts = topology.facts.as_ref().map(|facts| json!(facts).to_string());
+        let differs = before.as_ref() != Some(&content)
+            || owners != wanted.owner_references()
+            || facts.as_ref() != wanted.annotations().get(KUBELET_FACTS);
         if differs {
+            wanted.annotations_mut().remove(KUBELET_FACTS);
+            wanted.annotations_mut().extend(facts.map(|facts| (KUBELET_FACTS.into(), facts)));
             *wanted.owner_references_mut() = owners;
             wanted.data["zones"] = json!(content.zones);
             wanted.data["attributes"] = json!(content.attributes);
@@ -117,8 +123,11 @@ impl TopologyWriter {
         let api = &self.api;
         let node = &self.node;
         let mut patch = object.data.clone();
-        patch["metadata"] =
-            json!({ "resourceVersion": object.resource_version(), "ownerReferences": object.owner_references() });
+        patch["metadata"] = json!({
+            "resourceVersion": object.resource_version(),
+            "ownerReferences": object.owner_references(),
+            "annotations": { KUBELET_FACTS: object.annotations().get(KUBELET_FACTS) },
+        });
         let patch = Patch::Merge(patch);
         let params = patch_params();
         self.write_verb

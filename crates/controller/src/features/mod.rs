@@ -6,6 +6,7 @@
 mod config;
 mod orphans;
 pub(crate) mod overcommit;
+mod placement;
 mod report;
 
 use crate::admission::{AdmissionStatus, Endpoint};
@@ -21,6 +22,7 @@ pub(crate) async fn run_all(context: &Context, options: &Options, endpoint: Opti
         crate::admission::keep_registered(context, endpoint, &admission, options.decisions.overcommit),
         crate::guard::keep_registered(context, endpoint, &guard, options.decisions.overcommit),
         overcommit::run(context, &options.decisions, &admission, &guard),
+        placement::run(context, &options.placement),
         report::run(context, options.manage_reports),
         config::run(context, &options.config),
         orphans::run(context, options.manage_reports),

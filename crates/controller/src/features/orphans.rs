@@ -36,7 +36,8 @@ async fn reconcile(context: &Context, name: &str, with_reports: bool) -> Result<
         }
         let report = cluster.reports.get(name).filter(|_| with_reports).and_then(|entry| entry.metadata.uid.clone());
         orphans.extend(report.map(|uid| (kind_of::<CustomNodeResource>(), uid)));
-        orphans.extend(cluster.topologies.get(name).map(|uid| (kind_of::<NodeResourceTopology>(), uid.to_string())));
+        orphans
+            .extend(cluster.topologies.get(name).map(|entry| (kind_of::<NodeResourceTopology>(), entry.uid.clone())));
     }
     remove_orphans(context, name, orphans).await
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures::future::try_join3;
 use plimsoll_core::config::ObjectKey;
-use plimsoll_core::overcommit::{Fit, Refusal, fit};
+use plimsoll_core::overcommit::{Fit, Refusal};
 use plimsoll_kube::{lock, now};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout_at};
@@ -17,7 +17,7 @@ use crate::state::{ClusterState, ListedPods, NodeEntry, PodEntry, PodView};
 /// How long the watch may take to bring a pod that the scheduler has seen.
 const WATCH_LAG: Duration = Duration::from_millis(200);
 /// How long a binding waits for a node's amounts to settle. It is longer than a kubelet takes to see a rise.
-const SETTLING: Duration = Duration::from_millis(1500);
+pub(super) const SETTLING: Duration = Duration::from_millis(1500);
 /// A review is over after this, whatever the API server does.
 pub(super) const LONGEST_REVIEW: Duration = Duration::from_millis(2200);
 pub(super) const LOOK_AGAIN: Duration = Duration::from_millis(20);
@@ -40,7 +40,7 @@ pub(super) enum Verdict {
     /// It is allowed for want of data.
     Unjudged,
     Refused(Refusal),
-    /// A write of the Node did not land in time.
+    /// The Node is still being written, or its kubelet has yet to take the pods before this one.
     Unsettled,
 }
 
@@ -134,7 +134,7 @@ impl Judge {
         let Some(watched_node) = cluster.nodes.get(&binding.node) else { return Attempt::Done(Verdict::Allowed) };
         let mut movement = cluster.ledger.movement(&binding.node, now);
         let is_in_doubt = cluster.ledger.is_in_doubt(&binding.node, now);
-        if !movement.concerns(&watched_node.state) && !is_in_doubt {
+        if !movement.concerns(&watched_node.state) && !is_in_doubt && cluster.facts(&binding.node).is_none() {
             return Attempt::Done(Verdict::Allowed);
         }
         let watched_pod = cluster.pods.unbound(&format!("{}/{}", binding.pod, binding.uid)).first();
@@ -153,19 +153,18 @@ impl Judge {
         }
         movement.before_rise.take_if(|_| waited >= SETTLING);
 
-        let view = PodView { listed, without: Some(pod.identity()), unguarded: None };
-        let mut pods = cluster.demand(&binding.node, view, now);
-        pods.incoming.extend(cluster.reservation(&pod, &binding.node, now));
-        let node = &newer_node.unwrap_or(watched_node).state;
-        match fit(node, &pods, &movement, &cluster.candidate(&pod, &binding.node, now), now) {
+        let view = PodView { listed, ..PodView::default() };
+        let fit = cluster.fit(newer_node.unwrap_or(watched_node), &pod, view, &movement, now);
+        let is_for_good = !binding.is_dry_run && !matches!(evidence, Evidence::Watched);
+        if fit == Fit::Yes && !binding.is_dry_run {
+            cluster.ledger.allow_binding(pod.identity(), pod.clone(), &binding.node, now);
+        } else if is_for_good && cluster.candidate(&pod, &binding.node, now).has_preempted {
+            cluster.ledger.hold(pod.identity(), pod.clone(), &binding.node, now);
+        }
+        match fit {
+            Fit::Yes => Attempt::Done(Verdict::Allowed),
             Fit::Wait => Attempt::Unsettled,
             Fit::No(refusal) => Attempt::Done(Verdict::Refused(refusal)),
-            Fit::Yes => {
-                if !binding.is_dry_run {
-                    cluster.ledger.allow_binding(pod.identity(), pod.clone(), &binding.node, now);
-                }
-                Attempt::Done(Verdict::Allowed)
-            }
         }
     }
 

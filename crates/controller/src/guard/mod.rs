@@ -6,10 +6,11 @@
 //!      └────────────────────── registrar: registers it, and tests it ─▶ status ──────────┘
 //! ```
 //!
-//! The policy that refuses to delete an over-full Node is registered here too.
+//! The scheduler extender gives the same verdicts earlier. The policy that refuses to delete an over-full Node is registered here too.
 
 mod binding;
 mod daemon_pod;
+mod extender;
 mod objects;
 mod probe;
 mod registrar;

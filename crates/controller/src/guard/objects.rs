@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use plimsoll_api::overcommit::keys;
+use plimsoll_api::placement::GUARD as NAME;
 use serde_json::{Value, json};
 
 use super::probe::PROBE_POD;
@@ -10,7 +11,6 @@ use super::server::{BINDING_PATH, DAEMON_POD_PATH};
 use crate::admission::Endpoint;
 use crate::registration::{AdmissionObject, Manifest};
 
-const NAME: &str = "guard.plimsoll.dev";
 pub(super) const WEBHOOKS: AdmissionObject = AdmissionObject::v1("ValidatingWebhookConfiguration", NAME);
 const DELETION_POLICY: AdmissionObject = AdmissionObject::v1("ValidatingAdmissionPolicy", NAME);
 const DELETION_BINDING: AdmissionObject = AdmissionObject::v1("ValidatingAdmissionPolicyBinding", NAME);

@@ -31,7 +31,8 @@ pub(crate) async fn keep_registered(
     overcommit_is_on: bool,
 ) {
     let Some(endpoint) = endpoint else { return status.set(Guarding::Assumed) };
-    let mut registration = Registration::new(context, overcommit_is_on);
+    // Pinned pods need the guard without overcommit too.
+    let mut registration = Registration::new(context, true);
     let webhooks = async {
         if endpoint.options.guard {
             return keep_webhooks(context, endpoint, status, registration).await;

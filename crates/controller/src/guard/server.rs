@@ -7,19 +7,20 @@ use axum::body::Bytes;
 use axum::extract::State;
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
-use http::{HeaderMap, StatusCode, header};
+use http::{HeaderMap, StatusCode, Uri, header};
 use k8s_openapi::api::core::v1;
 use kube::Resource;
 use kube::core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview};
 use plimsoll_api::pod::Pod;
 use plimsoll_core::config::ObjectKey;
-use plimsoll_core::overcommit::Shortfall;
+use plimsoll_core::overcommit::Refusal;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::Histogram;
 use serde::de::DeserializeOwned;
 
 use super::binding::{Binding, Judge, LONGEST_REVIEW, Verdict};
+use super::extender::{Extender, Question};
 use super::objects::DAEMON_POD_TIMEOUT;
 use super::probe::{ANSWER, CUT_OFF, PROBE_POD};
 use crate::context::Context;
@@ -28,6 +29,8 @@ use crate::state::PodEntry;
 
 pub(super) const BINDING_PATH: &str = "/binding";
 pub(super) const DAEMON_POD_PATH: &str = "/daemon-pod";
+const FILTER_PATH: &str = "/extender/filter";
+const PRIORITIZE_PATH: &str = "/extender/prioritize";
 /// What the way to the leader and back may add to its review.
 const ROUND_TRIP: Duration = Duration::from_millis(300);
 /// With no leader for this long, nobody steps nodes down, and pods that are refused would wait for ever.
@@ -42,6 +45,7 @@ type BadRequest = (StatusCode, String);
 #[derive(Clone)]
 struct Server {
     judge: Judge,
+    extender: Extender,
     peers: Peers,
     reviews: CounterByLabel,
     refusals: CounterByLabel,
@@ -52,6 +56,7 @@ pub(crate) fn router(context: &Context, peers: &Peers) -> Router {
     let health = &context.health;
     let server = Server {
         judge: Judge::new(context.state.clone(), context.reader.clone()),
+        extender: Extender::new(context.state.clone()),
         peers: peers.clone(),
         reviews: health.metric("plimsoll_guard_reviews_total", "Reviews of bindings, by outcome"),
         refusals: health.metric("plimsoll_guard_refusals_total", "Bindings that the guard refused, by reason"),
@@ -61,12 +66,14 @@ pub(crate) fn router(context: &Context, peers: &Peers) -> Router {
     for outcome in OUTCOMES {
         server.reviews.get_or_create(&[("outcome", outcome)]).inc_by(0);
     }
-    for reason in Shortfall::LABELS.into_iter().chain([UNSETTLED]) {
+    for reason in Refusal::LABELS.into_iter().chain([UNSETTLED]) {
         server.refusals.get_or_create(&[("reason", reason)]).inc_by(0);
     }
     Router::new()
         .route(BINDING_PATH, post(review_binding))
         .route(DAEMON_POD_PATH, post(review_daemon_pod))
+        .route(FILTER_PATH, post(extend))
+        .route(PRIORITIZE_PATH, post(extend))
         .with_state(server)
 }
 
@@ -97,10 +104,10 @@ async fn review_binding(State(server): State<Server>, headers: HeaderMap, body: 
         match if has_leader { server.judge.review(&binding).await } else { Verdict::Unjudged } {
             Verdict::Allowed => (allowed, encode(response)),
             Verdict::Unjudged => (unjudged, encode(response)),
-            Verdict::Refused(refusal) => {
-                (refused, server.refuse(response, &binding, refusal.shortfall.label(), &refusal))
+            Verdict::Refused(refusal) => (refused, server.refuse(response, &binding, refusal.label(), &refusal)),
+            Verdict::Unsettled => {
+                (refused, server.refuse(response, &binding, UNSETTLED, &"its amounts or its pinned pods are changing"))
             }
-            Verdict::Unsettled => (refused, server.refuse(response, &binding, UNSETTLED, &"its amounts are changing")),
         }
     };
     server.reviews.get_or_create(&[("outcome", outcome)]).inc();
@@ -121,6 +128,25 @@ async fn review_daemon_pod(
         server.judge.make_room(&pod, patience).await;
     }
     Ok(encode(AdmissionResponse::from(&request)))
+}
+
+async fn extend(
+    State(server): State<Server>,
+    uri: Uri,
+    headers: HeaderMap,
+    body: Bytes,
+) -> Result<Response, BadRequest> {
+    if let Some(Ok(reply)) = server.ask_leader(uri.path(), &headers, &body, LONGEST_REVIEW + ROUND_TRIP).await {
+        return Ok(reply);
+    }
+    let malformed = |error| (StatusCode::BAD_REQUEST, format!("not the arguments of a scheduler extender: {error}\n"));
+    let question = Question::read(&body).map_err(malformed)?;
+    let reply = if uri.path() == FILTER_PATH {
+        server.extender.filter(question).await
+    } else {
+        server.extender.prioritize(&question)
+    };
+    Ok(axum::Json(reply).into_response())
 }
 
 impl Server {

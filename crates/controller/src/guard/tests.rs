@@ -1,5 +1,4 @@
 use plimsoll_core::config::ObjectKey;
-use plimsoll_core::overcommit::Shortfall;
 use plimsoll_kube::now;
 use plimsoll_lab::{Reply, ScriptedApi};
 use serde_json::Value;
@@ -30,7 +29,7 @@ fn fresh_view(name: &str, on_the_node: &[Value]) -> [Reply; 3] {
 }
 
 fn is_full(verdict: &Verdict) -> bool {
-    matches!(verdict, Verdict::Refused(refusal) if matches!(refusal.shortfall, Shortfall::Full { .. }))
+    matches!(verdict, Verdict::Refused(refusal) if refusal.label() == "full")
 }
 
 #[tokio::test]

@@ -1,6 +1,7 @@
 //! The cluster as it stands, read once or from a dump, and what the controller would decide for it.
 
 mod dump;
+mod pod;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -19,6 +20,7 @@ use plimsoll_core::overcommit::{
 use plimsoll_core::report::AgentStatus;
 use plimsoll_core::{Amounts, Timestamp};
 use plimsoll_kube::{ApiError, Change, now};
+pub use pod::{NodeStanding, PodSurvey};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -49,6 +51,8 @@ pub struct ClusterSnapshot {
     options: DecisionOptions,
     /// By node.
     details: HashMap<String, ReportDetails>,
+    /// By node.
+    rejected_pods: HashMap<String, Vec<(String, String)>>,
     now: Timestamp,
 }
 
@@ -78,6 +82,10 @@ pub struct NodeView {
     pub agent: Option<AgentStatus>,
     /// The pods that alone request more than the node physically has.
     pub oversized_pods: Vec<String>,
+    /// The pods that its kubelet has failed at admission, each with the reason.
+    pub rejected_pods: Vec<(String, String)>,
+    /// The higher of the shares in use of its shared CPUs and its memory.
+    pub load: Option<f64>,
 }
 
 impl NodeView {
@@ -118,11 +126,13 @@ impl ClusterSnapshot {
         let mut nodes = ListParams::default();
         let mut reports = ListParams::default();
         let mut pod_selectors = vec![LIVE_PODS.to_owned()];
+        let mut on_the_node = String::new();
         match filter {
             NodeFilter::Selected(selector) => nodes = nodes.labels(selector),
             NodeFilter::Node(name) => {
                 nodes = nodes.fields(&format!("metadata.name={name}"));
                 reports = nodes.clone();
+                on_the_node = format!(",spec.nodeName={name}");
                 // An unbound pod may have a reservation there.
                 pod_selectors = [name, ""].map(|node| format!("{LIVE_PODS},spec.nodeName={node}")).into();
             }
@@ -133,6 +143,7 @@ impl ClusterSnapshot {
                 .for_each(ListParams::default().fields(&selector), |pod| snapshot.add_pod(PodEntry::new(pod)))
                 .await?;
         }
+        snapshot.read_rejected_pods(&reader, &on_the_node).await?;
         reader.for_each(reports, |report| snapshot.add_report(report)).await?;
         for config in reader.list_raw(&kind_of::<NodeOvercommitConfig>()).await? {
             snapshot.add_config(ConfigEntry::new(&config, options.max_ratio));
@@ -215,11 +226,19 @@ impl ClusterSnapshot {
             agent,
             estimate_age,
             oversized_pods,
+            rejected_pods: self.rejected_pods.get(&node.name).cloned().unwrap_or_default(),
+            load: self.cluster.load(node, self.now),
         }
     }
 
     fn empty(options: &DecisionOptions, now: Timestamp) -> Self {
-        Self { cluster: Cluster::default(), options: options.clone(), details: HashMap::new(), now }
+        Self {
+            cluster: Cluster::default(),
+            options: options.clone(),
+            details: HashMap::new(),
+            rejected_pods: HashMap::new(),
+            now,
+        }
     }
 
     fn add_node(&mut self, node: Arc<NodeEntry>) {

@@ -13,6 +13,7 @@ use super::pod::PodEntry;
 use super::pods::PodIndex;
 use super::report::ReportEntry;
 use super::store::{Store, Versioned};
+use super::zones::TopologyEntry;
 
 /// What a watch says of a cluster-scoped kind.
 type Observed<T> = Change<Versioned<String, Arc<T>>>;
@@ -26,8 +27,9 @@ pub(crate) struct Cluster {
     pub(crate) ledger: Ledger<PodEntry>,
     pub(crate) configs: Store<String, Arc<ConfigEntry>>,
     pub(crate) reports: Store<String, Arc<ReportEntry>>,
-    /// The UID of each NodeResourceTopology.
-    pub(crate) topologies: Store<String, Arc<String>>,
+    pub(crate) topologies: Store<String, Arc<TopologyEntry>>,
+    /// For each node whose facts count other pods than it has, since when that is so.
+    pub(super) zones_lag_since: HashMap<String, Timestamp>,
     nodes_by_pool: NodesByPool,
     /// Only the nodes whose report has an estimate.
     estimating_by_pool: NodesByPool,
@@ -40,6 +42,10 @@ pub(crate) enum ClusterChange {
     /// What pods request or reserve on this node has changed.
     Pods {
         node: String,
+    },
+    /// An unbound pod that the guard or the extender has turned away has changed. This is its identity.
+    TurnedAway {
+        pod: String,
     },
     Config(Update<ConfigEntry>),
     Report(Update<ReportEntry>),
@@ -111,15 +117,21 @@ impl Cluster {
 
     pub(crate) fn apply_pods(&mut self, change: Change<PodEntry>, now: Timestamp) -> Vec<ClusterChange> {
         let mut nodes = BTreeSet::new();
+        let mut changes = Vec::new();
         let settle = |pod: &PodEntry, exists: bool| {
             let identity = pod.identity();
+            changes.extend(pod.turned_away_by.map(|_| ClusterChange::TurnedAway { pod: identity.into() }));
             let settled =
                 if exists { self.ledger.pod_seen(identity, pod.is_bound()) } else { self.ledger.pod_gone(identity) };
             nodes.extend(settled.map(|entry| entry.node));
         };
         let changed = self.pods.apply(change, now, settle);
         nodes.extend(changed);
-        nodes.into_iter().map(|node| ClusterChange::Pods { node }).collect()
+        for node in nodes {
+            self.time_the_lag_of_zones(&node, now);
+            changes.push(ClusterChange::Pods { node });
+        }
+        changes
     }
 
     pub(crate) fn apply_configs(&mut self, change: Observed<ConfigEntry>) -> Vec<ClusterChange> {
@@ -136,8 +148,16 @@ impl Cluster {
         changes
     }
 
-    pub(crate) fn apply_topologies(&mut self, change: Observed<String>) -> Vec<ClusterChange> {
-        updates(&mut self.topologies, change).into_iter().map(|it| ClusterChange::Topology { node: it.name }).collect()
+    pub(crate) fn apply_topologies(&mut self, change: Observed<TopologyEntry>, now: Timestamp) -> Vec<ClusterChange> {
+        let mut changes = Vec::new();
+        for Update { name, old, .. } in updates(&mut self.topologies, change) {
+            if self.has_new_facts(&name, old.as_deref()) {
+                self.zones_lag_since.remove(&name);
+            }
+            self.time_the_lag_of_zones(&name, now);
+            changes.push(ClusterChange::Topology { node: name });
+        }
+        changes
     }
 
     /// The changes that lead here from an empty cluster. Those of the nodes stand for their pods' too.
@@ -145,11 +165,13 @@ impl Cluster {
         fn created<T>(store: &Store<String, Arc<T>>) -> impl Iterator<Item = Update<T>> {
             store.iter().map(|(name, object)| Update { name: name.clone(), old: None, new: Some(object.clone()) })
         }
+        let turned_away = self.pods.unbound("").iter().filter(|pod| pod.turned_away_by.is_some());
         created(&self.nodes)
             .map(ClusterChange::Node)
             .chain(created(&self.configs).map(ClusterChange::Config))
             .chain(created(&self.reports).map(ClusterChange::Report))
             .chain(created(&self.topologies).map(|update| ClusterChange::Topology { node: update.name }))
+            .chain(turned_away.map(|pod| ClusterChange::TurnedAway { pod: pod.identity().into() }))
     }
 
     fn index_estimate(&mut self, name: &str) -> Option<ClusterChange> {

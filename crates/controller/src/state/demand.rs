@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use kube::api::ListParams;
 use plimsoll_core::Timestamp;
-use plimsoll_core::overcommit::{Candidate, PodDemand, Reservation};
+use plimsoll_core::overcommit::{Candidate, PodDemand, Reservation, Stage};
 use plimsoll_kube::ApiError;
 
 use super::{Cluster, LIVE_PODS, PodEntry};
@@ -24,6 +24,8 @@ pub(crate) struct PodView<'a> {
     pub(crate) unguarded: Option<Unguarded<'a>>,
     /// The identity of a pod that is left out.
     pub(crate) without: Option<&'a str>,
+    /// Pods that count as if they were being bound.
+    pub(crate) with: &'a [&'a PodEntry],
 }
 
 /// A node's pods as the API server has just listed them. A watch can stall and give no sign of that.
@@ -57,20 +59,42 @@ impl ListedPods {
 }
 
 impl Cluster {
-    pub(crate) fn candidate(&self, pod: &PodEntry, node: &str, now: Timestamp) -> Candidate {
+    pub(crate) fn candidate<'a>(&self, pod: &'a PodEntry, node: &str, now: Timestamp) -> Candidate<'a> {
         pod.as_candidate(self.has_preempted(pod, node, now))
     }
 
     /// A pod that is nominated only while it waits for a volume gets none on a held-up node. The scheduler nominates it the
     /// moment that another pod leaves, so a backlog of such pods would keep the node up for ever.
     pub(crate) fn reservation(&self, pod: &PodEntry, node: &str, now: Timestamp) -> Option<Reservation> {
+        if self.ledger.holds(pod.identity(), node, now) {
+            return Some(pod.as_nominee());
+        }
         let is_held_up = self.nodes.get(node).is_some_and(|node| node.state.is_held_up());
         let only_awaits_a_claim = pod.may_await_a_claim() && !self.has_preempted(pod, node, now);
         pod.reservation_on(node).filter(|_| !(is_held_up && only_awaits_a_claim))
     }
 
     fn has_preempted(&self, pod: &PodEntry, node: &str, now: Timestamp) -> bool {
-        pod.may_have_preempted_on(node) && self.pods.has_had_a_victim(node, now)
+        let has_victims = pod.may_have_preempted_on(node) && self.pods.has_had_a_victim(node, now);
+        has_victims || self.ledger.holds(pod.identity(), node, now)
+    }
+
+    /// The pods that are bound to `node` or about to be, by identity. Of several versions of one pod, the last counts.
+    pub(crate) fn bound_pods<'a>(
+        &'a self,
+        node: &str,
+        view: PodView<'a>,
+        now: Timestamp,
+    ) -> BTreeMap<&'a str, &'a PodEntry> {
+        let in_flight = self.ledger.in_flight(now).filter(|entry| entry.node == node && entry.stage == Stage::Binding);
+        let listed = view.listed.into_iter().flat_map(|listed| &listed.pods);
+        let pods =
+            view.with.iter().copied().chain(in_flight.map(|entry| &entry.pod)).chain(self.pods.on(node)).chain(listed);
+        let mut bound: BTreeMap<_, _> = pods.map(|pod| (pod.identity(), pod)).collect();
+        for identity in view.listed.into_iter().flat_map(|listed| &listed.gone) {
+            bound.remove(identity.as_str());
+        }
+        bound
     }
 
     pub(crate) fn demand(&self, node: &str, view: PodView<'_>, now: Timestamp) -> PodDemand {
@@ -82,23 +106,19 @@ impl Cluster {
             ..PodDemand::default()
         };
 
-        // Of several versions of one pod, the last counts.
-        let mut bound = BTreeMap::new();
         let mut incoming = Vec::from_iter(self.pods.incoming(node));
         for entry in self.ledger.in_flight(now).filter(|entry| entry.node == node) {
             demand.expires = Some(demand.expires.map_or(entry.until, |first| first.min(entry.until)));
-            if entry.is_being_bound {
-                bound.insert(entry.pod.identity(), &entry.pod);
-            } else {
-                incoming.push(&entry.pod);
-            }
+            incoming.push(&entry.pod);
         }
-        let listed = view.listed.into_iter().flat_map(|listed| &listed.pods);
-        bound.extend(self.pods.on(node).chain(listed).map(|pod| (pod.identity(), pod)));
-        for identity in view.listed.into_iter().flat_map(|listed| &listed.gone) {
-            bound.remove(identity.as_str());
+        let bound = self.bound_pods(node, view, now);
+        if self.reports.get(node).is_some_and(|entry| entry.report.pins_cpus) {
+            // The spec may ask for more in a resize that the kubelet will never grant.
+            let pinned_by =
+                |pod: &PodEntry| Some(pod.shape()?.pinned_cpus().min(pod.size().granted.cpu.approximate() as u32));
+            demand.pinned_cpus =
+                Some(bound.values().copied().filter(counts).filter_map(pinned_by).fold(0, u32::saturating_add));
         }
-
         for pod in bound.values().copied().filter(counts) {
             demand.add(pod.size(), pod.is_accepted);
             demand.daemons.extend(pod.daemon(None));
@@ -160,8 +180,8 @@ mod tests {
         assert_eq!(cpus(&cluster, PodView::default()), "0 0");
     }
 
-    #[test]
-    fn a_pod_that_waits_for_a_volume_keeps_no_node_held_up_unless_it_has_preempted() {
+    #[tokio::test]
+    async fn a_pod_that_waits_for_a_volume_keeps_no_node_held_up_unless_it_has_preempted() {
         let spec = json!({ "containers": [container("app", "4")], "volumes": [{ "ephemeral": {} }] });
         let unschedulable = json!([{ "type": "PodScheduled", "reason": "Unschedulable" }]);
         let nominated =

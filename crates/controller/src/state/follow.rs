@@ -6,16 +6,17 @@ use std::time::Instant;
 
 use futures::{StreamExt, stream};
 use kube::ResourceExt;
-use kube::api::PartialObjectMeta;
 use plimsoll_api::config::{RawObject, kind_of};
 use plimsoll_api::overcommit::NodeOvercommitConfig;
-use plimsoll_api::topology::NodeResourceTopology;
 use plimsoll_kube::{ApiError, Change, Freshness, Health, ThrottledWarning, now};
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 
 use super::report::StoredReport;
-use super::{Cluster, ClusterChange, ClusterState, ConfigEntry, LIVE_PODS, NodeEntry, PodEntry, Staleness, Versioned};
+use super::{
+    Cluster, ClusterChange, ClusterState, ConfigEntry, LIVE_PODS, NodeEntry, PodEntry, Staleness, TopologyEntry,
+    Versioned,
+};
 use crate::access::Reader;
 use crate::options::DecisionOptions;
 
@@ -38,10 +39,7 @@ pub(crate) async fn follow(
     let mut pods = reader.watch(LIVE_PODS, PodEntry::new);
     let mut nodes = reader.watch("", NodeEntry::versioned);
     let mut reports = reader.watch("", move |report: StoredReport| report.into_versioned(max_age, now()));
-    let mut topologies = reader.watch("", |object: PartialObjectMeta<NodeResourceTopology>| {
-        let name = object.name_any();
-        Versioned::new(object, name, |object| Arc::new(object.uid().unwrap_or_default()))
-    });
+    let mut topologies = reader.watch("", TopologyEntry::versioned);
     let mut configs = if options.overcommit {
         reader.watch_raw(&kind_of::<NodeOvercommitConfig>(), move |config: RawObject| {
             let name = config.name_any();
@@ -63,7 +61,7 @@ pub(crate) async fn follow(
             Some(change) = nodes.next() => feeder.feed(NODES, change, |cluster, it| cluster.apply_nodes(it, now())),
             Some(change) = configs.next() => feeder.feed(CONFIGS, change, Cluster::apply_configs),
             Some(change) = reports.next() => feeder.feed(REPORTS, change, Cluster::apply_reports),
-            Some(change) = topologies.next() => feeder.feed(TOPOLOGIES, change, Cluster::apply_topologies),
+            Some(change) = topologies.next() => feeder.feed(TOPOLOGIES, change, |cluster, it| cluster.apply_topologies(it, now())),
         }
     }
 }

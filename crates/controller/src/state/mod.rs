@@ -12,6 +12,7 @@ mod pod;
 mod pods;
 mod report;
 mod store;
+mod zones;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
@@ -23,10 +24,11 @@ pub(crate) use demand::{ListedPods, PodView, Unguarded};
 pub(crate) use follow::{WatchLog, follow};
 pub(crate) use node::NodeEntry;
 use plimsoll_kube::{lock, publish};
-pub(crate) use pod::{LIVE_PODS, PodEntry};
+pub(crate) use pod::{Gate, LIVE_PODS, PodEntry, tolerates};
 pub(crate) use report::{ReportMetadata, StoredReport};
 pub(crate) use store::{Store, Versioned};
 use tokio::sync::{mpsc, watch};
+pub(crate) use zones::TopologyEntry;
 
 /// Equal maps are held once: a node's labels in its three objects, and what a fresh list repeats.
 pub(crate) type SharedMap = internment::ArcIntern<BTreeMap<String, String>>;

@@ -1,9 +1,11 @@
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::{ObjectReference, Taint};
 use kube::ResourceExt;
 use plimsoll_api::node::Node;
 use plimsoll_api::overcommit::{annotations, katalyst, keys};
+use plimsoll_api::placement::HOT_TAINT;
 use plimsoll_core::overcommit::NodeState;
 use plimsoll_core::{PerResource, Resource};
 
@@ -21,12 +23,16 @@ pub(crate) struct NodeEntry {
     pub(crate) annotations: SharedMap,
     /// All of them, since a patch replaces the whole list.
     pub(crate) taints: Vec<Taint>,
+    pub(crate) is_cordoned: bool,
+    /// The allocatable of its extended resources.
+    pub(crate) devices: SharedMap,
 }
 
 impl NodeEntry {
     pub(crate) fn new(mut node: Node) -> Self {
         let mut annotations = node.metadata.annotations.take().unwrap_or_default();
         annotations.retain(|key, _| annotations::is_ours(key));
+        let is_cordoned = node.spec.as_ref().is_some_and(|spec| spec.unschedulable == Some(true));
         let taints = node.spec.take().and_then(|spec| spec.taints).unwrap_or_default();
         let status = node.status.take().unwrap_or_default();
         let state = NodeState {
@@ -36,7 +42,10 @@ impl NodeEntry {
             katalyst: PerResource::from_fn(|resource| annotations::read_katalyst(&annotations, resource)),
             tainted: taints.iter().any(|taint| taint.key == keys::HELD_UP_TAINT),
         };
+        let devices = status.allocatable.into_iter().flatten().filter(|(name, _)| name.contains('/'));
         Self {
+            is_cordoned,
+            devices: devices.map(|(name, amount)| (name, amount.0)).collect::<BTreeMap<_, _>>().into(),
             name: node.name_any(),
             uid: node.uid(),
             version: node.resource_version(),
@@ -54,12 +63,21 @@ impl NodeEntry {
 
     /// Whether the Node has Plimsoll's annotations or a taint of its.
     pub(crate) fn is_managed(&self) -> bool {
-        let is_tainted = self.state.tainted || self.has_earlier_taint();
+        let is_tainted = self.state.tainted || self.has_a_lesser_taint();
         self.state.annotations.is_some() || is_tainted || self.annotations.contains_key(keys::RECORD)
     }
 
-    pub(crate) fn has_earlier_taint(&self) -> bool {
-        self.taints.iter().any(|taint| taint.key == keys::EARLIER_TAINT)
+    /// Whether it has a taint of Plimsoll's that no decision rests on, and that has to go when the node is let go.
+    pub(crate) fn has_a_lesser_taint(&self) -> bool {
+        self.taint(keys::EARLIER_TAINT).or(self.taint(HOT_TAINT)).is_some()
+    }
+
+    pub(crate) fn taint(&self, key: &str) -> Option<&Taint> {
+        self.taints.iter().find(|taint| taint.key == key)
+    }
+
+    pub(crate) fn has_a_config(&self) -> bool {
+        self.state.annotations.as_ref().is_some_and(|annotations| annotations.applied_config().is_some())
     }
 
     pub(crate) fn is_newer_than(&self, other: &Self) -> bool {

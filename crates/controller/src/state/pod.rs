@@ -1,11 +1,14 @@
 //! One live pod. There can be 150,000, so it is kept small.
 
 use internment::ArcIntern;
-use k8s_openapi::api::core::v1::{ObjectReference, Toleration};
+use k8s_openapi::api::core::v1::{ObjectReference, Taint, Toleration};
 use kube::ResourceExt;
 use plimsoll_api::overcommit::keys;
+use plimsoll_api::placement::{EXTENDER_PREFIX, GUARD};
 use plimsoll_api::pod::{MIRROR_ANNOTATION, Pod, Scheduling};
+use plimsoll_core::config::ObjectKey;
 use plimsoll_core::overcommit::{Candidate, Claim, Daemon, PodSize, Reservation};
+use plimsoll_core::placement::PodShape;
 use plimsoll_core::{Amounts, PerResource, Quantity, Timestamp};
 
 /// The field selector for the pods that count.
@@ -22,6 +25,8 @@ pub(crate) struct PodEntry {
     owner: Option<ArcIntern<String>>,
     /// Only an unbound pod has one.
     destination: Option<Box<Destination>>,
+    shape: Option<ArcIntern<PodShape>>,
+    pub(crate) turned_away_by: Option<Gate>,
     /// In millicores and bytes.
     requested: PerResource<i64>,
     granted: PerResource<i64>,
@@ -30,6 +35,13 @@ pub(crate) struct PodEntry {
     pub(super) is_accepted: bool,
     pub(super) is_preempted: bool,
     tolerant: bool,
+}
+
+/// The part of Plimsoll that the scheduler's last attempt for a pod ended at.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Gate {
+    Guard,
+    Extender,
 }
 
 /// The node that an unbound pod is meant for.
@@ -58,12 +70,18 @@ impl PodEntry {
         let identity = [namespace, name, pod.uid().unwrap_or_default()];
         let size = plimsoll_api::pod::size(&pod);
         let is_preempted = pod.is_preempted();
+        let shape = plimsoll_api::pod::shape(&pod).map(Into::into);
+        let gates = [(GUARD, Gate::Guard), (EXTENDER_PREFIX, Gate::Extender)];
+        let turned_away_by =
+            gates.into_iter().find(|(mark, _)| pod.scheduling_message().contains(mark)).map(|(_, gate)| gate);
         let spec = pod.spec.unwrap_or_default();
         Self {
             identity: identity.join("/").into(),
             node: spec.node_name.unwrap_or_default().into(),
             owner: owner.map(Into::into),
             destination: destination.map(Box::new),
+            shape,
+            turned_away_by,
             requested: PerResource::from_fn(|resource| resource.count(size.requested[resource])),
             granted: PerResource::from_fn(|resource| resource.count(size.granted[resource])),
             is_deferred: size.is_deferred,
@@ -81,6 +99,19 @@ impl PodEntry {
     /// `namespace/name`.
     pub(crate) fn name(&self) -> &str {
         self.identity.rsplit_once('/').map_or("", |(name, _)| name)
+    }
+
+    pub(crate) fn uid(&self) -> &str {
+        self.identity.rsplit_once('/').map_or("", |(_, uid)| uid)
+    }
+
+    pub(crate) fn key(&self) -> ObjectKey {
+        let (namespace, name) = self.name().split_once('/').unwrap_or_default();
+        ObjectKey::new(namespace, name)
+    }
+
+    pub(crate) fn shape(&self) -> Option<&PodShape> {
+        self.shape.as_deref()
     }
 
     pub(crate) fn is_bound(&self) -> bool {
@@ -122,8 +153,20 @@ impl PodEntry {
         Some(Reservation { holder: self.holder(), requests: self.requests(), claim, tolerant: self.tolerant })
     }
 
-    pub(super) fn as_candidate(&self, has_preempted: bool) -> Candidate {
-        Candidate { holder: self.holder(), requests: self.requests(), priority: self.priority, has_preempted }
+    /// What it would have if it were still nominated.
+    pub(super) fn as_nominee(&self) -> Reservation {
+        let claim = Claim::Nominated { priority: self.priority };
+        Reservation { holder: self.holder(), requests: self.requests(), claim, tolerant: self.tolerant }
+    }
+
+    pub(super) fn as_candidate(&self, has_preempted: bool) -> Candidate<'_> {
+        Candidate {
+            holder: self.holder(),
+            requests: self.requests(),
+            priority: self.priority,
+            has_preempted,
+            shape: self.shape(),
+        }
     }
 
     pub(super) fn may_have_preempted_on(&self, node: &str) -> bool {
@@ -165,11 +208,15 @@ impl Destination {
 }
 
 fn tolerates_the_taint(toleration: &Toleration) -> bool {
+    tolerates(toleration, &Taint { key: keys::HELD_UP_TAINT.into(), effect: "NoSchedule".into(), ..Taint::default() })
+}
+
+pub(crate) fn tolerates(toleration: &Toleration, taint: &Taint) -> bool {
     let [key, operator, value, effect] = [&toleration.key, &toleration.operator, &toleration.value, &toleration.effect]
         .map(|field| field.as_deref().unwrap_or(""));
-    ["", keys::HELD_UP_TAINT].contains(&key)
-        && ["", "NoSchedule"].contains(&effect)
-        && (operator == "Exists" || value.is_empty())
+    ["", &taint.key].contains(&key)
+        && ["", &taint.effect].contains(&effect)
+        && (operator == "Exists" || value == taint.value.as_deref().unwrap_or(""))
 }
 
 #[cfg(test)]

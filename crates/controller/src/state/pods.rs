@@ -38,7 +38,7 @@ impl PodIndex {
         &self.freshness
     }
 
-    pub(crate) fn on(&self, node: &str) -> impl Iterator<Item = &PodEntry> {
+    pub(crate) fn on(&self, node: &str) -> std::slice::Iter<'_, PodEntry> {
         self.list_of(node).iter()
     }
 

@@ -6,6 +6,7 @@ use kube::ResourceExt;
 use kube::api::ObjectMeta;
 use plimsoll_api::overcommit::{ReportedEstimate, ReportedPinning, read_agent_status};
 use plimsoll_api::report::CustomNodeResource;
+use plimsoll_core::estimate::Figures;
 use plimsoll_core::overcommit::AgentReport;
 use plimsoll_core::report::NODE_LABELS;
 use plimsoll_core::{PerResource, Timestamp};
@@ -24,6 +25,7 @@ pub(crate) struct StoredReport {
 /// What is kept of a CustomNodeResource.
 pub(crate) struct ReportEntry {
     pub(crate) report: AgentReport,
+    pub(crate) usage: Option<PerResource<Figures>>,
     pub(crate) metadata: ReportMetadata,
 }
 
@@ -46,6 +48,7 @@ impl StoredReport {
 
     pub(crate) fn into_entry(self, max_age: Duration, now: Timestamp) -> ReportEntry {
         let report = self.read(max_age, now);
+        let usage = ReportedEstimate::read(self.annotations()).usage.map(|summary| summary.figures);
         let metadata = ReportMetadata {
             copied_labels: self.annotations().get(NODE_LABELS).cloned(),
             uid: self.metadata.uid,
@@ -53,7 +56,7 @@ impl StoredReport {
             labels: self.metadata.labels.unwrap_or_default().into(),
             owners: self.metadata.owner_references.unwrap_or_default(),
         };
-        ReportEntry { report, metadata }
+        ReportEntry { report, usage, metadata }
     }
 
     fn read(&self, max_age: Duration, now: Timestamp) -> AgentReport {
@@ -65,6 +68,7 @@ impl StoredReport {
         AgentReport {
             estimates: estimate.ratios,
             expires: estimate.reported_at.map(expiry),
+            pins_cpus: pinning.static_cpus == Some(true),
             pinned_cpus: pinning.pinned_cpus,
             static_memory: pinning.static_memory,
             unknown_pinning: PerResource {

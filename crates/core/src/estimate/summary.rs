@@ -23,12 +23,22 @@ pub struct Summary {
 pub struct Figures {
     /// By all pods, pinned ones too.
     pub used: Quantity,
+    /// The percentage that is in use of the memory, or of the CPUs that are not pinned.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub load: Option<u16>,
     /// The most that the pods of the shared pool are expected to use.
     pub peak: Quantity,
     /// How many pods count at their full request.
     pub unmeasured: usize,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stopped_by: Option<Pressure>,
+}
+
+impl Figures {
+    /// The share of the resource that is in use. An agent of the first release gives only what all pods use.
+    pub fn load(&self, physical: Quantity) -> f64 {
+        self.load.map_or(self.used.approximate() / physical.approximate(), |percent| f64::from(percent) / 100.0)
+    }
 }
 
 /// A sign that a node has enough.

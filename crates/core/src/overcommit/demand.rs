@@ -29,6 +29,8 @@ pub struct PodDemand {
     pub accepted: Amounts,
     /// What their deferred resizes ask for on top. Room that is kept for those would only be taken by them.
     pub deferred: Amounts,
+    /// What they pin at least. `None` unless the kubelet is known to pin CPUs.
+    pub pinned_cpus: Option<u32>,
     /// By the unbound pods whose binding the guard would not see. Any of them may be on its way here.
     pub unguarded: Amounts,
     /// Its DaemonSet and static pods by owner, those that left lately included.

@@ -14,6 +14,8 @@ const REQUEST_LIFETIME: Duration = Duration::from_secs(60);
 const OVERDUE_LIFETIME: Duration = Duration::from_secs(600);
 /// How long a DaemonSet's pod may take from its review to the watch. If it is later, it claims its room again.
 const CREATION_LIFETIME: Duration = Duration::from_secs(15);
+/// Each refusal renews a hold, and the scheduler tries again within ten seconds.
+const HOLD_LIFETIME: Duration = Duration::from_secs(30);
 /// How long a kubelet may take to see that its Node has grown. Until then it would fail a pod in the new room.
 const KUBELET_LAG: Duration = Duration::from_secs(1);
 /// The scheduler may wait ten minutes for a volume between choosing a node and binding the pod.
@@ -27,14 +29,22 @@ pub struct Ledger<P> {
     nodes: HashMap<String, NodeHistory>,
 }
 
-/// A pod that the guard has let pass.
+/// A pod that is on its way to a node.
 #[derive(Clone, Debug)]
 pub struct InFlight<P> {
     pub pod: P,
     pub node: String,
-    /// Otherwise it is being created.
-    pub is_being_bound: bool,
+    pub stage: Stage,
     pub until: Timestamp,
+}
+
+/// How far a pod has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    Creation,
+    /// It has preempted pods on the node, and was then refused.
+    Hold,
+    Binding,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -59,6 +69,8 @@ pub struct Movement {
     pub before_rise: Option<Amounts>,
     /// Whether the scheduler may still bind a pod that it placed before a fall.
     pub fell_lately: bool,
+    /// Whether a refused pod has a [hold](Ledger::hold) on room there.
+    pub is_held: bool,
 }
 
 impl<P> Default for Ledger<P> {
@@ -70,20 +82,32 @@ impl<P> Default for Ledger<P> {
 impl<P> Ledger<P> {
     /// Notes a binding that the guard allows. It replaces an earlier attempt of the same pod.
     pub fn allow_binding(&mut self, identity: &str, pod: P, node: &str, now: Timestamp) {
-        let entry = InFlight { pod, node: node.into(), is_being_bound: true, until: now + REQUEST_LIFETIME };
+        let entry = InFlight { pod, node: node.into(), stage: Stage::Binding, until: now + REQUEST_LIFETIME };
         self.insert(identity, entry, now);
     }
 
     /// Notes a DaemonSet's pod that is about to be created.
     pub fn expect_creation(&mut self, identity: &str, pod: P, node: &str, now: Timestamp) {
-        let entry = InFlight { pod, node: node.into(), is_being_bound: false, until: now + CREATION_LIFETIME };
+        let entry = InFlight { pod, node: node.into(), stage: Stage::Creation, until: now + CREATION_LIFETIME };
         self.insert(identity, entry, now);
+    }
+
+    /// Keeps the victims' room for a pod that was refused after it had preempted. If others refilled the room, the pod would
+    /// preempt them too, and so on for ever. While it stays free, the scheduler sees no need to.
+    pub fn hold(&mut self, identity: &str, pod: P, node: &str, now: Timestamp) {
+        self.insert(identity, InFlight { pod, node: node.into(), stage: Stage::Hold, until: now + HOLD_LIFETIME }, now);
+    }
+
+    pub fn holds(&self, identity: &str, node: &str, now: Timestamp) -> bool {
+        self.pods
+            .get(identity)
+            .is_some_and(|entry| entry.stage == Stage::Hold && entry.node == node && now < entry.until)
     }
 
     /// The watch shows the pod, which settles its creation, and its binding if it `is_bound`.
     pub fn pod_seen(&mut self, identity: &str, is_bound: bool) -> Option<InFlight<P>> {
         let entry = self.pods.get(identity)?;
-        if is_bound || !entry.is_being_bound { self.pods.remove(identity) } else { None }
+        if is_bound || entry.stage == Stage::Creation { self.pods.remove(identity) } else { None }
     }
 
     pub fn pod_gone(&mut self, identity: &str) -> Option<InFlight<P>> {
@@ -100,11 +124,14 @@ impl<P> Ledger<P> {
         let is_overdue = |until: Timestamp| until <= now && now < until + OVERDUE_LIFETIME;
         let write = self.nodes.get(node).and_then(|history| history.writing);
         write.is_some_and(|write| is_overdue(write.until))
-            || self.pods.values().any(|entry| entry.is_being_bound && entry.node == node && is_overdue(entry.until))
+            || self
+                .pods
+                .values()
+                .any(|entry| entry.stage == Stage::Binding && entry.node == node && is_overdue(entry.until))
     }
 
     pub fn is_being_bound(&self, identity: &str, now: Timestamp) -> bool {
-        self.pods.get(identity).is_some_and(|entry| entry.is_being_bound && now < entry.until)
+        self.pods.get(identity).is_some_and(|entry| entry.stage == Stage::Binding && now < entry.until)
     }
 
     /// Notes a write of a Node, before it is sent. It must be conditional on the version that the watch has brought.
@@ -146,6 +173,7 @@ impl<P> Ledger<P> {
             writing: current(history.writing),
             before_rise: current(history.before_rise),
             fell_lately: history.fell_at.is_some_and(|at| now < at + LONGEST_BINDING),
+            is_held: self.in_flight(now).any(|entry| entry.stage == Stage::Hold && entry.node == node),
         }
     }
 

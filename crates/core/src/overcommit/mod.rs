@@ -25,7 +25,7 @@ pub use admission::{EnforcedAmounts, MEMORY_TOLERANCE_DIVISOR, StatusWrite};
 pub use decision::{AdmissionStep, Breakdown, Decision, Guard, NodeInputs, Phase, decide};
 pub use demand::{PodDemand, PodSize, UnmirroredPods};
 pub use fit::{Candidate, Fit, Refusal, Shortfall, awaits_raise, fit};
-pub use ledger::{InFlight, Ledger, Movement};
+pub use ledger::{InFlight, Ledger, Movement, Stage};
 pub use node::{NodeAnnotations, NodeState, PersistedState};
 pub use ratio::{Ratio, RatioError, WrittenRatio};
 pub use report::{AgentReport, EstimateState, Expected, Limit};

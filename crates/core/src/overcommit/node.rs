@@ -71,6 +71,12 @@ impl NodeState {
         Amounts::from_fn(|resource| self.status[resource].allocatable)
     }
 
+    /// The kubelet's allocatable.
+    pub fn physical(&self) -> Amounts {
+        let Some(annotations) = &self.annotations else { return self.allocatable() };
+        Amounts::from_fn(|resource| annotations.enforced[resource].physical.allocatable)
+    }
+
     /// Whether a write reached the status without passing the admission step.
     pub fn has_drifted(&self) -> bool {
         self.any_enforced(|resource, enforced| self.status[resource] != enforced.advertised)

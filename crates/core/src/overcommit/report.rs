@@ -11,6 +11,7 @@ pub struct AgentReport {
     pub estimates: PerResource<Option<WrittenRatio>>,
     /// Katalyst's agent gives no date, so its estimates never expire.
     pub expires: Option<Timestamp>,
+    pub pins_cpus: bool,
     pub pinned_cpus: Option<u32>,
     pub static_memory: Option<bool>,
     /// It says that it cannot tell what the kubelet pins.

@@ -14,7 +14,7 @@ pub struct Requests {
 }
 
 /// When a container runs, which decides how its requests count.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum ContainerRole {
     Init,
     Sidecar,

@@ -2,6 +2,7 @@
 
 mod allocations;
 mod fingerprint;
+mod kubelet_state;
 mod machine;
 mod pinning;
 mod placement;
@@ -13,6 +14,7 @@ mod zones;
 
 pub use allocations::{Allocations, Device, MemoryBlock, PodAllocations};
 pub use fingerprint::fingerprint;
+pub use kubelet_state::{Cores, MemoryState, MemoryZone};
 pub use machine::{Machine, NumaNode};
 pub use pinning::{Checkpoints, PinnedCpus, Pinning};
 pub use pods::{

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Allocations, NodePods, Observation, Phase, PodAllocations, PodFacts};
+use super::{Allocations, MemoryState, NodePods, Observation, Phase, PodAllocations, PodFacts};
 use crate::CpuSet;
 
 /// What the managers' checkpoints say. They can be read while the kubelet is down, and unlike its list they have the
@@ -15,6 +15,7 @@ pub struct Checkpoints {
     pub pins_memory: Option<bool>,
     /// By the UID that the kubelet knows.
     pub pods: BTreeMap<String, PodAllocations>,
+    pub memory: MemoryState,
 }
 
 /// `None` is what is not known, which must never be taken for a manager that is off.
@@ -127,7 +128,7 @@ mod tests {
     fn checkpoints() -> Checkpoints {
         let pods =
             [("a".into(), holding(&[("init", "1-4"), ("app", "1-2")])), ("gone".into(), holding(&[("app", "7")]))];
-        Checkpoints { pins_cpus: Some(true), pins_memory: Some(false), pods: pods.into() }
+        Checkpoints { pins_cpus: Some(true), pins_memory: Some(false), pods: pods.into(), ..Checkpoints::default() }
     }
 
     fn pods(phase: Phase) -> NodePods {

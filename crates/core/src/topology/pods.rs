@@ -42,6 +42,10 @@ pub struct PodFacts {
     pub static_uid: Option<String>,
     pub requests: Amounts,
     pub phase: Phase,
+    /// The kubelet has admitted it.
+    pub is_accepted: bool,
+    /// Whether it has a [`PodShape`](crate::placement::PodShape).
+    pub has_shape: bool,
     pub containers: Vec<ContainerFacts>,
 }
 

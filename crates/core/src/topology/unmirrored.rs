@@ -41,7 +41,7 @@ mod tests {
             static_uid: Some("aa".into()),
             requests: cpus("1"),
             phase: Phase::Running,
-            containers: Vec::new(),
+            ..PodFacts::default()
         };
         let ordinary = [("aa", "1"), ("2-2", "2")];
         for (case, unknown_pod, granted, count, requests) in [

@@ -1,6 +1,6 @@
 //! `plimsoll explain`.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use plimsoll_api::overcommit::katalyst::POOL_LABEL;
 use plimsoll_controller::{NodeFilter, NodeView};
 use plimsoll_core::estimate::Figures;
@@ -9,20 +9,42 @@ use plimsoll_core::{PerResource, Quantity, Resource};
 use plimsoll_kube::parse_name;
 use serde::Serialize;
 
-use super::Target;
 use super::finding::{self, Finding};
 use super::reservations::{self, Reserved};
+use super::{Target, explain_pod};
 use crate::output::{OutputOptions, amount, count, printable, table};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Options {
-    /// The node's name
-    #[arg(value_parser = |text: &str| parse_name(text.strip_prefix("node/").unwrap_or(text)))]
-    node: String,
+    /// A node's name, or `pod` followed by a pod's
+    #[arg(value_name = "NODE", value_parser = parse_subject)]
+    subject: Subject,
+    /// The pod's name
+    #[arg(value_name = "POD", value_parser = parse_name)]
+    name: Option<String>,
+    /// The pod's namespace [default: the context's]
+    #[arg(short, long, env = "PLIMSOLL_NAMESPACE", value_parser = parse_name)]
+    namespace: Option<String>,
     #[command(flatten)]
     output: OutputOptions,
     #[command(flatten)]
     target: Target,
+}
+
+/// The first argument.
+#[derive(Clone, Debug)]
+enum Subject {
+    /// It is a kind if another argument follows.
+    Name(String),
+    Pod(String),
+}
+
+fn parse_subject(text: &str) -> Result<Subject, String> {
+    let name = |text: &str| parse_name(text).map_err(|error| error.to_string());
+    match text.split_once('/') {
+        Some(("pod" | "pods", pod)) => name(pod).map(Subject::Pod),
+        _ => name(text.strip_prefix("node/").unwrap_or(text)).map(Subject::Name),
+    }
 }
 
 #[derive(Serialize)]
@@ -129,10 +151,22 @@ impl Steps {
     }
 }
 
-pub(crate) async fn show(options: Options) -> Result<()> {
-    let snapshot = options.target.snapshot(NodeFilter::Node(&options.node)).await?;
+pub(crate) async fn show(Options { subject, name, namespace, output, target }: Options) -> Result<()> {
+    match (subject, name) {
+        (Subject::Name(kind), Some(pod)) if ["pod", "pods", "po"].contains(&kind.as_str()) => {
+            explain_pod::show(&pod, namespace, &target, &output).await
+        }
+        (Subject::Pod(pod), None) => explain_pod::show(&pod, namespace, &target, &output).await,
+        (Subject::Name(kind), Some(node)) if kind == "node" => show_node(&node, &target, &output).await,
+        (Subject::Name(node), None) => show_node(&node, &target, &output).await,
+        (_, Some(_)) => bail!("name one node, or one pod as in `plimsoll explain pod NAME`"),
+    }
+}
+
+async fn show_node(name: &str, target: &Target, output: &OutputOptions) -> Result<()> {
+    let snapshot = target.snapshot(NodeFilter::Node(name)).await?;
     let nodes = snapshot.nodes();
-    let node = nodes.first().with_context(|| format!("there is no node {}; see `kubectl get nodes`", options.node))?;
+    let node = nodes.first().with_context(|| format!("there is no node {name}; see `kubectl get nodes`"))?;
     let rivals = Vec::from_iter(
         snapshot.configs().map(|(config, ..)| config).filter(|it| it.pool == node.pool && !it.pool.is_empty()),
     );
@@ -152,7 +186,7 @@ pub(crate) async fn show(options: Options) -> Result<()> {
         reservations: reservations::on(&nodes),
         attention,
     };
-    options.output.show(&explanation, |explanation| Ok(render(explanation)))
+    output.show(&explanation, |explanation| Ok(render(explanation)))
 }
 
 fn render(
@@ -185,6 +219,9 @@ fn render(
     if steps.cpu.usage.is_some() {
         rows.extend([
             size("  used", "by all pods", |it| Some(it.usage.as_ref()?.used)),
+            row("  load", "of the memory, and of the CPUs that are not pinned", &|_, it| {
+                it.usage.as_ref().map(|usage| format!("{:.0}%", usage.load(it.physical) * 100.0)).unwrap_or_default()
+            }),
             size("  peak", "the most that the shared pool is expected to use", |it| Some(it.usage.as_ref()?.peak)),
             row("  unmeasured", "count at their full request", &|_, it| {
                 count(it.usage.as_ref().map_or(0, |it| it.unmeasured), "pod")

@@ -4,6 +4,7 @@ use anstyle::AnsiColor;
 use plimsoll_controller::{ClusterSnapshot, NodeView};
 use plimsoll_core::Resource;
 use plimsoll_core::overcommit::{Breakdown, EstimateState, Limit};
+use plimsoll_core::placement::is_hot;
 use serde::Serialize;
 
 use crate::output::{coloured, printable, some_of};
@@ -84,6 +85,19 @@ pub(super) fn of_nodes(nodes: &[NodeView]) -> Vec<Finding> {
             "Start the controller. If the node has lost its pool's label, give that back.",
         )
         .about(named(&|node| node.accepted.exceeds(node.shown))),
+        Finding::warning(
+            "RefusedByKubelet",
+            "Kubelets have failed pods that were bound to them",
+            "`plimsoll explain pod NAME` says why. The guard prevents that where it answers and the node has an agent, unless \
+             the pod names its node. Delete the failed pods afterwards.",
+        )
+        .about(nodes.iter().flat_map(|node| node.rejected_pods.iter().map(|(pod, reason)| format!("{pod} on {} ({reason})", node.name)))),
+        Finding::warning(
+            "Hot",
+            "Most of the memory or of the shared CPUs is in use",
+            "In a pool, new pods avoid such a node while a cooler one has room. `plimsoll explain NODE` has the figures.",
+        )
+        .about(named(&|node| node.load.is_some_and(|load| is_hot(load, false)))),
         Finding::warning(
             "UnmirroredPods",
             "Static pods have no mirror pod, so the scheduler does not count them and picks room that is not there",

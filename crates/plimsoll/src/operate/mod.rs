@@ -2,6 +2,7 @@
 
 pub(crate) mod doctor;
 pub(crate) mod explain;
+mod explain_pod;
 mod finding;
 mod manifests;
 pub(crate) mod plan;

@@ -72,7 +72,7 @@ async fn observe(host: &Host, pods: Option<NodePods>) -> Result<(Observation, Op
     for warning in &machine.warnings {
         output::note(&format!("Warning: {warning}."));
     }
-    let mut observation = Observation { machine, allocatable, listed, pods };
+    let mut observation = Observation { machine, allocatable, listed, pods, kubelet: None };
     host.read_checkpoints().complete(&mut observation);
     Ok((observation, fault))
 }

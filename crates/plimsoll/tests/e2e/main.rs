@@ -11,6 +11,7 @@ mod nodes;
 mod operate;
 mod output;
 mod overcommit;
+mod placement;
 mod prometheus;
 mod quantities;
 mod released;

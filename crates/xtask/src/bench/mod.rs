@@ -5,6 +5,7 @@ mod agent;
 mod config;
 mod dump;
 mod fleet;
+mod placement;
 mod scale;
 
 use std::path::{Path, PathBuf};
@@ -23,6 +24,9 @@ pub(crate) struct Options {
     /// An nfd-topology-updater or a resource-topology-exporter to measure as the agent is; told apart by its name
     #[arg(long, value_name = "PATH")]
     peer: Vec<PathBuf>,
+    /// A scheduler that has the plugin NodeResourceTopologyMatch, for `placement` to compare with
+    #[arg(long, value_name = "PATH")]
+    upstream_scheduler: Option<PathBuf>,
     /// The sizes of cluster for `scale`
     #[arg(long, value_name = "N,...", value_delimiter = ',', default_value = "500,2000,5000")]
     nodes: Vec<usize>,
@@ -42,6 +46,8 @@ enum Case {
     Agent,
     /// What the webhook and the policy cost
     Admission,
+    /// Bursts of pinned pods with the stock scheduler alone, the guard and the extender
+    Placement,
     /// The controller's time and memory in large clusters
     Scale,
     /// The time and memory of `plan` on a dump of the largest of those clusters
@@ -57,6 +63,7 @@ pub(crate) async fn run(plimsoll: &Path, options: Options) -> Result<()> {
                 Case::Config => config::run(plimsoll).await?,
                 Case::Agent => agent::run(plimsoll, &options.peer).await?,
                 Case::Admission => admission::run(plimsoll).await?,
+                Case::Placement => placement::run(plimsoll, options.upstream_scheduler.as_deref()).await?,
                 Case::Scale => scale::run(plimsoll, &options.nodes, options.pods_per_node).await?,
                 Case::Dump => dump::run(plimsoll, options.nodes.last().copied().unwrap_or(0), options.pods_per_node)?,
             }

@@ -60,6 +60,11 @@ fn from_words<'a>(words: impl Iterator<Item = &'a str>) -> Value {
                     patch["topologyManagerPolicyOptions"][option] = json!(setting);
                 }
             }
+            "cpu-manager-policy-options" => {
+                for (option, setting) in pairs {
+                    patch["cpuManagerPolicyOptions"][option] = json!(setting);
+                }
+            }
             "feature-gates" => {
                 for (gate, setting) in pairs {
                     patch["featureGates"][gate] = json!(setting.eq_ignore_ascii_case("true"));

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use plimsoll_core::placement::KubeletRules;
 use plimsoll_core::topology::ManagerPolicy;
 use plimsoll_input::yaml;
 use serde::Deserialize;
@@ -9,11 +10,12 @@ use serde_json::Value;
 
 pub(super) const KIND: &str = "KubeletConfiguration";
 /// All else is dropped as soon as a file is read, since some settings hold credentials.
-const FIELDS: [&str; 7] = [
+const FIELDS: [&str; 8] = [
     "kind",
     "topologyManagerPolicy",
     "topologyManagerScope",
     "topologyManagerPolicyOptions",
+    "cpuManagerPolicyOptions",
     "featureGates",
     "memoryReservationPolicy",
     "tlsCertFile",
@@ -25,6 +27,8 @@ const MINOR_WITH_RESERVATION_POLICY: u32 = 36;
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct KubeletSettings {
     pub(crate) policy: ManagerPolicy,
+    /// `None` under a policy that is not stock Kubernetes'.
+    pub(crate) rules: Option<KubeletRules>,
     /// Whether MemoryQoS has the kernel protect the memory that pods request.
     pub(crate) protects_memory: bool,
 }
@@ -36,6 +40,7 @@ struct Fields {
     topology_manager_policy: Option<String>,
     topology_manager_scope: Option<String>,
     topology_manager_policy_options: Option<BTreeMap<String, Value>>,
+    cpu_manager_policy_options: Option<BTreeMap<String, Value>>,
     feature_gates: Option<BTreeMap<String, Option<bool>>>,
     memory_reservation_policy: Option<String>,
 }
@@ -65,7 +70,8 @@ pub(super) fn settings(document: &Value, minor_version: Option<u32>) -> Result<K
     }
     let given = |value: Option<String>| value.filter(|value| !value.is_empty());
     let defaults = ManagerPolicy::default();
-    let max_numa_nodes = fields.topology_manager_policy_options.unwrap_or_default().remove("max-allowable-numa-nodes");
+    let topology_options = fields.topology_manager_policy_options.unwrap_or_default();
+    let max_numa_nodes = topology_options.get("max-allowable-numa-nodes");
     let policy = ManagerPolicy {
         policy: given(fields.topology_manager_policy).unwrap_or(defaults.policy),
         scope: given(fields.topology_manager_scope).unwrap_or(defaults.scope),
@@ -83,7 +89,22 @@ pub(super) fn settings(document: &Value, minor_version: Option<u32>) -> Result<K
         Some(reservation) => reservation != "None" && gate != Some(false),
         None => gate == Some(true) && minor_version < Some(MINOR_WITH_RESERVATION_POLICY),
     };
-    Ok(KubeletSettings { policy, protects_memory })
+    let rules = || {
+        let cpu_options = fields.cpu_manager_policy_options.iter().flatten().filter(|(_, value)| is_true(value));
+        Some(KubeletRules {
+            policy: serde_json::from_value(policy.policy.as_str().into()).ok()?,
+            scope: serde_json::from_value(policy.scope.as_str().into()).ok()?,
+            cpu_options: cpu_options.map(|(name, _)| name.clone()).collect(),
+            prefers_closest_zones: topology_options.get("prefer-closest-numa-nodes").is_some_and(is_true),
+            minor_version,
+        })
+    };
+    Ok(KubeletSettings { rules: rules(), policy, protects_memory })
+}
+
+/// As Go's `ParseBool` reads a policy option.
+fn is_true(value: &Value) -> bool {
+    ["true", "t", "1"].contains(&value.to_string().trim_matches('"').to_lowercase().as_str())
 }
 
 #[cfg(test)]
@@ -111,6 +132,15 @@ mod tests {
             let want = ManagerPolicy { policy: policy.into(), scope: scope.into(), max_numa_nodes };
             assert_eq!(parse(text, 34).unwrap().policy, want, "{text}");
         }
+    }
+
+    #[test]
+    fn only_the_options_that_are_on_count() {
+        let text = "cpuManagerPolicyOptions: {full-pcpus-only: 'True', align-by-socket: 'false'}\n\
+                    topologyManagerPolicyOptions: {prefer-closest-numa-nodes: true}";
+        let rules = parse(text, 34).unwrap().rules.unwrap();
+        assert_eq!((rules.cpu_options, rules.prefers_closest_zones), (["full-pcpus-only".into()].into(), true));
+        assert_eq!(parse("topologyManagerPolicy: numeric", 34).unwrap().rules, None);
     }
 
     #[test]

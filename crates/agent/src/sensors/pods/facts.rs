@@ -32,6 +32,8 @@ pub(super) fn read(pod: &Pod) -> (PodKey, PodFacts) {
             static_uid: pod.annotations().get(MIRROR_ANNOTATION).cloned(),
             requests: plimsoll_api::pod::size(pod).requested,
             phase,
+            is_accepted: status.is_some_and(|status| status.start_time.is_some()),
+            has_shape: plimsoll_api::pod::shape(pod).is_some(),
             containers: containers.collect(),
         },
     )

@@ -41,7 +41,7 @@ pub(crate) fn decide_for(
         configs: &if options.overcommit { configs_for(cluster, node) } else { Vec::new() },
         report: cluster.reports.get(&node.name).map_or(&silent, |entry| &entry.report),
         expected,
-        was_managed: node.has_earlier_taint() || has_lost_its_marks(cluster, node, pods),
+        was_managed: node.has_a_lesser_taint() || has_lost_its_marks(cluster, node, pods),
         pods,
         admission,
         guard,

@@ -113,7 +113,7 @@ impl Overcommit<'_> {
         let Some(node) = node else { return Step::Forget };
         let enforcement = self.admission.enforcement();
         let (guard, unguarded) = self.guard.for_decisions();
-        let pods = PodView { listed, unguarded: Some(unguarded), without: None };
+        let pods = PodView { listed, unguarded: Some(unguarded), ..PodView::default() };
         let circumstances = Circumstances { admission: enforcement.for_decisions(), guard, pods, now: now() };
         let Some(decision) = decide_for(cluster, node, self.options, circumstances) else {
             if let Some(version) = annotations::newer_version(&node.annotations) {

@@ -2,6 +2,7 @@
 
 use k8s_openapi::api::core::v1::Taint;
 use plimsoll_api::overcommit::{annotations, keys};
+use plimsoll_api::placement::HOT_TAINT;
 use plimsoll_core::Resource;
 use plimsoll_core::overcommit::{Decision, StatusField};
 use serde_json::{Value, json};
@@ -26,7 +27,9 @@ impl NodePatch {
             .map(|key| (key.clone(), json!(wanted.get(key))))
             .collect();
         let to_status = decision.status != node.state.status;
-        let retaint = decision.tainted != node.state.tainted || node.has_earlier_taint();
+        let has_config = decision.annotations.as_ref().is_some_and(|it| it.applied_config().is_some());
+        let is_obsolete = |taint: &Taint| taint.key == keys::EARLIER_TAINT || (taint.key == HOT_TAINT && !has_config);
+        let retaint = decision.tainted != node.state.tainted || node.taints.iter().any(is_obsolete);
         if changed.is_empty() && !to_status && !retaint {
             return None;
         }
@@ -39,7 +42,7 @@ impl NodePatch {
             }
         } else if retaint {
             let ours = Taint { key: keys::HELD_UP_TAINT.into(), effect: "NoSchedule".into(), ..Taint::default() };
-            let foreign = node.taints.iter().filter(|taint| taint.key != ours.key && taint.key != keys::EARLIER_TAINT);
+            let foreign = node.taints.iter().filter(|taint| taint.key != ours.key && !is_obsolete(taint));
             body["spec"]["taints"] = json!(foreign.chain(decision.tainted.then_some(&ours)).collect::<Vec<_>>());
         }
         Some(Self { to_status, body })

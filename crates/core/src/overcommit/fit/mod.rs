@@ -1,103 +1,68 @@
 //! The guard's decision for one binding.
 //!
 //! The scheduler has already checked the pod against the allocatable that it last saw. This closes the gaps in that: the
-//! room that a held-up node is about to give up, room that is reserved, and amounts that have changed since.
+//! room that a held-up node is about to give up, room that is reserved, amounts that have changed since, the shared
+//! pool, and the NUMA zones.
 
+mod refusal;
 #[cfg(test)]
 mod tests;
 
-use std::fmt;
+pub use refusal::{Refusal, Shortfall};
 
-use super::{Claim, Movement, NodeState, PodDemand, Reservation, reservation};
-use crate::{Amounts, Quantity, Resource, Timestamp};
+use super::{Claim, EnforcedAmounts, Movement, NodeState, PodDemand, Reservation, reservation};
+use crate::placement::{PodShape, ZoneFit, Zones};
+use crate::{Amounts, PerResource, Quantity, Resource, Timestamp};
 
 /// A pod that is being bound.
 #[derive(Clone, Debug, Default)]
-pub struct Candidate {
+pub struct Candidate<'a> {
     /// The name under which it would hold a reservation.
     pub holder: String,
     pub requests: Amounts,
     pub priority: i32,
     /// Whether the scheduler has preempted pods on this node for it.
     pub has_preempted: bool,
+    pub shape: Option<&'a PodShape>,
 }
 
 /// Whether a pod may be bound to a node.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Fit {
     Yes,
-    /// The node's amounts are changing. Ask again in a moment.
+    /// The node's amounts or its pinned pods are changing. Ask again in a moment.
     Wait,
     No(Refusal),
 }
 
-/// Why a pod may not be bound to a node.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Refusal {
-    pub resource: Resource,
-    pub request: Quantity,
-    pub shortfall: Shortfall,
-}
-
-/// What the node lacks.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Shortfall {
-    LargerThanNode { physical: Quantity },
-    HeldUp { taken: Quantity, target: Quantity },
-    Full { taken: Quantity, limit: Quantity },
-    Reserved { holder: String, reserved: Quantity },
-}
-
-impl Shortfall {
-    pub const LABELS: [&str; 4] = ["larger_than_node", "held_up", "full", "reserved"];
-
-    /// Names it in metrics.
-    pub fn label(&self) -> &'static str {
-        let [larger_than_node, held_up, full, reserved] = Self::LABELS;
-        match self {
-            Self::LargerThanNode { .. } => larger_than_node,
-            Self::HeldUp { .. } => held_up,
-            Self::Full { .. } => full,
-            Self::Reserved { .. } => reserved,
-        }
-    }
-}
-
-impl fmt::Display for Refusal {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "the pod requests {} {}, ", self.resource.name(), self.request)?;
-        match &self.shortfall {
-            Shortfall::LargerThanNode { physical } => write!(
-                f,
-                "which is larger than the {physical} that the node physically has; lower its requests, or give it a \
-                 node selector for a larger node"
-            ),
-            Shortfall::HeldUp { taken, target } => write!(
-                f,
-                "and the node is held up: its pods request {taken}, and it is stepping down to its target of {target}"
-            ),
-            Shortfall::Full { taken, limit } => {
-                write!(f, "and it no longer fits: the node's pods request {taken} of its target of {limit}")
-            }
-            Shortfall::Reserved { holder, reserved } => {
-                write!(f, "and the room that is left is reserved: {reserved} of it for {holder}")
-            }
-        }
-    }
-}
-
 /// Decides whether `pod` may be bound to a node. `pods` must not count it, other than by its reservation.
-pub fn fit(node: &NodeState, pods: &PodDemand, movement: &Movement, pod: &Candidate, now: Timestamp) -> Fit {
+pub fn fit(
+    node: &NodeState,
+    pods: &PodDemand,
+    movement: &Movement,
+    zones: Option<&Zones<'_>>,
+    pod: &Candidate<'_>,
+    now: Timestamp,
+) -> Fit {
+    let by_amounts = fit_amounts(node, pods, movement, pod, now);
+    match zones.zip(pod.shape).filter(|_| !matches!(by_amounts, Fit::No(_))).map(|(zones, shape)| zones.fit(shape)) {
+        Some(ZoneFit::No(rejection)) => Fit::No(Refusal::Kubelet(rejection)),
+        Some(ZoneFit::Wait) => Fit::Wait,
+        Some(ZoneFit::Yes) | None => by_amounts,
+    }
+}
+
+fn fit_amounts(node: &NodeState, pods: &PodDemand, movement: &Movement, pod: &Candidate<'_>, now: Timestamp) -> Fit {
     if !movement.concerns(node) {
         return Fit::Yes;
     }
     let room = Room::on(node, pods, now);
     // As for the scheduler, a resource of which the pod asks nothing cannot keep it out.
     let requested = || Resource::ALL.into_iter().filter(|&resource| pod.requests[resource] > Quantity::ZERO);
-    let refusal = |resource, shortfall| Fit::No(Refusal { resource, request: pod.requests[resource], shortfall });
+    let refusal =
+        |resource, shortfall| Fit::No(Refusal::Amount { resource, request: pod.requests[resource], shortfall });
 
-    // To refuse a pod that has preempted would have it preempt again, for ever.
-    if let Some(resource) = requested().find(|&r| pod.requests[r] > room.physical[r] && !pod.has_preempted) {
+    if let Some(resource) = requested().find(|&r| pod.requests[r] > room.physical[r]) {
         return refusal(resource, Shortfall::LargerThanNode { physical: room.physical[resource] });
     }
     if let Some((resource, shortfall)) = requested().find_map(|r| Some((r, room.shortfall(r, pod)?))) {
@@ -105,12 +70,36 @@ pub fn fit(node: &NodeState, pods: &PodDemand, movement: &Movement, pod: &Candid
         let may_have_risen = movement.writing.is_some_and(|amounts| amounts[resource] > room.allocatable[resource]);
         return if may_have_risen { Fit::Wait } else { refusal(resource, shortfall) };
     }
+    if let Some(shortfall) = squeezed_shared_pool(node, pods, &room, pod) {
+        return refusal(Resource::Cpu, shortfall);
+    }
     let settled = movement.writing.into_iter().chain(movement.before_rise).fold(room, Room::capped);
     if requested().all(|resource| settled.shortfall(resource, pod).is_none()) { Fit::Yes } else { Fit::Wait }
 }
 
+/// At a ratio of 2, each CPU that is pinned takes two from what the other pods may request, and the scheduler counts one.
+///
+/// A pod that has preempted and a DaemonSet's pod have their room, as on a held-up node, and the node steps down later.
+fn squeezed_shared_pool(node: &NodeState, pods: &PodDemand, room: &Room, pod: &Candidate<'_>) -> Option<Shortfall> {
+    let is_a_daemon =
+        room.reservations.iter().any(|it| it.holder == pod.holder && !matches!(it.claim, Claim::Nominated { .. }));
+    let to_pin = pod.shape.map(PodShape::pinned_cpus).filter(|&cpus| cpus > 0 && !pod.has_preempted && !is_a_daemon)?;
+    let enforced = node.annotations.as_ref()?.enforced.cpu;
+    let pinned = enforced.pinned.max(Quantity::from_units(pods.pinned_cpus?)) + Quantity::from_units(to_pin);
+    let pinned = pinned.min(room.physical.cpu);
+    let limit = EnforcedAmounts { pinned, ..enforced }.target(Resource::Cpu) - pinned;
+    let requested = room.taken.cpu + pod.requests.cpu - pinned;
+    (requested > limit).then_some(Shortfall::SharedPool { requested, cpus: room.physical.cpu - pinned, limit })
+}
+
 /// Whether a DaemonSet's new pod would find no room of its own only because its node is held up.
-pub fn awaits_raise(node: &NodeState, pods: &PodDemand, movement: &Movement, pod: &Candidate, now: Timestamp) -> bool {
+pub fn awaits_raise(
+    node: &NodeState,
+    pods: &PodDemand,
+    movement: &Movement,
+    pod: &Candidate<'_>,
+    now: Timestamp,
+) -> bool {
     let room = movement.writing.into_iter().fold(Room::on(node, pods, now), Room::capped);
     let for_others: Amounts = room.reservations.iter().filter(|it| it.holder != pod.holder).map(|it| it.requests).sum();
     let needed = room.taken + pods.deferred + for_others + pod.requests;
@@ -119,9 +108,9 @@ pub fn awaits_raise(node: &NodeState, pods: &PodDemand, movement: &Movement, pod
 }
 
 impl Movement {
-    /// Whether the guard has a say in bindings to this node: Plimsoll manages it, is about to, or lately did.
+    /// Whether the guard has a say in bindings to this node: Plimsoll manages it, is about to or lately did, or keeps room there.
     pub fn concerns(&self, node: &NodeState) -> bool {
-        node.annotations.is_some() || self.writing.is_some() || self.fell_lately
+        node.annotations.is_some() || self.writing.is_some() || self.fell_lately || self.is_held
     }
 }
 
@@ -138,8 +127,12 @@ struct Room {
 impl Room {
     fn on(node: &NodeState, pods: &PodDemand, now: Timestamp) -> Self {
         let allocatable = node.allocatable();
-        let enforced = node.annotations.as_ref().map(|annotations| &annotations.enforced);
-        let physical = Amounts::from_fn(|r| enforced.map_or(allocatable[r], |it| it[r].physical.allocatable));
+        let mut enforced = node.annotations.as_ref().map(|annotations| annotations.enforced);
+        if let Some(PerResource { cpu, .. }) = &mut enforced {
+            // The node's report may not have the pods that were pinned last.
+            cpu.pinned = cpu.pinned.max(Quantity::from_units(pods.pinned_cpus.unwrap_or(0)));
+        }
+        let physical = node.physical();
         let target = Amounts::from_fn(|r| enforced.map_or(allocatable[r], |it| it[r].target(r).min(allocatable[r])));
         let unmirrored = node.record().map(|record| record.reported.unmirrored.granted()).unwrap_or_default();
         let reservations = reservation::reservations(node, pods, physical, now);
@@ -151,7 +144,7 @@ impl Room {
         Self { target: self.target.lowest(cap), allocatable: self.allocatable.lowest(cap), ..self }
     }
 
-    fn shortfall(&self, resource: Resource, pod: &Candidate) -> Option<Shortfall> {
+    fn shortfall(&self, resource: Resource, pod: &Candidate<'_>) -> Option<Shortfall> {
         let taken = self.taken[resource];
         let needed = taken + pod.requests[resource];
         let target = self.target[resource];

@@ -6,7 +6,7 @@ fn cpus(amount: &str) -> Amounts {
     Amounts { cpu: q(amount), memory: q("1Gi") }
 }
 
-fn pod(amount: &str) -> Candidate {
+fn pod(amount: &str) -> Candidate<'static> {
     Candidate { holder: "pod".into(), requests: cpus(amount), ..Candidate::default() }
 }
 
@@ -18,17 +18,16 @@ fn stepping_down(cpus: &str) -> World {
     world
 }
 
-fn verdict(world: &World, movement: Movement, pod: &Candidate) -> &'static str {
-    match fit(&world.node, &world.pods, &movement, pod, world.now) {
+fn verdict(world: &World, movement: Movement, pod: &Candidate<'_>) -> &'static str {
+    match fit(&world.node, &world.pods, &movement, None, pod, world.now) {
         Fit::Yes => "yes",
         Fit::Wait => "wait",
-        Fit::No(refusal) => refusal.shortfall.label(),
+        Fit::No(refusal) => refusal.label(),
     }
 }
 
 #[test]
 fn a_pod_must_fit_under_the_target_and_on_the_machine() {
-    let preemptor = Candidate { has_preempted: true, ..pod("40") };
     for (case, world, pod, want) in [
         ("there is room", World::doubled("50"), pod("10"), "yes"),
         ("the scheduler saw an earlier amount", World::doubled("50"), pod("11"), "full"),
@@ -38,7 +37,6 @@ fn a_pod_must_fit_under_the_target_and_on_the_machine() {
         ("the last step, which does not", stepping_down("30"), pod("7"), "full"),
         ("as large as the machine", World::doubled("0"), pod("30"), "yes"),
         ("larger than the machine", World::doubled("0"), pod("40"), "larger_than_node"),
-        ("but its victims are gone already", World::doubled("0"), preemptor, "yes"),
         ("a node in no pool", World::new(), pod("40"), "yes"),
     ] {
         assert_eq!(verdict(&world, Movement::default(), &pod), want, "{case}");
@@ -70,7 +68,7 @@ fn reserved_room_is_its_holders_alone() {
 fn a_daemon_that_has_left_keeps_others_out() {
     let mut world = World::doubled("59500m");
     world.set_daemon(true, false);
-    let Fit::No(refusal) = fit(&world.node, &world.pods, &Movement::default(), &pod("100m"), world.now) else {
+    let Fit::No(refusal) = fit(&world.node, &world.pods, &Movement::default(), None, &pod("100m"), world.now) else {
         panic!("it fits");
     };
     assert_eq!(
@@ -126,5 +124,30 @@ fn a_daemon_set_awaits_a_raise_only_on_a_held_up_node() {
             want,
             "{case}"
         );
+    }
+}
+
+#[test]
+fn a_pinned_pod_may_not_push_the_shared_pool_past_its_ratio() {
+    let container = crate::placement::ContainerShape {
+        role: crate::overcommit::ContainerRole::App,
+        cpus: 7,
+        memory: Default::default(),
+        has_fractional_bytes: false,
+        devices: Default::default(),
+    };
+    let shape = PodShape { containers: vec![container], has_pod_level_resources: false };
+    let pinned = Candidate { shape: Some(&shape), ..pod("7") };
+    for (case, pinned_cpus, taken, pod, want) in [
+        ("the first leaves 23 CPUs for 32", Some(0), "32", pinned.clone(), "yes"),
+        ("the second leaves 16 for 32", Some(7), "39", pinned.clone(), "yes"),
+        ("a third in a smaller pool", Some(7), "40", pinned.clone(), "shared_pool"),
+        ("but it has preempted", Some(7), "40", Candidate { has_preempted: true, ..pinned.clone() }, "yes"),
+        ("the kubelet pins nothing", None, "46", pinned.clone(), "yes"),
+        ("a shared pod, before the report has the pinned ones", Some(14), "46", pod("1"), "full"),
+    ] {
+        let mut world = World::doubled(taken);
+        world.pods.pinned_cpus = pinned_cpus;
+        assert_eq!(verdict(&world, Movement::default(), &pod), want, "{case}");
     }
 }

@@ -195,7 +195,7 @@ impl Run {
         let now = self.controller.now;
         let candidate = Candidate { holder: name.clone(), requests: cpus(pod.cpus), ..Candidate::default() };
         let movement = self.ledger.movement(NODE, now);
-        let judge = |node, pods| fit(node, &self.demand(pods), &movement, &candidate, now);
+        let judge = |node, pods| fit(node, &self.demand(pods), &movement, None, &candidate, now);
         // A refusal rests on what the API server says, and so does any verdict while the watch may have stalled.
         let is_in_doubt = !self.watched_pods.contains_key(&name) || self.ledger.is_in_doubt(NODE, now);
         let verdict = match judge(&self.controller.node, &self.watched_pods) {

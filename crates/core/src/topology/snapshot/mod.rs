@@ -9,6 +9,7 @@ use super::{
     Allocations, ExclusiveRule, FingerprintSettings, Informer, Machine, ManagerPolicy, Method, NodePods, Phase,
     PodAllocations, PodFacts, PodKey, Warning, Zone, fingerprint, placement, zones,
 };
+use crate::placement::{KubeletFacts, KubeletState};
 
 /// The names of a NodeResourceTopology's attributes.
 pub mod attribute {
@@ -46,6 +47,8 @@ pub struct Observation {
     pub listed: BTreeMap<PodKey, PodAllocations>,
     /// The node's pods on the API server. `None` where they cannot be read.
     pub pods: Option<NodePods>,
+    /// What the kubelet's managers have left for the next pod, where that is known.
+    pub kubelet: Option<KubeletState>,
 }
 
 /// The zones and attributes to publish.
@@ -56,6 +59,8 @@ pub struct Topology {
     pub legacy_policy: Option<String>,
     pub hashed_pods: Vec<PodKey>,
     pub warnings: Vec<Warning>,
+    /// For the guard. Only Plimsoll's own agent adds them.
+    pub facts: Option<KubeletFacts>,
 }
 
 impl Observation {
@@ -99,7 +104,7 @@ impl Observation {
             }
         }
         let legacy_policy = policy.map(ManagerPolicy::legacy_name);
-        Topology { zones, attributes, legacy_policy, hashed_pods, warnings }
+        Topology { zones, attributes, legacy_policy, hashed_pods, warnings, facts: None }
     }
 
     /// The pods that hold what the kubelet lists for them. Up to 1.33 it goes on listing finished ones.

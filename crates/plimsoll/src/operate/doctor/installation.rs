@@ -91,11 +91,11 @@ pub(super) async fn admission(client: &Client, nodes: &[NodeView]) -> Findings {
 }
 
 pub(super) async fn guard(client: &Client, nodes: &[NodeView]) -> Findings {
-    if !nodes.iter().any(|node| node.is_managed) {
+    if !nodes.iter().any(|node| node.is_managed || !node.rejected_pods.is_empty()) {
         return Ok(Vec::new());
     }
     let message =
-        "The guard does not answer, so held-up nodes are tainted, and DaemonSets and preemption cannot use them";
+        "The guard does not answer, so held-up nodes are tainted and kubelets can be sent pods that they refuse";
     let remedy = |problem| format!("Run the controller without --guard=false. If it runs so, {problem}.");
     Ok(Vec::from_iter(
         guard_problem(client).await?.map(|problem| Finding::warning("GuardSilent", message, remedy(problem))),

@@ -1,11 +1,14 @@
 //! What both daemons read from a Pod. The other fields are skipped, which keeps their decoders out of the binary.
 
+mod shape;
+
 use k8s_openapi::api::core::v1::{self, Toleration};
 use kube::api::ObjectMeta;
 use plimsoll_core::overcommit::{ContainerRequests, ContainerRole, PodRequests, PodSize, Requests, Resize};
 use plimsoll_core::{Amounts, PerResource};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+pub use shape::shape;
 
 use crate::quantity::ResourceList;
 
@@ -26,6 +29,7 @@ pub struct Pod {
 pub struct PodSpec {
     pub node_name: Option<String>,
     pub priority: Option<i32>,
+    pub node_selector: Option<std::collections::BTreeMap<String, String>>,
     affinity: Option<Affinity>,
     volumes: Option<Vec<Volume>>,
     resource_claims: Option<IgnoredAny>,
@@ -67,12 +71,14 @@ pub struct Container {
 #[derive(Clone, Debug, Deserialize)]
 pub struct ResourceRequirements {
     pub requests: Option<ResourceList>,
+    limits: Option<ResourceList>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PodStatus {
     pub phase: Option<String>,
+    pub reason: Option<String>,
     pub qos_class: Option<String>,
     pub nominated_node_name: Option<String>,
     pub start_time: Option<IgnoredAny>,
@@ -114,10 +120,25 @@ pub enum Scheduling {
 }
 
 impl Pod {
+    pub fn required_affinity(&self) -> Option<&v1::NodeSelector> {
+        self.spec.as_ref()?.affinity.as_ref()?.node_affinity.as_ref()?.required.as_ref()
+    }
+
+    /// Why the scheduler's last attempt failed, in its words.
+    pub fn scheduling_message(&self) -> &str {
+        self.condition("PodScheduled").and_then(|condition| condition.message.as_deref()).unwrap_or_default()
+    }
+
+    /// The reason for which its kubelet failed it at admission, for want of room.
+    pub fn rejection(&self) -> Option<&str> {
+        const OF_THE_MANAGERS: [&str; 3] = ["TopologyAffinityError", "SMTAlignmentError", "UnexpectedAdmissionError"];
+        let reason = self.status.as_ref()?.reason.as_deref()?;
+        (OF_THE_MANAGERS.contains(&reason) || reason.starts_with("OutOf")).then_some(reason)
+    }
+
     /// The one node that the pod's affinity names, as the DaemonSet controller writes it.
     pub fn only_node(&self) -> Option<&str> {
-        let required = self.spec.as_ref()?.affinity.as_ref()?.node_affinity.as_ref()?.required.as_ref()?;
-        let mut fields = required.node_selector_terms.first()?.match_fields.iter().flatten();
+        let mut fields = self.required_affinity()?.node_selector_terms.first()?.match_fields.iter().flatten();
         let by_name = fields.find(|field| field.key == "metadata.name" && field.operator == "In")?;
         by_name.values.as_ref()?.first().map(String::as_str)
     }
@@ -156,6 +177,12 @@ impl Pod {
     }
 }
 
+impl Container {
+    fn role_as_init_container(&self) -> ContainerRole {
+        if self.restart_policy.as_deref() == Some("Always") { ContainerRole::Sidecar } else { ContainerRole::Init }
+    }
+}
+
 /// What the pod takes from its node's allocatable.
 pub fn size(pod: &Pod) -> PodSize {
     let of_spec = |spec| itemised(spec, pod.status.as_ref().unwrap_or(&PodStatus::default())).size();
@@ -172,11 +199,9 @@ fn itemised(spec: &PodSpec, status: &PodStatus) -> PodRequests {
         };
         ContainerRequests { role, requests }
     };
-    let init_containers = spec.init_containers.iter().flatten().map(|init| {
-        let role =
-            if init.restart_policy.as_deref() == Some("Always") { ContainerRole::Sidecar } else { ContainerRole::Init };
-        container(init, role, &status.init_container_statuses)
-    });
+    let init_containers = spec.init_containers.iter().flatten();
+    let init_containers =
+        init_containers.map(|init| container(init, init.role_as_init_container(), &status.init_container_statuses));
     let apps =
         spec.containers.iter().flatten().map(|app| container(app, ContainerRole::App, &status.container_statuses));
     let pending = status.conditions.iter().flatten().find(|condition| condition.r#type == "PodResizePending");

@@ -1,0 +1,162 @@
+//! How each node stands for one pod: first by those of the scheduler's filters that need no other pod, then by the guard.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::{NodeSelector, NodeSelectorRequirement, NodeSelectorTerm, Taint, Toleration};
+use plimsoll_api::pod::Pod;
+use plimsoll_core::overcommit::Fit;
+use plimsoll_core::placement::score;
+use plimsoll_core::{Quantity, Resource, Timestamp};
+
+use crate::state::{Cluster, NodeEntry, PodEntry, PodView, tolerates};
+
+/// What a pod asks of a node's labels and taints.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Constraints {
+    labels: BTreeMap<String, String>,
+    affinity: Option<NodeSelector>,
+    tolerations: Vec<Toleration>,
+}
+
+/// How one node stands.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Standing {
+    /// The scheduler itself would pass the node over, for this reason.
+    Filtered(String),
+    Judged(Fit),
+}
+
+impl Constraints {
+    pub(crate) fn of(pod: &Pod) -> Self {
+        let spec = pod.spec.as_ref();
+        Self {
+            labels: spec.and_then(|spec| spec.node_selector.clone()).unwrap_or_default(),
+            affinity: pod.required_affinity().cloned(),
+            tolerations: spec.and_then(|spec| spec.tolerations.clone()).unwrap_or_default(),
+        }
+    }
+
+    fn obstacle_on(&self, node: &NodeEntry) -> Option<String> {
+        let is_tolerated = |taint: &Taint| self.tolerations.iter().any(|toleration| tolerates(toleration, taint));
+        let cordon =
+            Taint { key: "node.kubernetes.io/unschedulable".into(), effect: "NoSchedule".into(), ..Taint::default() };
+        let has_labels = self.labels.iter().all(|(key, value)| node.labels.get(key) == Some(value));
+        let has_affinity =
+            self.affinity.as_ref().is_none_or(|it| it.node_selector_terms.iter().any(|term| matches(term, node)));
+        if node.is_cordoned && !is_tolerated(&cordon) {
+            return Some("the node is cordoned".into());
+        }
+        if let Some(taint) = node.taints.iter().find(|taint| taint.effect != "PreferNoSchedule" && !is_tolerated(taint))
+        {
+            return Some(format!("the pod does not tolerate the taint {}", taint.key));
+        }
+        (!has_labels || !has_affinity).then(|| "the node does not match the pod's node selector or affinity".into())
+    }
+}
+
+/// A term with no requirement matches nothing.
+fn matches(term: &NodeSelectorTerm, node: &NodeEntry) -> bool {
+    let labels = term.match_expressions.iter().flatten().map(|it| is_met(it, node.labels.get(&it.key)));
+    let mut outcomes =
+        labels.chain(term.match_fields.iter().flatten().map(|it| is_met(it, Some(&node.name)))).peekable();
+    outcomes.peek().is_some() && outcomes.all(|is_met| is_met)
+}
+
+fn is_met(requirement: &NodeSelectorRequirement, value: Option<&String>) -> bool {
+    let values = requirement.values.as_deref().unwrap_or_default();
+    let number = |text: Option<&String>| text?.parse::<i64>().ok();
+    let numbers = number(value).zip(number(values.first()));
+    match requirement.operator.as_str() {
+        "In" => value.is_some_and(|value| values.contains(value)),
+        "NotIn" => value.is_none_or(|value| !values.contains(value)),
+        "Exists" => value.is_some(),
+        "DoesNotExist" => value.is_none(),
+        "Gt" => numbers.is_some_and(|(value, bound)| value > bound),
+        "Lt" => numbers.is_some_and(|(value, bound)| value < bound),
+        _ => false,
+    }
+}
+
+impl Cluster {
+    pub(crate) fn standing(
+        &self,
+        node: &NodeEntry,
+        pod: &PodEntry,
+        constraints: &Constraints,
+        view: PodView<'_>,
+        now: Timestamp,
+    ) -> Standing {
+        match constraints.obstacle_on(node).or_else(|| self.shortage_on(node, pod, view, now)) {
+            Some(reason) => Standing::Filtered(reason),
+            None => Standing::Judged(self.fit(node, pod, view, &self.ledger.movement(&node.name, now), now)),
+        }
+    }
+
+    /// From 0 to 10, for a node that fits.
+    pub(crate) fn score(&self, node: &NodeEntry, pod: &PodEntry, view: PodView<'_>, now: Timestamp) -> u8 {
+        let view = PodView { without: Some(pod.identity()), ..view };
+        let tightness = pod.shape().and_then(|shape| self.zones(&node.name, view, now)?.tightness(shape));
+        score(tightness, self.load(node, now))
+    }
+
+    fn shortage_on(&self, node: &NodeEntry, pod: &PodEntry, view: PodView<'_>, now: Timestamp) -> Option<String> {
+        let mut pods = self.bound_pods(&node.name, view, now);
+        pods.insert(pod.identity(), pod);
+        let allocatable = node.state.allocatable();
+        let lacks_amount = |resource: &Resource| {
+            let requested: Quantity = pods.values().map(|pod| pod.size().granted[*resource]).sum();
+            pod.requests()[*resource] > Quantity::ZERO && requested > allocatable[*resource]
+        };
+        let lacks_devices = |resource: &&String| {
+            let requested: u64 = pods.values().filter_map(|pod| pod.shape()).map(|shape| shape.devices(resource)).sum();
+            let allocatable = node.devices.get(*resource).and_then(|count| count.parse().ok());
+            Quantity::from_units(requested) > allocatable.unwrap_or_default()
+        };
+        let containers = pod.shape().into_iter().flat_map(|shape| &shape.containers);
+        let mut devices =
+            containers.flat_map(|container| &container.devices).filter(|(_, count)| **count > 0).map(|(name, _)| name);
+        let lacking = Resource::ALL
+            .into_iter()
+            .find(lacks_amount)
+            .map(Resource::name)
+            .or(devices.find(lacks_devices).map(String::as_str))?;
+        Some(format!("the node has too little {lacking} left"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn passes_over_the_nodes_that_the_scheduler_would() {
+        let node = json!({
+            "metadata": { "name": "a", "labels": { "zone": "x", "size": "8" } },
+            "spec": { "taints": [{ "key": "soft", "effect": "PreferNoSchedule" }, { "key": "gpu", "value": "1", "effect": "NoSchedule" }] },
+        });
+        let node = NodeEntry::new(from_value(node).unwrap());
+        let requires = |field: &str, key: &str, operator: &str, values: &[&str]| {
+            let terms = json!([{}, { field: [{ "key": key, "operator": operator, "values": values }] }]);
+            json!({ "affinity": { "nodeAffinity": { "requiredDuringSchedulingIgnoredDuringExecution": { "nodeSelectorTerms": terms } } } })
+        };
+        for (spec, is_eligible) in [
+            (json!({}), true),
+            (json!({ "tolerations": [{ "key": "gpu", "value": "2" }] }), false),
+            (json!({ "nodeSelector": { "zone": "y" } }), false),
+            (requires("matchExpressions", "zone", "In", &["x", "y"]), true),
+            (requires("matchExpressions", "zone", "NotIn", &["x"]), false),
+            (requires("matchExpressions", "rack", "NotIn", &["x"]), true),
+            (requires("matchExpressions", "rack", "Exists", &[]), false),
+            (requires("matchExpressions", "size", "Gt", &["4"]), true),
+            (requires("matchExpressions", "zone", "Lt", &["4"]), false),
+            (requires("matchFields", "metadata.name", "In", &["b"]), false),
+        ] {
+            let mut pod =
+                json!({ "metadata": {}, "spec": { "tolerations": [{ "key": "gpu", "operator": "Exists" }] } });
+            json_patch::merge(&mut pod["spec"], &spec);
+            assert_eq!(Constraints::of(&from_value(pod).unwrap()).obstacle_on(&node).is_none(), is_eligible, "{spec}");
+        }
+    }
+}

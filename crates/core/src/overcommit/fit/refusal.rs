@@ -1,0 +1,108 @@
+//! Why a pod may not be bound to a node, in words and as a label.
+
+use std::fmt;
+
+use crate::placement::Rejection;
+use crate::{Quantity, Resource};
+
+/// Why a pod may not be bound to a node.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Refusal {
+    Amount { resource: Resource, request: Quantity, shortfall: Shortfall },
+    Kubelet(Rejection),
+}
+
+/// What the node lacks of one resource.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Shortfall {
+    LargerThanNode {
+        physical: Quantity,
+    },
+    HeldUp {
+        taken: Quantity,
+        target: Quantity,
+    },
+    Full {
+        taken: Quantity,
+        limit: Quantity,
+    },
+    Reserved {
+        holder: String,
+        reserved: Quantity,
+    },
+    /// Once the pod is pinned, `cpus` would be left for the pods that share, and those may request `limit`.
+    SharedPool {
+        requested: Quantity,
+        cpus: Quantity,
+        limit: Quantity,
+    },
+}
+
+impl Refusal {
+    pub const LABELS: [&str; 6] = ["larger_than_node", "held_up", "full", "reserved", "shared_pool", "kubelet"];
+
+    /// Names it in metrics.
+    pub fn label(&self) -> &'static str {
+        let [larger_than_node, held_up, full, reserved, shared_pool, kubelet] = Self::LABELS;
+        let Self::Amount { shortfall, .. } = self else { return kubelet };
+        match shortfall {
+            Shortfall::LargerThanNode { .. } => larger_than_node,
+            Shortfall::HeldUp { .. } => held_up,
+            Shortfall::Full { .. } => full,
+            Shortfall::Reserved { .. } => reserved,
+            Shortfall::SharedPool { .. } => shared_pool,
+        }
+    }
+
+    /// With no figure of one node's, so that nodes can be counted by it.
+    pub fn summary(&self) -> String {
+        let (resource, shortfall) = match self {
+            Self::Kubelet(rejection) => return rejection.to_string(),
+            Self::Amount { resource, shortfall, .. } => (resource.name(), shortfall),
+        };
+        match shortfall {
+            Shortfall::LargerThanNode { .. } => format!("it requests more {resource} than the node physically has"),
+            Shortfall::HeldUp { .. } | Shortfall::Full { .. } => {
+                format!("no {resource} is left under the node's target")
+            }
+            Shortfall::Reserved { .. } => format!("the {resource} that is left is reserved for another pod"),
+            Shortfall::SharedPool { .. } => "pinning it would push the shared pool past its ratio".into(),
+        }
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let shortfall = match self {
+            Self::Kubelet(why) => {
+                return write!(f, "its kubelet would fail it with {}, since {why}", why.kubelets_reason());
+            }
+            Self::Amount { resource, request, shortfall } => {
+                write!(f, "the pod requests {} {request}, ", resource.name())?;
+                shortfall
+            }
+        };
+        match shortfall {
+            Shortfall::LargerThanNode { physical } => write!(
+                f,
+                "which is larger than the {physical} that the node physically has; lower its requests, or give it a \
+                 node selector for a larger node"
+            ),
+            Shortfall::HeldUp { taken, target } => write!(
+                f,
+                "and the node is held up: its pods request {taken}, and it is stepping down to its target of {target}"
+            ),
+            Shortfall::Full { taken, limit } => {
+                write!(f, "and it no longer fits: the node's pods request {taken} of its target of {limit}")
+            }
+            Shortfall::Reserved { holder, reserved } => {
+                write!(f, "and the room that is left is reserved: {reserved} of it for {holder}")
+            }
+            Shortfall::SharedPool { requested, cpus, limit } => write!(
+                f,
+                "and pinning them would leave the shared pool {cpus} CPUs, on which pods request {requested} where the \
+                 ratio allows {limit}"
+            ),
+        }
+    }
+}
