@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use plimsoll_controller::{NodeStanding, PodSurvey, Standing};
 use plimsoll_core::config::ObjectKey;
-use plimsoll_core::overcommit::Fit;
+use plimsoll_core::overcommit::{Fit, Refusal};
 use serde::Serialize;
 
 use super::Target;
@@ -60,6 +60,7 @@ impl Node {
     fn new(NodeStanding { name, standing, free_cpus }: NodeStanding) -> Self {
         let (verdict, why) = match standing {
             Standing::Filtered(reason) => (Verdict::Filtered, Some(reason)),
+            Standing::Judged(Fit::No(Refusal::Kubelet(rejection))) => (Verdict::Refused, Some(rejection.to_string())),
             Standing::Judged(Fit::No(refusal)) => (Verdict::Refused, Some(refusal.to_string())),
             Standing::Judged(Fit::Wait) => {
                 (Verdict::Undecided, Some("its agent has yet to report the pods that came or left last".into()))

@@ -7,14 +7,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::Rejection;
 use super::hints::{self, Affinity, Hint, Hints, members};
 use crate::overcommit::ContainerRole;
-use crate::placement::{ContainerShape, KubeletState, Mask, MemoryAmounts};
+use crate::placement::{ContainerShape, KubeletRules, KubeletState, Mask, MemoryAmounts};
+
+/// Earlier kubelets follow an affinity of several zones even if that breaks up a group.
+const MINOR_THAT_CHECKS_THE_AFFINITY: u32 = 32;
 
 /// Bytes by `memory` or `hugepages-<size>`.
 type Request = BTreeMap<String, u64>;
 
 /// The manager, during one pod's admission.
-#[derive(Default)]
 pub(super) struct MemoryManager {
+    checks_the_affinity: bool,
     /// What init containers hold, and later containers in the very same zones may use again.
     reusable: BTreeMap<(Mask, String), u64>,
     /// The zones of the containers that go on running.
@@ -22,11 +25,19 @@ pub(super) struct MemoryManager {
 }
 
 impl MemoryManager {
+    pub(super) fn new(rules: &KubeletRules) -> Self {
+        let checks_the_affinity = rules.minor_version.is_none_or(|minor| minor >= MINOR_THAT_CHECKS_THE_AFFINITY);
+        Self { checks_the_affinity, reusable: BTreeMap::new(), lasting: BTreeSet::new() }
+    }
+
     /// One list for each kind of memory. The kubelet takes a request that fits nowhere for one that does not care, and
     /// fails it only when it allocates.
-    pub(super) fn hints(&self, state: &KubeletState, request: &Request) -> Vec<Hints> {
-        let hints = Some(self.places(state, request)).filter(|hints| state.pins_memory && !hints.is_empty());
-        hints.map(|hints| vec![hints; request.len()]).unwrap_or_default()
+    pub(super) fn hints(&self, state: &KubeletState, request: &ContainerShape) -> Vec<Hints> {
+        let hints = self.places(state, &request.memory);
+        if !state.pins_memory || request.has_fractional_bytes || hints.is_empty() {
+            return Vec::new();
+        }
+        vec![hints; request.memory.len()]
     }
 
     pub(super) fn allocate(
@@ -38,6 +49,9 @@ impl MemoryManager {
         let request = &container.memory;
         if !state.pins_memory || request.is_empty() {
             return Ok(());
+        }
+        if container.has_fractional_bytes {
+            return Err(Rejection::FractionalBytes);
         }
         let zones = self.zones_for(state, request, affinity).ok_or(Rejection::NoMemory)?;
         for (kind, &bytes) in request {
@@ -83,7 +97,8 @@ impl MemoryManager {
         if request.iter().any(|(kind, &bytes)| total(state, hint.zones, kind, |it| it.free) < bytes) {
             hint = best_around(hint.zones, hint.is_preferred)?;
         }
-        (hint.zones.count_ones() == 1 || keeps_the_groups(state, hint.zones)).then_some(hint.zones)
+        (!self.checks_the_affinity || hint.zones.count_ones() == 1 || keeps_the_groups(state, hint.zones))
+            .then_some(hint.zones)
     }
 
     fn places(&self, state: &KubeletState, request: &Request) -> Hints {

@@ -33,11 +33,9 @@ pub enum Prediction {
 /// Why the kubelet would fail a pod.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Rejection {
-    #[error("no single NUMA zone has room for all that it pins, which the policy single-numa-node requires")]
+    #[error("no single NUMA zone has room for it")]
     NoSingleZone,
-    #[error(
-        "no set of NUMA zones is the smallest one with room for all that it pins, which the policy restricted requires"
-    )]
+    #[error("no narrowest set of NUMA zones has room for all that it pins, as the policy restricted requires")]
     NoPreferredZones,
     #[error("it needs whole cores under full-pcpus-only; request a multiple of {0} CPUs")]
     PartOfACore(u8),
@@ -68,13 +66,10 @@ impl Rejection {
 
 /// Predicts the kubelet's verdict on the next pod.
 pub fn predict(rules: &KubeletRules, state: &KubeletState, pod: &PodShape) -> Prediction {
-    if state.pins_memory && pod.containers.iter().any(|container| container.has_fractional_bytes) {
-        return Prediction::Rejected(Rejection::FractionalBytes);
-    }
     let mut admission = Admission {
         rules,
         cpus: CpuManager::new(rules, state),
-        memory: MemoryManager::default(),
+        memory: MemoryManager::new(rules),
         devices: DeviceManager::default(),
         state: state.clone(),
     };
@@ -82,7 +77,9 @@ pub fn predict(rules: &KubeletRules, state: &KubeletState, pod: &PodShape) -> Pr
     let has_guessed = admission.cpus.has_guessed || admission.devices.has_guessed;
     match verdict {
         // No earlier choice bears on these.
-        Err(rejection @ (Rejection::PartOfACore(_) | Rejection::TooFewDevices(_))) => Prediction::Rejected(rejection),
+        Err(rejection @ (Rejection::PartOfACore(_) | Rejection::FractionalBytes | Rejection::TooFewDevices(_))) => {
+            Prediction::Rejected(rejection)
+        }
         Err(_) if has_guessed => Prediction::Unknown,
         Err(rejection) => Prediction::Rejected(rejection),
         Ok(()) => {
@@ -131,7 +128,7 @@ impl Admission<'_> {
     fn affinity(&self, request: &ContainerShape) -> Result<Affinity, Rejection> {
         let mut lists: Vec<Hints> = self.devices.hints(self.rules, &self.state, request);
         lists.extend(self.cpus.hints(&self.state, request.cpus));
-        lists.extend(self.memory.hints(&self.state, &request.memory));
+        lists.extend(self.memory.hints(&self.state, request));
         hints::decide(self.rules, &self.state, lists)
     }
 }
@@ -150,7 +147,7 @@ fn as_one_container(pod: &PodShape) -> ContainerShape {
         role: ContainerRole::App,
         cpus: pod.pinned_cpus(),
         memory: memory.collect(),
-        has_fractional_bytes: false,
+        has_fractional_bytes: pod.containers.iter().any(|container| container.has_fractional_bytes),
         devices,
     }
 }

@@ -117,3 +117,11 @@ fn the_closest_zones_win_only_if_that_option_is_on() {
         assert_eq!(after.zones[0].memory_group, Some(group));
     }
 }
+
+#[test]
+fn only_an_older_kubelet_spreads_memory_over_a_zone_that_is_in_use_alone() {
+    for (minor, want) in [(31, "4 0"), (32, "NoMemory")] {
+        let rules = KubeletRules { minor_version: Some(minor), ..rules("best-effort") };
+        assert_eq!(outcome(&rules, &["0/1", "10/10"]), want);
+    }
+}

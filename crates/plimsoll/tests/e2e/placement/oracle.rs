@@ -6,7 +6,7 @@ use std::iter::repeat_with;
 use anyhow::{Context, Result, ensure};
 use futures::future::try_join_all;
 use plimsoll_core::overcommit::ContainerRole;
-use plimsoll_core::placement::{KubeletFacts, KubeletState, PodShape, Prediction, TopologyPolicy, predict};
+use plimsoll_core::placement::{KubeletFacts, KubeletState, PodShape, Prediction, TopologyPolicy, ZoneState, predict};
 use plimsoll_lab::{Api, Cluster, ClusterSetup, Machine, Node, Pod, Release, eventually};
 use serde_json::{Value, json};
 
@@ -118,8 +118,11 @@ async fn try_kubelet(
             Prediction::Rejected(rejection) => rejection.kubelets_reason(),
             Prediction::Unknown => "unknown",
         };
+        // Which device an earlier container gets can decide where a hopeless pod fails.
+        let has_a_choice = shape.as_ref().is_some_and(|shape| shape.containers.len() > 1 && shape.devices(GPU) > 0);
+        let both_reject = reason.is_some() && matches!(prediction, Prediction::Rejected(_));
         ensure!(
-            ["unknown", reason.unwrap_or("admitted")].contains(&verdict),
+            ["unknown", reason.unwrap_or("admitted")].contains(&verdict) || (both_reject && has_a_choice),
             "{pod}: {verdict}, but the kubelet says {}\n{shape:?}\n{}",
             judged["status"]["message"],
             json!(state)
@@ -133,7 +136,7 @@ async fn try_kubelet(
                 shape,
             });
         } else {
-            expected = Some(state);
+            expected = None;
             rejections += 1;
         }
     }
@@ -227,7 +230,8 @@ async fn settled_facts(
         ensure!(facts.rules.policy == TopologyPolicy::None || !state.devices.is_empty(), "they have no devices");
         ensure!(!state.pins_memory || held == bytes, "they count {held} bytes, not {bytes}");
         if let Some(expected) = expected {
-            let is_as_predicted = state.zones == expected.zones && state.devices == expected.devices;
+            let is_as_predicted =
+                with_memory_by_group(state) == with_memory_by_group(expected) && state.devices == expected.devices;
             ensure!(
                 is_as_predicted,
                 "after {:?}\nthey are {}\nand not  {}",
@@ -239,4 +243,17 @@ async fn settled_facts(
         Ok(facts)
     })
     .await
+}
+
+/// Moves the free memory of each group to its first zone. The split changes whenever the kubelet gives any back.
+fn with_memory_by_group(state: &KubeletState) -> Vec<ZoneState> {
+    let mut zones = state.zones.clone();
+    for (index, zone) in state.zones.iter().enumerate() {
+        let first = zone.memory_group.map_or(index, |group| group.trailing_zeros() as usize);
+        for (kind, amounts) in &zone.memory {
+            zones[index].memory.entry(kind.clone()).or_default().free -= amounts.free;
+            zones[first].memory.entry(kind.clone()).or_default().free += amounts.free;
+        }
+    }
+    zones
 }

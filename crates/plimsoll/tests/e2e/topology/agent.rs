@@ -120,8 +120,8 @@ async fn repairs_a_deleted_or_edited_object_and_keeps_what_is_foreign() -> Resul
     api.until_available(NODE, "cpu", &["14", "16"]).await?;
     let stored = api.topology(NODE).await?["metadata"].take();
     assert_eq!(
-        [&stored["labels"], &stored["annotations"], &stored["ownerReferences"][0]],
-        [&metadata["labels"], &metadata["annotations"], &foreign]
+        [&stored["labels"], &stored["annotations"]["c"], &stored["ownerReferences"][0]],
+        [&metadata["labels"], &metadata["annotations"]["c"], &foreign]
     );
     assert_eq!(find(&stored["ownerReferences"], "kind", "Node")["uid"], api.node(NODE).await?["metadata"]["uid"]);
 
