@@ -14,6 +14,7 @@ use super::report_times;
 
 const PODS: &str = "/api/v1/namespaces/default/pods";
 const NODES: [&str; 4] = ["node-a", "node-b", "node-c", "node-d"];
+const WITNESS: &str = "witness";
 const BURSTS: u64 = 4;
 const PODS_PER_BURST: usize = 16;
 /// A burst is over when no pod has been bound for longer than the scheduler's longest backoff.
@@ -57,7 +58,7 @@ async fn measure(plimsoll: Plimsoll<'_>, way: Way<'_>) -> Result<()> {
         Way::Extender => cluster.start_scheduler_with(None, cluster.extender_config(port).await?)?,
         Way::Upstream(program) => cluster.start_scheduler_with(Some(program), upstream_config())?,
     }
-    Pod::burstable("witness", json!({})).run(&api).await?;
+    Pod::burstable(WITNESS, json!({})).run(&api).await?;
 
     let mut times = Vec::new();
     let mut failed = 0;
@@ -67,7 +68,7 @@ async fn measure(plimsoll: Plimsoll<'_>, way: Way<'_>) -> Result<()> {
         }
         let bound_after = send_burst(&api, seed).await?;
         let mut names = Vec::new();
-        for pod in api.pods().await? {
+        for pod in api.pods().await?.iter().filter(|pod| pod["metadata"]["name"] != WITNESS) {
             let name = pod["metadata"]["name"].as_str().context("a pod has no name")?;
             failed += usize::from(pod["status"]["phase"] == "Failed");
             times.extend(bound_after.get(name).filter(|_| pod["status"]["phase"] == "Running"));
@@ -87,20 +88,23 @@ async fn send_burst(api: &Api, seed: u64) -> Result<BTreeMap<String, Duration>> 
     let pods =
         Vec::from_iter((0..PODS_PER_BURST).map(|index| Pod::pinned(&format!("pod-{index}"), random.u32(2..=12))));
     let mut changes = api.watch(PODS, &api.get(PODS).await?);
+    // The clock starts once the watch is open.
+    api.patch(&format!("{PODS}/{WITNESS}"), json!({ "metadata": { "labels": { "burst": seed.to_string() } } })).await?;
+    changes.try_next().await?;
     let start = Instant::now();
-    for pod in &pods {
-        pod.create(api).await?;
-    }
-    let mut bound_after = BTreeMap::new();
-    let mut deadline = start + QUIET;
-    while let Ok(change) = tokio::time::timeout_at(deadline.into(), changes.try_next()).await {
-        let pod = change?.context("the watch ended")?;
-        if let Some(name) = pod["metadata"]["name"].as_str().filter(|_| pod["spec"]["nodeName"].is_string()) {
-            let after = *bound_after.entry(name.to_owned()).or_insert(start.elapsed());
-            deadline = deadline.max(start + after + QUIET);
+    let observe = async {
+        let mut bound_after = BTreeMap::new();
+        let mut deadline = start + QUIET;
+        while let Ok(change) = tokio::time::timeout_at(deadline.into(), changes.try_next()).await {
+            let pod = change?.context("the watch ended")?;
+            if let Some(name) = pod["metadata"]["name"].as_str().filter(|_| pod["spec"]["nodeName"].is_string()) {
+                let after = *bound_after.entry(name.to_owned()).or_insert(start.elapsed());
+                deadline = deadline.max(start + after + QUIET);
+            }
         }
-    }
-    Ok(bound_after)
+        Ok(bound_after)
+    };
+    Ok(tokio::try_join!(observe, try_join_all(pods.iter().map(|pod| pod.create(api))))?.0)
 }
 
 /// With the cache that counts the pods in flight, and the score that packs.
