@@ -90,6 +90,10 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  # Before it evicts a pod, the controller checks that its owner would replace it.
+  - {apiGroups: [apps], resources: [replicasets, statefulsets], verbs: [get]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [get]}
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
@@ -398,6 +402,7 @@ spec:
             - --steering=true
             - --avoid-hot-nodes=true
             - --overcommit=true
+            - --relief=true
             - --manage-reports=true
             - --expect-from-agents=estimate
             - --dynamic-config=true

@@ -13,6 +13,8 @@ features:
   report: true
   # NodeOvercommitConfigs. Turning it off steps the overcommitted nodes down.
   overcommit: true
+  # Evict pods from overloaded nodes, as each config's spec.relief allows. Without it the controller may evict none.
+  relief: true
   # KatalystCustomConfigs and their targets, AgentConfig among them.
   dynamicConfig: true
 

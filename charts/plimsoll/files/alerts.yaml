@@ -56,6 +56,26 @@ groups:
         annotations:
           summary: "Pressure keeps {{ $labels.resource }} on {{ $labels.node }} from growing."
           description: "plimsoll explain names the sign."
+      - alert: PlimsollNodeOverloaded
+        expr: plimsoll_relief_overloaded_since_timestamp_seconds
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.node }} is overloaded in {{ $labels.resource }} since {{ $value | humanizeTimestamp }}."
+          description: >-
+            Its largest pods are
+            {{- range printf "sort_desc(plimsoll_relief_pod_usage{node=%q,resource=%q})" $labels.node $labels.resource | query }}
+            {{ .Labels.name }} ({{ .Value | humanize }}){{ end }}.
+            plimsoll explain says why it has not been relieved.
+      - alert: PlimsollPoolOverloaded
+        expr: >-
+          plimsoll_overcommit_nodes{state="overloaded"} >= 2
+          and plimsoll_overcommit_nodes{state="overloaded"} * 3 > ignoring (state) plimsoll_overcommit_nodes{state="matched"}
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Over a third of the nodes under the config {{ $labels.config }} are overloaded, so relief has slowed down."
+          description: "Add nodes, or lower the ratio. plimsoll status names the nodes and their largest pods."
       - alert: PlimsollTopologyStale
         expr: time() - plimsoll_topology_current_timestamp_seconds > 900
         for: 5m

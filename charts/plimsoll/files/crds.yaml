@@ -259,6 +259,14 @@ spec:
                 x-kubernetes-validations:
                 - message: "write a label value such as batch-pool: up to 63 letters, digits, '-', '_' and '.', with a letter or digit at each end"
                   rule: self.matches('^([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?$')
+              relief:
+                description: "What pods may be evicted for when a node is overloaded: Memory (the default), All (CPU too) or Off."
+                enum:
+                - Memory
+                - All
+                - "Off"
+                - false
+                x-kubernetes-preserve-unknown-fields: true
               resourceOvercommitRatio:
                 additionalProperties:
                   x-kubernetes-int-or-string: true
@@ -295,7 +303,9 @@ spec:
                 nullable: true
                 type: integer
               conditions:
-                description: Ready, Valid, Active, Enforced, Guarded and EstimatesFresh.
+                description: >-
+                  Ready, Valid, Active, Enforced, Guarded and EstimatesFresh, and others such as
+                  Overloaded while they matter.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API

@@ -87,3 +87,8 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: plimsoll
 subjects:
   - {kind: ServiceAccount, name: plimsoll-{{ index . 2 }}, namespace: {{ (first .).Release.Namespace | quote }}}
 {{- end }}
+
+{{/* Not empty if the controller may evict. Values that are reused from an earlier chart lack the key. */}}
+{{- define "plimsoll.relief" -}}
+{{- if and .Values.features.overcommit (ne (toString .Values.features.relief) "false") }}true{{ end }}
+{{- end }}

@@ -13,6 +13,12 @@ rules:
   {{- if ne (toString .Values.controller.steering) "false" }}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   {{- end }}
+  {{- if include "plimsoll.relief" . }}
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  # Before it evicts a pod, the controller checks that its owner would replace it.
+  - {apiGroups: [apps], resources: [replicasets, statefulsets], verbs: [get]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [get]}
+  {{- end }}
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}

@@ -51,6 +51,7 @@ spec:
             - --steering={{ ne (toString $controller.steering) "false" }}
             - --avoid-hot-nodes={{ ne (toString $controller.avoidHotNodes) "false" }}
             - --overcommit={{ .Values.features.overcommit }}
+            - --relief={{ not (empty (include "plimsoll.relief" .)) }}
             - --manage-reports={{ .Values.features.report }}
             {{- if and .Values.agent.enabled .Values.features.report }}
             - --expect-from-agents={{ eq .Values.agent.estimator "off" | ternary "report" "estimate" }}

@@ -22,6 +22,8 @@ spec:
     matchLabels: {{- include "plimsoll.selector" (list $ "metrics") | nindent 6 }}
   endpoints:
     - port: http
+      # The controller's metrics of relief name the node that they are about.
+      honorLabels: true
       relabelings:
         - {sourceLabels: [__meta_kubernetes_pod_node_name], targetLabel: node}
 {{- end }}

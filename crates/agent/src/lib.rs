@@ -7,7 +7,7 @@
 //!  managers ───────────┼─▶ report ───▶ CustomNodeResource
 //!  pods ───────────────┤    ▲    ▲
 //!  the Node ───────────┤    │    └──── plugins
-//!  usage ──────────────┴─▶ estimate
+//!  usage ──────────────┴─▶ estimate, relief
 //! ```
 //!
 //! `host` and `kubelet` are the readers that the sensors call. `config` follows the node's AgentConfig, and every part
@@ -21,6 +21,7 @@ mod host;
 mod kubelet;
 mod options;
 mod own_object;
+mod relief;
 mod report;
 mod sensors;
 mod socket;
@@ -86,7 +87,7 @@ pub async fn run(options: Options, stop: CancellationToken) -> Result<(), Error>
     };
     let writer = TopologyWriter::new(&setup, destination);
     let rescan = Rescan::following(settings.clone());
-    // The estimate is a part of the report, so with no report nothing needs the usage.
+    // Estimates and overloads are parts of the report, so with no report nothing needs the usage.
     let (feeds, sensing) = sensors::start(setup, rescan.clone(), options.report.report.then(|| settings.clone()));
     let fingerprint = options.fingerprint.settings();
     let mut publisher = Publisher::new(feeds.clone(), fingerprint, Some(settings.clone()), rescan, writer, &health);
@@ -97,7 +98,8 @@ pub async fn run(options: Options, stop: CancellationToken) -> Result<(), Error>
         if options.report.report {
             let reporter = Reporter::new(&options, settings.clone(), &node, client, &health);
             let estimation = Estimation::new(&options, feeds.clone(), reporter.source("estimator"), &health);
-            tokio::join!(estimation.run(settings.clone()), reporter.run(feeds));
+            let relief = relief::report_overloads(feeds.clone(), settings.clone(), reporter.source("overload"));
+            tokio::join!(estimation.run(settings.clone()), relief, reporter.run(feeds));
         }
     };
     let work = async {

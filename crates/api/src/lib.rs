@@ -9,6 +9,7 @@ pub mod overcommit;
 pub mod placement;
 pub mod pod;
 mod quantity;
+pub mod relief;
 pub mod report;
 pub mod topology;
 

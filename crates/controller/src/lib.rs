@@ -3,6 +3,7 @@
 //! ```text
 //!                  watches ─▶ state ─┬─▶ features::overcommit ─┐
 //!                                    ├─▶ features::placement ──┤
+//!                                    ├─▶ features::relief ─────┤
 //!                                    ├─▶ features::report ─────┤
 //!                                    ├─▶ features::config ─────┼─▶ access::Writer ─▶ API server
 //!                                    ├─▶ features::orphans ────┤
@@ -37,4 +38,5 @@ pub use guard::guard_problem;
 pub use options::{AdmissionOptions, ConfigOptions, DecisionOptions, Enforce, Options, PlacementOptions};
 pub use replica::{Error, LEASE, run};
 pub use snapshot::{ClusterSnapshot, Dump, NodeFilter, NodeStanding, NodeView, PodSurvey, SnapshotError};
+pub use state::{Overloaded, PodUse};
 pub use survey::Standing;

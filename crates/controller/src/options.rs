@@ -63,6 +63,9 @@ pub struct DecisionOptions {
     #[arg(long, env = "PLIMSOLL_OVERCOMMIT", value_name = "BOOL", default_value_t = true)]
     #[arg(action = clap::ArgAction::Set)]
     pub overcommit: bool,
+    /// Evict pods from overloaded nodes as each config's spec.relief allows; when this is false, none is ever evicted
+    #[arg(long, env = "PLIMSOLL_RELIEF", value_name = "BOOL", default_value_t = true, action = clap::ArgAction::Set)]
+    pub relief: bool,
     /// The highest ratio that a config may ask for
     #[arg(long, env = "PLIMSOLL_MAX_RATIO", value_name = "RATIO", default_value = "10")]
     pub max_ratio: Ratio,

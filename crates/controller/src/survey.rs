@@ -1,11 +1,13 @@
 //! How each node stands for one pod: first by those of the scheduler's filters that need no other pod, then by the guard.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::{NodeSelector, NodeSelectorRequirement, NodeSelectorTerm, Taint, Toleration};
 use plimsoll_api::pod::Pod;
 use plimsoll_core::overcommit::Fit;
-use plimsoll_core::placement::score;
+use plimsoll_core::placement::{ZoneFit, score};
+use plimsoll_core::relief::{Mover, destination};
 use plimsoll_core::{Quantity, Resource, Timestamp};
 
 use crate::state::{Cluster, NodeEntry, PodEntry, PodView, tolerates};
@@ -92,6 +94,30 @@ impl Cluster {
         }
     }
 
+    /// The node on which the replacement of `pod` is to have its reservation, other than those that are `ruled_out`.
+    pub(crate) fn destination(
+        &self,
+        pod: &Pod,
+        mover: Mover,
+        short: Resource,
+        ruled_out: &[String],
+        now: Timestamp,
+    ) -> Option<String> {
+        let constraints = Constraints::of(pod);
+        let entry = PodEntry::new(pod.clone());
+        let view = PodView::default();
+        let is_eligible = |node: &&Arc<NodeEntry>| {
+            let zones = entry.shape().and_then(|shape| Some(self.zones(&node.name, view, now)?.fit(shape)));
+            !ruled_out.contains(&node.name)
+                && constraints.obstacle_on(node).is_none()
+                && !entry.requests().exceeds(node.state.physical())
+                && self.lacking_device(node, &entry, &self.pods_with(node, &entry, view, now)).is_none()
+                && !matches!(zones, Some(ZoneFit::No(_)))
+        };
+        let havens = self.nodes.values().filter(is_eligible).map(|node| (&node.name, self.haven(node, now)));
+        destination(havens, mover, short).cloned()
+    }
+
     /// From 0 to 10, for a node that fits.
     pub(crate) fn score(&self, node: &NodeEntry, pod: &PodEntry, view: PodView<'_>, now: Timestamp) -> u8 {
         let view = PodView { without: Some(pod.identity()), ..view };
@@ -100,27 +126,38 @@ impl Cluster {
     }
 
     fn shortage_on(&self, node: &NodeEntry, pod: &PodEntry, view: PodView<'_>, now: Timestamp) -> Option<String> {
-        let mut pods = self.bound_pods(&node.name, view, now);
-        pods.insert(pod.identity(), pod);
+        let pods = self.pods_with(node, pod, view, now);
         let allocatable = node.state.allocatable();
         let lacks_amount = |resource: &Resource| {
-            let requested: Quantity = pods.values().map(|pod| pod.size().granted[*resource]).sum();
+            let requested: Quantity = pods.iter().map(|pod| pod.size().granted[*resource]).sum();
             pod.requests()[*resource] > Quantity::ZERO && requested > allocatable[*resource]
         };
-        let lacks_devices = |resource: &&String| {
-            let requested: u64 = pods.values().filter_map(|pod| pod.shape()).map(|shape| shape.devices(resource)).sum();
+        let lacking = Resource::ALL.into_iter().find(lacks_amount).map(Resource::name);
+        Some(format!("the node has too little {} left", lacking.or(self.lacking_device(node, pod, &pods))?))
+    }
+
+    fn pods_with<'a>(
+        &'a self,
+        node: &NodeEntry,
+        pod: &'a PodEntry,
+        view: PodView<'a>,
+        now: Timestamp,
+    ) -> Vec<&'a PodEntry> {
+        let mut pods = self.bound_pods(&node.name, view, now);
+        pods.insert(pod.identity(), pod);
+        pods.into_values().collect()
+    }
+
+    /// A device of `pod` of which the node has too few for all those `pods`.
+    fn lacking_device<'a>(&self, node: &NodeEntry, pod: &'a PodEntry, pods: &[&PodEntry]) -> Option<&'a str> {
+        let is_lacking = |resource: &&str| {
+            let requested: u64 = pods.iter().filter_map(|pod| pod.shape()).map(|shape| shape.devices(resource)).sum();
             let allocatable = node.devices.get(*resource).and_then(|count| count.parse().ok());
             Quantity::from_units(requested) > allocatable.unwrap_or_default()
         };
         let containers = pod.shape().into_iter().flat_map(|shape| &shape.containers);
-        let mut devices =
-            containers.flat_map(|container| &container.devices).filter(|(_, count)| **count > 0).map(|(name, _)| name);
-        let lacking = Resource::ALL
-            .into_iter()
-            .find(lacks_amount)
-            .map(Resource::name)
-            .or(devices.find(lacks_devices).map(String::as_str))?;
-        Some(format!("the node has too little {lacking} left"))
+        let devices = containers.flat_map(|container| &container.devices).filter(|(_, count)| **count > 0);
+        devices.map(|(name, _)| name.as_str()).find(is_lacking)
     }
 }
 

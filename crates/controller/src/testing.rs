@@ -26,6 +26,7 @@ pub(crate) fn context() -> (Context, ScriptedApi) {
 pub(crate) fn options() -> DecisionOptions {
     DecisionOptions {
         overcommit: true,
+        relief: true,
         max_ratio: "10".parse().unwrap(),
         estimate_max_age: Duration::from_secs(300),
         expect_from_agents: AgentOutput::Nothing,
@@ -83,7 +84,7 @@ impl Context {
     pub(crate) fn put_config(&self, name: &str, pool: &str, cpu_ratio: Value) {
         let spec = json!({ "nodeOvercommitSelectorVal": pool, "resourceOvercommitRatio": { "cpu": cpu_ratio } });
         let config = from_value(json!({ "metadata": { "name": name }, "spec": spec })).unwrap();
-        let entry = ConfigEntry::new(&config, options().max_ratio);
+        let entry = ConfigEntry::new(&config, &options());
         self.state.update(|cluster| cluster.apply_configs(Change::Applied(Versioned::latest(name, entry))));
     }
 

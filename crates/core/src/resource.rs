@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use crate::Quantity;
 
 /// A resource that can be overcommitted.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Resource {
     Cpu,
     Memory,
@@ -21,6 +22,31 @@ impl Resource {
         match self {
             Self::Cpu => "cpu",
             Self::Memory => "memory",
+        }
+    }
+
+    /// Cores or bytes, to a millicore or a mebibyte.
+    pub fn rounded(self, amount: f64) -> Quantity {
+        match self {
+            Self::Cpu => Quantity::from_millis((amount * 1000.0).round() as i64),
+            Self::Memory => Quantity::from_bytes(amount as u64 >> 20 << 20),
+        }
+    }
+
+    /// Cores or bytes as people read them, such as `2.5` or `1.2Gi`. A size is rounded down, so that nothing seems to fit
+    /// that does not.
+    pub fn show(self, amount: f64) -> String {
+        if self == Self::Cpu {
+            return ((amount * 1000.0).round() / 1000.0).to_string();
+        }
+        let bytes = amount as u64;
+        let scales = [(40, "Ti"), (30, "Gi"), (20, "Mi"), (10, "Ki")];
+        let Some((shift, suffix)) = scales.into_iter().find(|(shift, _)| bytes >> shift > 0) else {
+            return bytes.to_string();
+        };
+        match (bytes >> shift, (bytes % (1 << shift) * 10) >> shift) {
+            (whole, 0) => format!("{whole}{suffix}"),
+            (whole, tenth) => format!("{whole}.{tenth}{suffix}"),
         }
     }
 
@@ -87,6 +113,11 @@ impl<T> IndexMut<Resource> for PerResource<T> {
 pub type Amounts = PerResource<Quantity>;
 
 impl Amounts {
+    /// In cores and bytes.
+    pub fn approximate(self) -> PerResource<f64> {
+        PerResource::from_fn(|resource| self[resource].approximate())
+    }
+
     /// Whether it is more than `other` in any resource.
     pub fn exceeds(self, other: Self) -> bool {
         Resource::ALL.into_iter().any(|resource| self[resource] > other[resource])

@@ -8,8 +8,9 @@ use plimsoll_core::config::{Content, Selector};
 use plimsoll_core::estimate::{DEFAULT_WARM_UP, Estimator, Method, PodHistory, SharedPool, Tick};
 use plimsoll_core::overcommit::{ContainerRole, PersistedState, Ratio};
 use plimsoll_core::placement::{ContainerShape, KubeletFacts, PodShape, Prediction, TopologyPolicy, predict};
+use plimsoll_core::relief::{OverloadReport, PoolSize, Record, Relief, Situation, Tenant, relieve};
 use plimsoll_core::report::{RawField, ReportPatch, Sources, plan};
-use plimsoll_core::{CpuSet, Quantity, Resource, Timestamp, go_duration};
+use plimsoll_core::{CpuSet, PerResource, PodTag, Quantity, Resource, Timestamp, go_duration};
 use plimsoll_input::go_flags::{FlagType, Flags};
 use plimsoll_replay::{Case, Fleet, Samples, Spec};
 use serde_json::json;
@@ -22,7 +23,7 @@ pub struct Target {
     pub seeds: &'static [&'static str],
 }
 
-pub const TARGETS: [Target; 10] = [
+pub const TARGETS: [Target; 11] = [
     Target {
         name: "quantity",
         check: reads_back::<Quantity>,
@@ -60,6 +61,14 @@ pub const TARGETS: [Target; 10] = [
         seeds: &[include_str!("../../core/src/placement/facts-v1.json")],
     },
     Target {
+        name: "relief",
+        check: relief,
+        seeds: &[
+            include_str!("../../core/src/relief/overload-v1.json"),
+            include_str!("../../core/src/relief/record-v1.json"),
+        ],
+    },
+    Target {
         name: "trace",
         check: trace,
         seeds: &[
@@ -69,6 +78,33 @@ pub const TARGETS: [Target; 10] = [
         ],
     },
 ];
+
+/// Whatever an agent reports and a Node records, only pods that are there are chosen, and each once.
+fn relief(bytes: &[u8]) -> Option<()> {
+    let text = str::from_utf8(bytes).ok()?;
+    let record = Record::read(text)?;
+    let report =
+        OverloadReport::read(text).or(OverloadReport::read(include_str!("../../core/src/relief/overload-v1.json")))?;
+    let requests = PerResource { cpu: 9.0, memory: 9.0 };
+    let tenants =
+        ["0b1c2d3e4f50", "a1b2c3d4e5f6"].map(|uid| Tenant { tag: PodTag::of(uid), requests, ..Tenant::default() });
+    let situation = Situation {
+        node: "node-a",
+        pool: "batch",
+        relief: Some(Relief::All),
+        report: &report,
+        physical: PerResource::default(),
+        tenants: &tenants,
+        pool_size: PoolSize::default(),
+        evictions: &Vec::from_iter(&record.evictions),
+        is_mid_round: false,
+        now: report.sampled_at,
+    };
+    for victims in Resource::ALL.into_iter().filter_map(|resource| relieve(&situation, resource).ok()) {
+        assert!([&[][..], &[0], &[1], &[0, 1], &[1, 0]].contains(&victims.as_slice()));
+    }
+    Some(())
+}
 
 fn reads_back<T: FromStr + Display + PartialEq + Debug>(bytes: &[u8]) -> Option<()> {
     let value: T = str::from_utf8(bytes).ok()?.parse().ok()?;

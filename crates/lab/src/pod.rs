@@ -1,10 +1,11 @@
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use crate::runtime::SHORT_LIVED;
-use crate::{Api, find, until_equal};
+use crate::{Api, eventually, find, until_equal};
 
 const PODS: &str = "/api/v1/namespaces/default/pods";
+pub const DEPLOYMENTS: &str = "/apis/apps/v1/namespaces/default/deployments";
 
 /// A pod for the default namespace. It does not restart, so it ends as a Job's would.
 #[derive(Clone, Debug)]
@@ -62,6 +63,16 @@ impl Pod {
         api.create(PODS, self.manifest.clone()).await.map(drop)
     }
 
+    /// Creates a Deployment of such pods, which have their name as the label `app`.
+    pub async fn deploy(&self, api: &Api, replicas: usize) -> Result<()> {
+        let mut template = self.clone().with("restartPolicy", json!("Always")).manifest;
+        let name = template["metadata"]["name"].take();
+        template["metadata"]["labels"]["app"] = name.clone();
+        let spec =
+            json!({ "replicas": replicas, "selector": { "matchLabels": { "app": name } }, "template": template });
+        api.create(DEPLOYMENTS, json!({ "metadata": { "name": name }, "spec": spec })).await.map(drop)
+    }
+
     /// Creates the pod and waits until it runs.
     pub async fn run(&self, api: &Api) -> Result<()> {
         self.create(api).await?;
@@ -80,6 +91,25 @@ impl Api {
 
     pub async fn pods(&self) -> Result<Vec<Value>> {
         self.list(PODS).await
+    }
+
+    /// The name and the node of each pod of a Deployment that runs and is not leaving.
+    pub async fn replicas(&self, app: &str) -> Result<Vec<(String, String)>> {
+        let pods = self.list(&format!("{PODS}?labelSelector=app={app}&fieldSelector=status.phase=Running")).await?;
+        let staying = pods.iter().filter(|pod| pod["metadata"]["deletionTimestamp"].is_null());
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        Ok(staying.map(|pod| (text(&pod["metadata"]["name"]), text(&pod["spec"]["nodeName"]))).collect())
+    }
+
+    /// Waits until a Deployment runs on just these nodes, which are sorted. Returns its pods' names in that order.
+    pub async fn until_replicas_on(&self, app: &str, nodes: &[&str]) -> Result<Vec<String>> {
+        eventually(&format!("{app} runs on {nodes:?}"), async || {
+            let mut replicas = self.replicas(app).await?;
+            replicas.sort_by(|a, b| a.1.cmp(&b.1));
+            ensure!(replicas.iter().map(|(_, node)| node).eq(nodes), "{replicas:?}");
+            Ok(replicas.into_iter().map(|(name, _)| name).collect())
+        })
+        .await
     }
 
     pub async fn until_phase(&self, name: &str, phase: &str) -> Result<()> {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::binaries::{on_path, run};
 use crate::{Cluster, Machine, Process, find, image, put};
@@ -24,6 +24,8 @@ wait
 
 pub struct RealNode {
     pub process: Process,
+    /// It has the node's `sys`, `proc` and `var`, as an agent outside the node needs them.
+    pub root: PathBuf,
 }
 
 impl RealNode {
@@ -38,8 +40,9 @@ impl RealNode {
         no_root.or(missing.map(|name| format!("it needs {name}")))
     }
 
-    /// There is no pod network, so every pod needs `hostNetwork`. `images` are archives.
-    pub async fn start(cluster: &Cluster, name: &str, images: &[PathBuf]) -> Result<Self> {
+    /// There is no pod network, so every pod needs `hostNetwork`. `images` are archives, and `settings` are fields
+    /// of the KubeletConfiguration.
+    pub async fn start(cluster: &Cluster, name: &str, images: &[PathBuf], settings: Value) -> Result<Self> {
         let dir = cluster.sandbox.dir();
         let root = cluster.sandbox.dir().join(name);
         // Only for its kernel settings, which the kubelet would otherwise change on the host.
@@ -52,17 +55,21 @@ impl RealNode {
         let network = json!({ "cniVersion": "0.4.0", "name": "none", "plugins": [{ "type": "loopback" }] });
         put(&root.join("cni/none.conflist"), network)?;
         put(&root.join("containerd.toml"), containerd_config(&root))?;
-        let config = json!({
+        let cgroup = make_cgroups(dir)?;
+        let mut config = json!({
             "apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration",
             "address": "127.0.0.1", "port": cluster.sandbox.port()?, "healthzPort": 0, "readOnlyPort": 0,
             "tlsCertFile": dir.join("tls.crt"), "tlsPrivateKeyFile": dir.join("tls.key"),
             "containerRuntimeEndpoint": format!("unix://{}/containerd.sock", root.display()),
-            "cgroupRoot": make_cgroups(dir)?, "volumePluginDir": "/var/lib/kubelet/volumes", "resolvConf": "",
+            "cgroupRoot": cgroup, "volumePluginDir": "/var/lib/kubelet/volumes", "resolvConf": "",
             "featureGates": { "KubeletInUserNamespace": true }, "failSwapOn": false, "makeIPTablesUtilChains": false,
             "localStorageCapacityIsolation": false, "imageGCHighThresholdPercent": 100,
             "evictionHard": { "memory.available": "100Mi" },
             "nodeStatusUpdateFrequency": "1s", "nodeStatusReportFrequency": "5m",
         });
+        for (field, value) in settings.as_object().into_iter().flatten() {
+            config[field] = value.clone();
+        }
         put(&root.join("var/lib/kubelet/config.yaml"), config)?;
 
         let mut command = Command::new("unshare");
@@ -79,8 +86,42 @@ impl RealNode {
             (ready["status"] == "True").then_some(()).with_context(|| ready.to_string())
         };
         process.until("the node is Ready", is_ready).await?;
-        Ok(Self { process })
+        Ok(Self { process, root: view_from_outside(&root, &cgroup)? })
     }
+
+    /// How many processes the kernel has killed in the containers that are there now.
+    pub fn oom_kills(&self) -> Result<u64> {
+        oom_kills_under(&self.root.join("sys/fs/cgroup"))
+    }
+}
+
+/// In this cgroup and all below it. Cgroup v1 counts a kill only where it happened.
+fn oom_kills_under(cgroup: &Path) -> Result<u64> {
+    let counters = ["memory.events.local", "memory.oom_control"].map(|file| fs::read_to_string(cgroup.join(file)));
+    let mut lines = counters.iter().flatten().flat_map(|text| text.lines());
+    let own = lines.find_map(|line| line.strip_prefix("oom_kill ")).map_or(Ok(0), str::parse)?;
+    let children = fs::read_dir(cgroup).into_iter().flatten().flatten().filter(|entry| entry.path().is_dir());
+    Ok(own + children.map(|child| oom_kills_under(&child.path())).sum::<Result<u64>>()?)
+}
+
+/// Another lab's pods may have cgroups beside this one's, and are left out.
+fn view_from_outside(root: &Path, cgroup: &str) -> Result<PathBuf> {
+    let view = root.join("outside");
+    let mount = Path::new("/sys/fs/cgroup");
+    let own = cgroup.trim_start_matches('/');
+    let mut links = vec![("var", root.join("var")), ("proc", "/proc".into()), ("sys/devices", "/sys/devices".into())];
+    if mount.join("cgroup.controllers").exists() {
+        links.push(("sys/fs/cgroup", mount.join(own)));
+    } else {
+        links.push(("sys/fs/cgroup/memory", mount.join("memory").join(own)));
+        links.push(("sys/fs/cgroup/cpuacct", mount.join("cpuacct").join(own)));
+    }
+    for (name, target) in links {
+        let link = view.join(name);
+        fs::create_dir_all(link.parent().unwrap_or(&view))?;
+        std::os::unix::fs::symlink(target, link)?;
+    }
+    Ok(view)
 }
 
 fn build_busybox(root: &Path) -> Result<()> {

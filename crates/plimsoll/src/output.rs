@@ -88,24 +88,9 @@ pub(crate) fn table(header: &[&str], numeric: &[usize], rows: impl IntoIterator<
     table.trim_fmt()
 }
 
-/// Rounded down to one decimal, so that nothing seems to fit that does not.
-pub(crate) fn size(bytes: u64) -> String {
-    let scales = [(40, "Ti"), (30, "Gi"), (20, "Mi"), (10, "Ki")];
-    let Some((shift, suffix)) = scales.into_iter().find(|(shift, _)| bytes >> shift > 0) else {
-        return bytes.to_string();
-    };
-    match (bytes >> shift, (bytes % (1 << shift) * 10) >> shift) {
-        (whole, 0) => format!("{whole}{suffix}"),
-        (whole, tenth) => format!("{whole}.{tenth}{suffix}"),
-    }
-}
-
 /// Cores or a size.
 pub(crate) fn amount(resource: Resource, amount: Quantity) -> String {
-    match resource {
-        Resource::Cpu => ((amount.approximate() * 1000.0).round() / 1000.0).to_string(),
-        Resource::Memory => size(amount.approximate() as u64),
-    }
+    resource.show(amount.approximate())
 }
 
 /// Rounded up, so that a little never shows as nothing.

@@ -24,6 +24,7 @@ pub(crate) async fn run(plimsoll: &Path, keep: bool) -> Result<()> {
         demo.show_overcommit().await?;
         demo.show_estimate().await?;
         demo.show_placement().await?;
+        demo.show_relief().await?;
         if keep {
             demo.invite()?;
             std::future::pending::<()>().await;
@@ -152,6 +153,35 @@ impl<'a> Demo<'a> {
         step("Waiting for the scheduler's next try", api.until_phase("search", "Running")).await?;
         api.until_available("node-a", "cpu", &["7", "8"]).await?;
         self.topology().await
+    }
+
+    async fn show_relief(&mut self) -> Result<()> {
+        heading(
+            "9. On node-d, pods request 150Gi of its 125Gi, and one of them leaks. Relief moves that one, and says why.",
+        );
+        let api = self.cluster.api.clone();
+        self.cluster.start_controllers("deployment,replicaset")?;
+        let mut node = Node::new(&self.cluster, "node-d", Machine::default())?.without_pinning();
+        node.start(&self.cluster).await?;
+        let mut agent = self.plimsoll.agent(&self.cluster, &node);
+        self.daemons.push(self.cluster.sandbox.spawn("agent", agent.arg("--warm-up=10s"))?);
+        let spec = json!({ "nodeOvercommitSelectorVal": "dense", "resourceOvercommitRatio": { "memory": "2" } });
+        api.put_config("dense", spec).await?;
+        api.set_pool("node-d", Some("dense")).await?;
+        let cordon = async |verb| self.cluster.kubectl(&[verb, "node-a", "node-b", "node-c"], "").await;
+        cordon("cordon").await?;
+        Pod::burstable("shop", json!({ "memory": "50Gi" })).deploy(&api, 3).await?;
+        let pods = step("Starting three replicas", api.until_replicas_on("shop", &["node-d"; 3])).await?;
+        cordon("uncordon").await?;
+        for (pod, gibibytes) in pods.iter().zip([64, 30, 30]) {
+            node.set_usage(pod, 0.1, gibibytes << 30).await?;
+        }
+        let has_moved = async || Ok(api.replicas("shop").await?.iter().any(|(_, node)| node != "node-d"));
+        step("Waiting for the replacement", until_equal("a replica runs elsewhere", true, has_moved)).await?;
+        self.nodes.push(node);
+        self.kubectl("get events --field-selector involvedObject.name=shop,type=Warning -o custom-columns=:.message")
+            .await?;
+        self.kubectl("get pods -l app=shop -o custom-columns=NAME:.metadata.name,NODE:.spec.nodeName").await
     }
 
     fn invite(&self) -> Result<()> {

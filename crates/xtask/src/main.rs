@@ -102,7 +102,7 @@ fn test(root: &Path, arguments: &[String]) -> Result<()> {
     tests.args(["test", "--workspace", "--locked", "--no-fail-fast", "--", "--include-ignored"]).args(arguments);
     // What this machine cannot run is left out by name, so that it never counts as passed.
     let no_data = plimsoll_lab::shared("").err().map(|error| error.to_string());
-    for (name, obstacle) in [("with_shared_data", no_data), ("chart::containers", RealNode::obstacle())] {
+    for (name, obstacle) in [("with_shared_data", no_data), ("::containers::", RealNode::obstacle())] {
         if let Some(obstacle) = obstacle {
             eprintln!("Leaving out the tests named {name}: {obstacle}");
             tests.args(["--skip", name]);

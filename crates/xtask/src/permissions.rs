@@ -8,7 +8,8 @@ use plimsoll_lab::items;
 use serde_json::{Value, json};
 
 /// Each of the chart's switches that adds rules, with the flag that it sets on the agent and on the controller.
-const FEATURES: [(&str, &str, &str); 4] = [
+const FEATURES: [(&str, &str, &str); 5] = [
+    ("features.relief", "", "relief"),
     ("controller.steering", "", "steering"),
     ("features.topology", "topology", "topology"),
     ("features.report", "report", "manage-reports"),

@@ -51,7 +51,8 @@ fn fields(page: &mut String, prefix: &str, schema: &Value) -> Result<()> {
     for (name, field) in
         all.filter(|(name, _)| !prefix.is_empty() || !["apiVersion", "kind", "metadata"].contains(&name.as_str()))
     {
-        let kind = field["type"].as_str().unwrap_or("integer or string");
+        let kind =
+            field["type"].as_str().unwrap_or(if field["enum"].is_array() { "string" } else { "integer or string" });
         writeln!(page, "| `{prefix}{name}` | {kind} | {} |", text(&field["description"]).replace('\n', " "))?;
         fields(page, &format!("{prefix}{name}."), field)?;
     }

@@ -14,7 +14,7 @@ use std::time::Duration;
 use history::History;
 use plimsoll_core::estimate::{DEFAULT_WARM_UP, Figures, Hundredths, SharedPool, Summary, Tick};
 use plimsoll_core::topology::{NodePods, PinnedCpus};
-use plimsoll_core::{PerResource, Quantity, Resource};
+use plimsoll_core::{PerResource, Resource};
 use plimsoll_kube::{Checkpoint, Health, now};
 use publisher::EstimatePublisher;
 pub(crate) use signs::SignWatch;
@@ -134,9 +134,9 @@ impl Estimation {
             let pods = History::shared_pods(&self.history.pods, resource);
             let estimate = self.history.node[resource].step(options.method(resource).0, pool, pods, tick);
             ratios[resource] = estimate.ratio;
-            let used = rounded(resource, usage.pods.values().filter_map(|pod| pod[resource]).sum());
+            let used = resource.rounded(usage.pods.values().filter_map(|pod| pod[resource]).sum());
             let load = Some((signs.in_use[resource] * 100.0).round() as u16);
-            Figures { used, load, peak: rounded(resource, estimate.peak), unmeasured: estimate.unmeasured, stopped_by }
+            Figures { used, load, peak: resource.rounded(estimate.peak), unmeasured: estimate.unmeasured, stopped_by }
         });
         (ratios, Summary::new(options.method(Resource::Cpu).1, figures))
     }
@@ -147,13 +147,5 @@ impl Drop for Estimation {
         if !self.history.pods.is_empty() {
             self.checkpoint.save(&self.history);
         }
-    }
-}
-
-/// To a millicore or a mebibyte.
-fn rounded(resource: Resource, amount: f64) -> Quantity {
-    match resource {
-        Resource::Cpu => Quantity::from_millis((amount * 1000.0).round() as i64),
-        Resource::Memory => Quantity::from_bytes(amount as u64 >> 20 << 20),
     }
 }

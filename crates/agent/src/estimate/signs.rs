@@ -20,19 +20,11 @@ impl SignWatch {
 
     /// Use is that of the pods or of the whole machine, whichever is higher: the host's own services can fill it too.
     pub(crate) fn signs(&mut self, usage: &Usage, physical: Amounts, pinned: &PinnedCpus) -> Signs {
-        let mut on_pinned_cpus = 0.0;
-        let mut by_pods = PerResource::<f64>::default();
-        for (uid, used) in &usage.pods {
-            let cores = used.cpu.unwrap_or(0.0);
-            on_pinned_cpus += pinned.by_pod.get(uid).map_or(0.0, |&cpus| cores.min(cpus as f64));
-            by_pods.cpu += cores;
-            by_pods.memory += used.memory.unwrap_or(0.0);
-        }
-        let shared_cores = by_pods.cpu.max(usage.machine_cores.unwrap_or(0.0)) - on_pinned_cpus;
-        let shared_pool = physical.cpu.approximate() - pinned.total as f64;
+        let cpus = usage.shared_cpus(physical.cpu, pinned);
         let in_use = PerResource {
-            cpu: if shared_pool > 0.0 { shared_cores / shared_pool } else { 0.0 },
-            memory: (by_pods.memory / physical.memory.approximate()).max(usage.machine_memory_share.unwrap_or(0.0)),
+            cpu: if cpus.size > 0.0 { cpus.share() } else { 0.0 },
+            memory: (usage.memory_of_pods() / physical.memory.approximate())
+                .max(usage.machine_memory_share.unwrap_or(0.0)),
         };
         Signs {
             stalls: usage.stalls,

@@ -1,5 +1,5 @@
-//! What the agent reads. Each sensor publishes its latest sample and fails by itself, and the topology, the report
-//! and the estimate subscribe to those that they need.
+//! What the agent reads. Each sensor publishes its latest sample and fails by itself, and the topology, the report,
+//! the estimate and relief subscribe to those that they need.
 
 mod allocations;
 mod kubelet_settings;
@@ -18,7 +18,7 @@ use plimsoll_core::topology::{NodePods, Observation};
 use plimsoll_kube::{ApiError, Connection, ThrottledWarning};
 pub use pods::read_pods;
 pub(crate) use rescan::Rescan;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 pub(crate) use usage::Usage;
 
 use crate::config::Settings;
@@ -68,6 +68,8 @@ pub(crate) struct Feeds {
     pub(crate) managers: Feed<Managers>,
     pub(crate) kubelet_settings: Feed<KubeletSettings>,
     pub(crate) usage: Feed<Usage>,
+    /// Has the usage sampled again in a second.
+    pub(crate) resample: Arc<Notify>,
 }
 
 /// Where the sensors look.
@@ -110,8 +112,10 @@ pub(crate) fn start(
         managers: managers.subscribe(),
         kubelet_settings: kubelet_settings.subscribe(),
         usage: usage.subscribe(),
+        resample: Arc::default(),
     };
     let inputs = feeds.clone();
+    let resample = feeds.resample.clone();
     let work = async move {
         let client = setup.cluster.as_ref().map(|cluster| &cluster.client);
         let scanner = allocations::Scanner::new(&setup, inputs.pods.clone(), allocations, managers);
@@ -120,7 +124,7 @@ pub(crate) fn start(
             node::follow(client.filter(|_| setup.role == Role::Plimsoll), &setup.node, node),
             scanner.run(rescan.clone()),
             kubelet_settings::follow(&setup, inputs, rescan, kubelet_settings),
-            usage::measure(&setup.host, live, usage),
+            usage::measure(&setup.host, live, &resample, usage),
         );
     };
     (feeds, work)

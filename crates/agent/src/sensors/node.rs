@@ -18,6 +18,7 @@ const NODE_ARGS: [&str; 2] = ["k3s.io/node-args", "rke2.io/node-args"];
 pub(crate) struct NodeFacts {
     /// The kubelet's allocatable.
     pub(crate) physical: Amounts,
+    pub(crate) memory_capacity: Quantity,
     pub(crate) has_memory_pressure: bool,
     pub(crate) kubelet: KubeletIdentity,
 }
@@ -46,6 +47,7 @@ fn read(node: Node) -> NodeFacts {
     let mut conditions = status.into_iter().flat_map(|status| status.conditions.iter().flatten());
     NodeFacts {
         physical: Amounts::from_fn(physical),
+        memory_capacity: status.map(|status| status.size(Resource::Memory).capacity).unwrap_or_default(),
         has_memory_pressure: conditions
             .any(|condition| condition.type_ == "MemoryPressure" && condition.status == "True"),
         kubelet: kubelet(&node),

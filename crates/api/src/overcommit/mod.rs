@@ -7,10 +7,12 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::CustomResource;
-pub use reported::{ReportedEstimate, ReportedPinning, read_agent_status, write_agent_status};
+use plimsoll_core::overcommit::ConfigError;
+use plimsoll_core::relief::Relief;
+pub use reported::{ReportedEstimate, ReportedPinning, read_agent_status, read_overload, write_agent_status};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::WireQuantity;
 
@@ -45,6 +47,10 @@ pub struct NodeOvercommitConfigSpec {
     /// True: one is always expected. False: estimates are ignored.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub enable_dynamic_overcommit: Option<bool>,
+    /// What pods may be evicted for when a node is overloaded: Memory (the default), All (CPU too) or Off.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "relief_schema")]
+    pub relief: Option<Value>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -65,7 +71,7 @@ pub struct NodeOvercommitConfigStatus {
     pub physical: Option<Totals>,
     /// The allocatable that those nodes advertise, in total.
     pub advertised: Option<Totals>,
-    /// Ready, Valid, Active, Enforced, Guarded and EstimatesFresh.
+    /// Ready, Valid, Active, Enforced, Guarded and EstimatesFresh, and others such as Overloaded while they matter.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
 }
@@ -77,6 +83,14 @@ pub struct Totals {
 }
 
 impl NodeOvercommitConfigSpec {
+    pub fn relief(&self) -> Result<Relief, ConfigError> {
+        match &self.relief {
+            None => Ok(Relief::default()),
+            Some(Value::Bool(false)) => Ok(Relief::Off),
+            Some(other) => Relief::deserialize(other).map_err(|_| ConfigError::Relief(other.to_string())),
+        }
+    }
+
     /// As a manifest spells them.
     pub fn field_names() -> Vec<String> {
         let schema = schemars::schema_for!(Self);
@@ -88,6 +102,11 @@ impl NodeOvercommitConfigSpec {
             .map(|(name, _)| name.clone())
             .collect()
     }
+}
+
+/// It has no type, since kubectl and Helm read `relief: Off` without quotes as false.
+fn relief_schema(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({ "x-kubernetes-preserve-unknown-fields": true, "enum": ["Memory", "All", "Off", false] })
 }
 
 // These rules stand in CEL rather than in `pattern` and `maxLength`, whose messages do not say what to write.

@@ -2,6 +2,7 @@
 
 use plimsoll_core::estimate::Summary;
 use plimsoll_core::overcommit::WrittenRatio;
+use plimsoll_core::relief::OverloadReport;
 use plimsoll_core::report::AgentStatus;
 use plimsoll_core::{PerResource, Resource, Timestamp};
 use serde_json::json;
@@ -85,6 +86,10 @@ impl ReportedPinning {
         annotations.extend(self.pinned_cpus.map(|count| (katalyst::GUARANTEED_CPUS.into(), count.to_string())));
         annotations
     }
+}
+
+pub fn read_overload(annotations: &Annotations) -> Option<OverloadReport> {
+    OverloadReport::read(annotations.get(crate::relief::OVERLOAD)?)
 }
 
 pub fn read_agent_status(annotations: &Annotations) -> Option<AgentStatus> {

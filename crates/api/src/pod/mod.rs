@@ -1,9 +1,11 @@
 //! What both daemons read from a Pod. The other fields are skipped, which keeps their decoders out of the binary.
 
+mod owner;
 mod shape;
 
 use k8s_openapi::api::core::v1::{self, Toleration};
 use kube::api::ObjectMeta;
+pub use owner::Controller;
 use plimsoll_core::overcommit::{ContainerRequests, ContainerRole, PodRequests, PodSize, Requests, Resize};
 use plimsoll_core::{Amounts, PerResource};
 use serde::Deserialize;

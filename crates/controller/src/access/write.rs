@@ -42,6 +42,9 @@ enum Verb {
     TryStatus(Value),
     /// The same for a pod's binding.
     TryBinding(Value),
+    Evict(Value),
+    /// An eviction that passes the disruption budgets and admission, and is not carried out.
+    TryEviction(Value),
     Delete(Preconditions),
 }
 
@@ -79,6 +82,16 @@ impl Write {
         Self::new(&kind_of::<Pod>(), pod, Verb::TryBinding(binding))
     }
 
+    /// Evicts the pod, unless another has taken its name.
+    pub(crate) fn evict(pod: ObjectKey, uid: &str) -> Self {
+        Self::new(&kind_of::<Pod>(), pod.clone(), Verb::Evict(eviction(&pod, uid, &[])))
+    }
+
+    /// Shows whether the API server would.
+    pub(crate) fn try_eviction(pod: ObjectKey, uid: &str) -> Self {
+        Self::new(&kind_of::<Pod>(), pod.clone(), Verb::TryEviction(eviction(&pod, uid, &["All"])))
+    }
+
     pub(crate) fn delete(kind: &GroupVersionResource, key: ObjectKey, only_if: Preconditions) -> Self {
         Self::new(kind, key, Verb::Delete(only_if))
     }
@@ -110,6 +123,7 @@ impl Write {
             Verb::PatchStatus(_) => "update the status of",
             Verb::TryStatus(_) => "test the admission step on",
             Verb::TryBinding(_) => "test the guard with a binding of",
+            Verb::Evict(_) | Verb::TryEviction(_) => "evict",
             Verb::Delete(_) => "delete",
         };
         self.action.clone().unwrap_or_else(|| format!("{verb} {} {}", self.kind.resource, self.key))
@@ -120,7 +134,7 @@ impl Write {
     }
 
     pub(super) fn is_stored(&self) -> bool {
-        !matches!(self.verb, Verb::TryStatus(_) | Verb::TryBinding(_))
+        !matches!(self.verb, Verb::TryStatus(_) | Verb::TryBinding(_) | Verb::TryEviction(_))
     }
 
     pub(super) fn to_request(&self) -> Result<Request<Vec<u8>>, kube::core::request::Error> {
@@ -129,6 +143,10 @@ impl Write {
         let name = &self.key.name;
         let post = PostParams { field_manager: Some(FIELD_MANAGER.into()), ..PostParams::default() };
         let patch = PatchParams::apply(FIELD_MANAGER);
+        let create_in = |subresource, body: &Value, dry_run| {
+            let post = PostParams { dry_run, ..post.clone() };
+            collection.create_subresource(subresource, name, &post, body.to_string().into_bytes())
+        };
         let mut request = match &self.verb {
             Verb::Create(object) => collection.create(&post, object.to_string().into_bytes()),
             Verb::Replace(object) => collection.replace(name, &post, object.to_string().into_bytes()),
@@ -138,10 +156,9 @@ impl Write {
             Verb::TryStatus(body) => {
                 collection.patch_subresource("status", name, &patch.dry_run(), &Patch::Merge(body))
             }
-            Verb::TryBinding(body) => {
-                let dry_run = PostParams { dry_run: true, ..post };
-                collection.create_subresource("binding", name, &dry_run, body.to_string().into_bytes())
-            }
+            Verb::TryBinding(body) => create_in("binding", body, true),
+            Verb::Evict(body) => create_in("eviction", body, false),
+            Verb::TryEviction(body) => create_in("eviction", body, true),
             Verb::Delete(only_if) => collection.delete(name, &DeleteParams::default().preconditions(only_if.clone())),
         }?;
         if self.wants_only_metadata {
@@ -149,6 +166,14 @@ impl Write {
         }
         Ok(request)
     }
+}
+
+fn eviction(pod: &ObjectKey, uid: &str, dry_run: &[&str]) -> Value {
+    json!({
+        "apiVersion": "policy/v1", "kind": "Eviction",
+        "metadata": { "namespace": pod.namespace, "name": pod.name },
+        "deleteOptions": { "preconditions": { "uid": uid }, "dryRun": dry_run },
+    })
 }
 
 /// A Kubernetes Event. Send one on a change of state only.

@@ -7,6 +7,7 @@ mod config;
 mod orphans;
 pub(crate) mod overcommit;
 mod placement;
+mod relief;
 mod report;
 
 use crate::admission::{AdmissionStatus, Endpoint};
@@ -23,6 +24,7 @@ pub(crate) async fn run_all(context: &Context, options: &Options, endpoint: Opti
         crate::guard::keep_registered(context, endpoint, &guard, options.decisions.overcommit),
         overcommit::run(context, &options.decisions, &admission, &guard),
         placement::run(context, &options.placement),
+        relief::run(context, &options.decisions),
         report::run(context, options.manage_reports),
         config::run(context, &options.config),
         orphans::run(context, options.manage_reports),

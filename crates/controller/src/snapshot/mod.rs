@@ -11,12 +11,15 @@ pub use dump::Dump;
 use kube::api::ListParams;
 use kube::{Client, ResourceExt};
 use plimsoll_api::config::{RawObject, kind_of};
-use plimsoll_api::overcommit::{NodeOvercommitConfig, NodeOvercommitConfigStatus, ReportedEstimate, read_agent_status};
+use plimsoll_api::overcommit::{
+    NodeOvercommitConfig, NodeOvercommitConfigStatus, ReportedEstimate, read_agent_status, read_overload,
+};
 use plimsoll_core::config::Selector;
 use plimsoll_core::estimate::Summary;
 use plimsoll_core::overcommit::{
     AdmissionStep, Config, ConfigError, Decision, Guard, NodeAnnotations, Reservation, UnmirroredPods,
 };
+use plimsoll_core::relief::Eviction;
 use plimsoll_core::report::AgentStatus;
 use plimsoll_core::{Amounts, Timestamp};
 use plimsoll_kube::{ApiError, Change, now};
@@ -27,7 +30,9 @@ use serde_json::Value;
 use crate::access::Reader;
 use crate::features::overcommit::{Circumstances, decide_for};
 use crate::options::DecisionOptions;
-use crate::state::{Cluster, ConfigEntry, LIVE_PODS, NodeEntry, PodEntry, PodView, StoredReport, Versioned};
+use crate::state::{
+    Cluster, ConfigEntry, LIVE_PODS, NodeEntry, Overloaded, PodEntry, PodView, StoredReport, Versioned,
+};
 
 #[derive(Debug, thiserror::Error)]
 pub enum SnapshotError {
@@ -37,7 +42,7 @@ pub enum SnapshotError {
     Config(#[from] ConfigError),
 }
 
-/// Which nodes to read.
+/// Which nodes to show.
 #[derive(Clone, Copy)]
 pub enum NodeFilter<'a> {
     /// The nodes that a label selector matches. An empty one matches all.
@@ -48,6 +53,9 @@ pub enum NodeFilter<'a> {
 /// The cluster at one moment, for the commands.
 pub struct ClusterSnapshot {
     cluster: Cluster,
+    /// Of the nodes to show.
+    selector: Selector,
+    only_node: Option<String>,
     options: DecisionOptions,
     /// By node.
     details: HashMap<String, ReportDetails>,
@@ -86,6 +94,9 @@ pub struct NodeView {
     pub rejected_pods: Vec<(String, String)>,
     /// The higher of the shares in use of its shared CPUs and its memory.
     pub load: Option<f64>,
+    pub overloads: Vec<Overloaded>,
+    /// The pods that relief has evicted from it lately.
+    pub evictions: Vec<Eviction>,
 }
 
 impl NodeView {
@@ -122,41 +133,39 @@ impl ClusterSnapshot {
     /// It holds only a digest of each object, a page at a time.
     pub async fn read(client: &Client, filter: NodeFilter<'_>, options: &DecisionOptions) -> Result<Self, ApiError> {
         let reader = Reader::new(client.clone());
-        let mut snapshot = Self::empty(options, now());
-        let mut nodes = ListParams::default();
-        let mut reports = ListParams::default();
+        let mut snapshot = Self::empty(filter, options, now());
+        // A pool's limits, and the room that is reserved for replacements, depend on the other nodes.
+        reader.for_each(ListParams::default(), |node| snapshot.add_node(Arc::new(NodeEntry::new(node)))).await?;
         let mut pod_selectors = vec![LIVE_PODS.to_owned()];
         let mut on_the_node = String::new();
-        match filter {
-            NodeFilter::Selected(selector) => nodes = nodes.labels(selector),
-            NodeFilter::Node(name) => {
-                nodes = nodes.fields(&format!("metadata.name={name}"));
-                reports = nodes.clone();
-                on_the_node = format!(",spec.nodeName={name}");
+        if let NodeFilter::Node(name) = filter {
+            on_the_node = format!(",spec.nodeName={name}");
+            if !snapshot.cluster.moves.iter().any(|it| it.eviction.to.as_deref() == Some(name)) {
                 // An unbound pod may have a reservation there.
                 pod_selectors = [name, ""].map(|node| format!("{LIVE_PODS},spec.nodeName={node}")).into();
             }
         }
-        reader.for_each(nodes, |node| snapshot.add_node(Arc::new(NodeEntry::new(node)))).await?;
         for selector in pod_selectors {
             reader
                 .for_each(ListParams::default().fields(&selector), |pod| snapshot.add_pod(PodEntry::new(pod)))
                 .await?;
         }
         snapshot.read_rejected_pods(&reader, &on_the_node).await?;
-        reader.for_each(reports, |report| snapshot.add_report(report)).await?;
+        reader.for_each(ListParams::default(), |report| snapshot.add_report(report)).await?;
         for config in reader.list_raw(&kind_of::<NodeOvercommitConfig>()).await? {
-            snapshot.add_config(ConfigEntry::new(&config, options.max_ratio));
+            snapshot.add_config(ConfigEntry::new(&config, options));
         }
         Ok(snapshot)
     }
 
     /// The nodes that `selector` matches, as of the newest estimate in the dump, so that it does not go stale.
-    pub fn from_dump(dump: Dump, selector: &Selector, options: &DecisionOptions) -> Self {
+    pub fn from_dump(dump: Dump, selector: &str, options: &DecisionOptions) -> Self {
         let dates = dump.reports.iter().filter_map(|report| ReportedEstimate::read(report.annotations()).reported_at);
-        let newest = dates.filter(|&date| date != Timestamp::default()).max();
-        let mut snapshot = Self::empty(options, newest.map_or(now(), |newest| newest.min(now())));
-        for node in dump.nodes.into_iter().filter(|node| selector.matches(&node.labels)) {
+        let samples = dump.reports.iter().filter_map(|report| Some(read_overload(report.annotations())?.sampled_at));
+        let newest = dates.chain(samples).filter(|&date| date != Timestamp::default()).max();
+        let mut snapshot =
+            Self::empty(NodeFilter::Selected(selector), options, newest.map_or(now(), |newest| newest.min(now())));
+        for node in dump.nodes {
             snapshot.add_node(node);
         }
         for pod in dump.pods {
@@ -170,13 +179,13 @@ impl ClusterSnapshot {
 
     /// Adds a config as the cluster has stored it, valid or not.
     pub fn add_stored(&mut self, config: &Value) -> Result<(), SnapshotError> {
-        self.add_config(ConfigEntry::new(&RawObject::deserialize(config)?, self.options.max_ratio));
+        self.add_config(ConfigEntry::new(&RawObject::deserialize(config)?, &self.options));
         Ok(())
     }
 
     /// As `kubectl apply` would: a config that exists keeps its age and stays released, and a new one is the newest.
     pub fn propose(&mut self, manifest: &Value) -> Result<(), SnapshotError> {
-        let mut entry = ConfigEntry::new(&RawObject::deserialize(manifest)?, self.options.max_ratio);
+        let mut entry = ConfigEntry::new(&RawObject::deserialize(manifest)?, &self.options);
         entry.config.setting.clone()?;
         let earlier = self.cluster.configs.get(&entry.config.name);
         entry.config.created = earlier.map_or(Timestamp::from_millis(i64::MAX), |earlier| earlier.config.created);
@@ -196,7 +205,10 @@ impl ClusterSnapshot {
 
     /// By name. The decisions assume that the admission step works and the guard answers.
     pub fn nodes(&self) -> Vec<NodeView> {
-        self.cluster.nodes.values().map(|node| self.view(node)).collect()
+        let is_shown = |node: &&Arc<NodeEntry>| {
+            self.selector.matches(&node.labels) && self.only_node.as_ref().is_none_or(|name| *name == node.name)
+        };
+        self.cluster.nodes.values().filter(is_shown).map(|node| self.view(node)).collect()
     }
 
     fn view(&self, node: &NodeEntry) -> NodeView {
@@ -228,11 +240,19 @@ impl ClusterSnapshot {
             oversized_pods,
             rejected_pods: self.rejected_pods.get(&node.name).cloned().unwrap_or_default(),
             load: self.cluster.load(node, self.now),
+            overloads: self.cluster.overloads(node, None, self.now),
+            evictions: node.relief.as_ref().map(|record| record.as_of(self.now).evictions).unwrap_or_default(),
         }
     }
 
-    fn empty(options: &DecisionOptions, now: Timestamp) -> Self {
+    fn empty(filter: NodeFilter<'_>, options: &DecisionOptions, now: Timestamp) -> Self {
+        let (selector, only_node) = match filter {
+            NodeFilter::Selected(selector) => (selector, None),
+            NodeFilter::Node(name) => ("", Some(name.into())),
+        };
         Self {
+            selector: selector.parse().unwrap_or_default(),
+            only_node,
             cluster: Cluster::default(),
             options: options.clone(),
             details: HashMap::new(),

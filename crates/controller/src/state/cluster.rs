@@ -8,6 +8,7 @@ use plimsoll_core::overcommit::Ledger;
 use plimsoll_kube::Change;
 
 use super::config::ConfigEntry;
+use super::moves::Moves;
 use super::node::NodeEntry;
 use super::pod::PodEntry;
 use super::pods::PodIndex;
@@ -25,11 +26,15 @@ pub(crate) struct Cluster {
     pub(crate) pods: PodIndex,
     /// The bindings and Node writes that are under way. The watches settle its entries.
     pub(crate) ledger: Ledger<PodEntry>,
+    /// The pods that relief has evicted lately, and their replacements.
+    pub(crate) moves: Moves,
     pub(crate) configs: Store<String, Arc<ConfigEntry>>,
     pub(crate) reports: Store<String, Arc<ReportEntry>>,
     pub(crate) topologies: Store<String, Arc<TopologyEntry>>,
     /// For each node whose facts count other pods than it has, since when that is so.
     pub(super) zones_lag_since: HashMap<String, Timestamp>,
+    /// The nodes whose report says so, however old that is.
+    pub(super) overloaded: BTreeSet<String>,
     nodes_by_pool: NodesByPool,
     /// Only the nodes whose report has an estimate.
     estimating_by_pool: NodesByPool,
@@ -96,6 +101,7 @@ impl Cluster {
 
     pub(crate) fn apply_nodes(&mut self, change: Observed<NodeEntry>, now: Timestamp) -> Vec<ClusterChange> {
         let mut changes = Vec::new();
+        let mut has_other_evictions = false;
         for (name, old) in self.nodes.apply(change) {
             if let (Some(old), Some(new)) = (&old, self.nodes.get_mut(&name)) {
                 Arc::make_mut(new).inherit_from(old);
@@ -110,7 +116,14 @@ impl Cluster {
             }
             self.nodes_by_pool.place(&name, new.as_ref().map(|node| node.state.pool.as_str()));
             changes.extend(self.index_estimate(&name));
+            has_other_evictions |=
+                old.as_ref().and_then(|it| it.relief.as_ref()) != new.as_ref().and_then(|it| it.relief.as_ref());
             changes.push(ClusterChange::Node(Update { name, old, new }));
+        }
+        if has_other_evictions {
+            let records = self.nodes.values().filter_map(|node| node.relief.as_deref());
+            let destinations = self.moves.rebuild(records, &self.pods, now);
+            changes.extend(destinations.into_iter().map(|node| ClusterChange::Pods { node }));
         }
         changes
     }
@@ -124,6 +137,7 @@ impl Cluster {
             let settled =
                 if exists { self.ledger.pod_seen(identity, pod.is_bound()) } else { self.ledger.pod_gone(identity) };
             nodes.extend(settled.map(|entry| entry.node));
+            nodes.extend(self.moves.follow(pod, exists));
         };
         let changed = self.pods.apply(change, now, settle);
         nodes.extend(changed);
@@ -143,6 +157,11 @@ impl Cluster {
         let mut changes = Vec::from_iter(is_synced.then_some(ClusterChange::ReportsSynced));
         for update in updates(&mut self.reports, change) {
             changes.extend(self.index_estimate(&update.name));
+            if update.new.as_ref().is_some_and(|entry| entry.overload.is_some()) {
+                self.overloaded.insert(update.name.clone());
+            } else {
+                self.overloaded.remove(&update.name);
+            }
             changes.push(ClusterChange::Report(update));
         }
         changes

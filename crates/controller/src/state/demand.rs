@@ -45,6 +45,10 @@ impl ListedPods {
         Ok(Self { pods, gone: Vec::new() })
     }
 
+    pub(crate) fn iter(&self) -> std::slice::Iter<'_, PodEntry> {
+        self.pods.iter()
+    }
+
     /// Whether it has a pod that is not among the `watched` ones, or not as they have it.
     pub(crate) fn has_more_than<'a>(&self, watched: impl Iterator<Item = &'a PodEntry>) -> bool {
         let watched = Vec::from_iter(watched);
@@ -60,12 +64,23 @@ impl ListedPods {
 
 impl Cluster {
     pub(crate) fn candidate<'a>(&self, pod: &'a PodEntry, node: &str, now: Timestamp) -> Candidate<'a> {
-        pod.as_candidate(self.has_preempted(pod, node, now))
+        let candidate = pod.as_candidate(self.has_preempted(pod, node, now));
+        match self.moves.of(pod).filter(|_| self.has_room_as_a_replacement(pod, node, now)) {
+            Some(its_move) => Candidate { holder: its_move.holder(), ..candidate },
+            None => candidate,
+        }
+    }
+
+    fn has_room_as_a_replacement(&self, pod: &PodEntry, node: &str, now: Timestamp) -> bool {
+        self.moves.of(pod).is_some_and(|its| self.reserved_for_moves(node, now).any(|it| it.holder == its.holder()))
     }
 
     /// A pod that is nominated only while it waits for a volume gets none on a held-up node. The scheduler nominates it the
     /// moment that another pod leaves, so a backlog of such pods would keep the node up for ever.
     pub(crate) fn reservation(&self, pod: &PodEntry, node: &str, now: Timestamp) -> Option<Reservation> {
+        if self.has_room_as_a_replacement(pod, node, now) {
+            return None;
+        }
         if self.ledger.holds(pod.identity(), node, now) {
             return Some(pod.as_nominee());
         }
@@ -127,6 +142,7 @@ impl Cluster {
             |pod: &&PodEntry| !bound.contains_key(pod.identity()) && !self.ledger.is_being_bound(pod.identity(), now);
         let incoming = incoming.into_iter().filter(counts).filter(is_unbound);
         demand.incoming = incoming.filter_map(|pod| self.reservation(pod, node, now)).collect();
+        demand.incoming.extend(self.reserved_for_moves(node, now));
         demand.unguarded = match view.unguarded {
             None => Default::default(),
             Some(Unguarded::All) => self.pods.waiting(),

@@ -34,16 +34,16 @@ pub(crate) async fn follow(
     health: &Health,
     show_readiness: impl FnMut(Option<String>),
 ) {
-    let max_ratio = options.max_ratio;
     let max_age = options.estimate_max_age;
     let mut pods = reader.watch(LIVE_PODS, PodEntry::new);
     let mut nodes = reader.watch("", NodeEntry::versioned);
     let mut reports = reader.watch("", move |report: StoredReport| report.into_versioned(max_age, now()));
     let mut topologies = reader.watch("", TopologyEntry::versioned);
     let mut configs = if options.overcommit {
+        let options = options.clone();
         reader.watch_raw(&kind_of::<NodeOvercommitConfig>(), move |config: RawObject| {
             let name = config.name_any();
-            Versioned::new(config, name, |config| Arc::new(ConfigEntry::new(&config, max_ratio)))
+            Versioned::new(config, name, |config| Arc::new(ConfigEntry::new(&config, &options)))
         })
     } else {
         stream::iter([Change::Listed(Vec::new())]).boxed()

@@ -6,8 +6,11 @@ use kube::ResourceExt;
 use plimsoll_api::node::Node;
 use plimsoll_api::overcommit::{annotations, katalyst, keys};
 use plimsoll_api::placement::HOT_TAINT;
-use plimsoll_core::overcommit::NodeState;
+use plimsoll_api::relief;
+use plimsoll_core::overcommit::{AppliedConfig, NodeState};
+use plimsoll_core::relief::Record;
 use plimsoll_core::{PerResource, Resource};
+use plimsoll_kube::now;
 
 use super::{SharedMap, Versioned};
 
@@ -26,11 +29,14 @@ pub(crate) struct NodeEntry {
     pub(crate) is_cordoned: bool,
     /// The allocatable of its extended resources.
     pub(crate) devices: SharedMap,
+    /// It is empty if it cannot be read.
+    pub(crate) relief: Option<Arc<Record>>,
 }
 
 impl NodeEntry {
     pub(crate) fn new(mut node: Node) -> Self {
         let mut annotations = node.metadata.annotations.take().unwrap_or_default();
+        let relief = annotations.get(relief::RECORD).map(|text| Arc::new(Record::read(text).unwrap_or_default()));
         annotations.retain(|key, _| annotations::is_ours(key));
         let is_cordoned = node.spec.as_ref().is_some_and(|spec| spec.unschedulable == Some(true));
         let taints = node.spec.take().and_then(|spec| spec.taints).unwrap_or_default();
@@ -41,6 +47,7 @@ impl NodeEntry {
             annotations: annotations::read(&annotations),
             katalyst: PerResource::from_fn(|resource| annotations::read_katalyst(&annotations, resource)),
             tainted: taints.iter().any(|taint| taint.key == keys::HELD_UP_TAINT),
+            rests_until: relief.as_ref().map(|record| record.as_of(now()).rests_until()).unwrap_or_default(),
         };
         let devices = status.allocatable.into_iter().flatten().filter(|(name, _)| name.contains('/'));
         Self {
@@ -53,6 +60,7 @@ impl NodeEntry {
             state,
             annotations: annotations.into(),
             taints,
+            relief,
         }
     }
 
@@ -63,13 +71,13 @@ impl NodeEntry {
 
     /// Whether the Node has Plimsoll's annotations or a taint of its.
     pub(crate) fn is_managed(&self) -> bool {
-        let is_tainted = self.state.tainted || self.has_a_lesser_taint();
+        let is_tainted = self.state.tainted || self.has_a_lesser_mark();
         self.state.annotations.is_some() || is_tainted || self.annotations.contains_key(keys::RECORD)
     }
 
-    /// Whether it has a taint of Plimsoll's that no decision rests on, and that has to go when the node is let go.
-    pub(crate) fn has_a_lesser_taint(&self) -> bool {
-        self.taint(keys::EARLIER_TAINT).or(self.taint(HOT_TAINT)).is_some()
+    /// Whether it has something of Plimsoll's that protects no pod, and that has to go when the node is let go.
+    pub(crate) fn has_a_lesser_mark(&self) -> bool {
+        self.taint(keys::EARLIER_TAINT).or(self.taint(HOT_TAINT)).is_some() || self.relief.is_some()
     }
 
     pub(crate) fn taint(&self, key: &str) -> Option<&Taint> {
@@ -77,7 +85,11 @@ impl NodeEntry {
     }
 
     pub(crate) fn has_a_config(&self) -> bool {
-        self.state.annotations.as_ref().is_some_and(|annotations| annotations.applied_config().is_some())
+        self.applied_config().is_some()
+    }
+
+    pub(crate) fn applied_config(&self) -> Option<&AppliedConfig> {
+        self.state.annotations.as_ref()?.applied_config()
     }
 
     pub(crate) fn is_newer_than(&self, other: &Self) -> bool {

@@ -2,14 +2,16 @@
 
 use internment::ArcIntern;
 use k8s_openapi::api::core::v1::{ObjectReference, Taint, Toleration};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 use plimsoll_api::overcommit::keys;
 use plimsoll_api::placement::{EXTENDER_PREFIX, GUARD};
-use plimsoll_api::pod::{MIRROR_ANNOTATION, Pod, Scheduling};
+use plimsoll_api::pod::{Controller, MIRROR_ANNOTATION, Pod, Scheduling};
 use plimsoll_core::config::ObjectKey;
 use plimsoll_core::overcommit::{Candidate, Claim, Daemon, PodSize, Reservation};
 use plimsoll_core::placement::PodShape;
-use plimsoll_core::{Amounts, PerResource, Quantity, Timestamp};
+use plimsoll_core::relief::Exemption;
+use plimsoll_core::{Amounts, PerResource, PodTag, Quantity, Timestamp};
 
 /// The field selector for the pods that count.
 pub(crate) const LIVE_PODS: &str = "status.phase!=Succeeded,status.phase!=Failed";
@@ -23,6 +25,12 @@ pub(crate) struct PodEntry {
     pub(super) node: ArcIntern<String>,
     /// For a DaemonSet or static pod, what its replacement will have in common with it.
     owner: Option<ArcIntern<String>>,
+    controller: Option<ArcIntern<Controller>>,
+    /// In seconds since 1970, as is the next.
+    created_at: u32,
+    /// When its grace period ends, or zero if it is not deleted.
+    leaves_at: u32,
+    pub(crate) exemption: Option<Exemption>,
     /// Only an unbound pod has one.
     destination: Option<Box<Destination>>,
     shape: Option<ArcIntern<PodShape>>,
@@ -31,7 +39,7 @@ pub(crate) struct PodEntry {
     requested: PerResource<i64>,
     granted: PerResource<i64>,
     is_deferred: bool,
-    priority: i32,
+    pub(crate) priority: i32,
     pub(super) is_accepted: bool,
     pub(super) is_preempted: bool,
     tolerant: bool,
@@ -74,8 +82,15 @@ impl PodEntry {
         let gates = [(GUARD, Gate::Guard), (EXTENDER_PREFIX, Gate::Extender)];
         let turned_away_by =
             gates.into_iter().find(|(mark, _)| pod.scheduling_message().contains(mark)).map(|(_, gate)| gate);
+        let controller = pod.controller().map(Into::into);
+        let exemption = pod.exemption();
+        let seconds = |time: Option<Time>| time.and_then(|time| time.0.as_second().try_into().ok()).unwrap_or(0);
         let spec = pod.spec.unwrap_or_default();
         Self {
+            controller,
+            exemption,
+            created_at: seconds(pod.metadata.creation_timestamp),
+            leaves_at: seconds(pod.metadata.deletion_timestamp),
             identity: identity.join("/").into(),
             node: spec.node_name.unwrap_or_default().into(),
             owner: owner.map(Into::into),
@@ -103,6 +118,22 @@ impl PodEntry {
 
     pub(crate) fn uid(&self) -> &str {
         self.identity.rsplit_once('/').map_or("", |(_, uid)| uid)
+    }
+
+    pub(crate) fn tag(&self) -> PodTag {
+        PodTag::of(&self.identity)
+    }
+
+    pub(crate) fn controller(&self) -> Option<&Controller> {
+        self.controller.as_deref()
+    }
+
+    pub(crate) fn created_at(&self) -> Timestamp {
+        Timestamp::from_millis(i64::from(self.created_at) * 1000)
+    }
+
+    pub(crate) fn leaves_at(&self) -> Option<Timestamp> {
+        (self.leaves_at > 0).then(|| Timestamp::from_millis(i64::from(self.leaves_at) * 1000))
     }
 
     pub(crate) fn key(&self) -> ObjectKey {

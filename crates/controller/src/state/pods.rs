@@ -42,6 +42,10 @@ impl PodIndex {
         self.list_of(node).iter()
     }
 
+    pub(crate) fn all(&self) -> impl Iterator<Item = &PodEntry> {
+        self.by_node.values().flatten()
+    }
+
     pub(crate) fn larger_than(&self, node: &str, size: Amounts) -> impl Iterator<Item = &PodEntry> {
         self.on(node).filter(move |pod| pod.size().granted.exceeds(size))
     }

@@ -4,10 +4,11 @@ use std::time::Duration;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
-use plimsoll_api::overcommit::{ReportedEstimate, ReportedPinning, read_agent_status};
+use plimsoll_api::overcommit::{ReportedEstimate, ReportedPinning, read_agent_status, read_overload};
 use plimsoll_api::report::CustomNodeResource;
 use plimsoll_core::estimate::Figures;
 use plimsoll_core::overcommit::AgentReport;
+use plimsoll_core::relief::OverloadReport;
 use plimsoll_core::report::NODE_LABELS;
 use plimsoll_core::{PerResource, Timestamp};
 use serde::Deserialize;
@@ -26,7 +27,14 @@ pub(crate) struct StoredReport {
 pub(crate) struct ReportEntry {
     pub(crate) report: AgentReport,
     pub(crate) usage: Option<PerResource<Figures>>,
+    pub(crate) overload: Option<Box<OverloadReport>>,
     pub(crate) metadata: ReportMetadata,
+}
+
+impl ReportEntry {
+    pub(crate) fn overloaded_since(&self) -> PerResource<Option<Timestamp>> {
+        PerResource::from_fn(|resource| Some(self.overload.as_ref()?.overloads[resource]?.since))
+    }
 }
 
 /// The metadata of a CustomNodeResource that the controller keeps right.
@@ -49,6 +57,7 @@ impl StoredReport {
     pub(crate) fn into_entry(self, max_age: Duration, now: Timestamp) -> ReportEntry {
         let report = self.read(max_age, now);
         let usage = ReportedEstimate::read(self.annotations()).usage.map(|summary| summary.figures);
+        let overload = read_overload(self.annotations()).map(Box::new);
         let metadata = ReportMetadata {
             copied_labels: self.annotations().get(NODE_LABELS).cloned(),
             uid: self.metadata.uid,
@@ -56,7 +65,7 @@ impl StoredReport {
             labels: self.metadata.labels.unwrap_or_default().into(),
             owners: self.metadata.owner_references.unwrap_or_default(),
         };
-        ReportEntry { report, usage, metadata }
+        ReportEntry { report, usage, overload, metadata }
     }
 
     fn read(&self, max_age: Duration, now: Timestamp) -> AgentReport {

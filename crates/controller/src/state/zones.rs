@@ -42,6 +42,9 @@ impl Cluster {
         movement: &Movement,
         now: Timestamp,
     ) -> Fit {
+        if let Some(refusal) = self.refusal_of_move(node, pod, now) {
+            return Fit::No(refusal);
+        }
         if !movement.concerns(&node.state) && !self.zones_concern(&node.name, pod) {
             return Fit::Yes;
         }
@@ -95,14 +98,5 @@ impl Cluster {
     pub(super) fn has_new_facts(&self, node: &str, earlier: Option<&TopologyEntry>) -> bool {
         self.topologies.get(node).and_then(|entry| entry.facts.as_ref())
             != earlier.and_then(|entry| entry.facts.as_ref())
-    }
-
-    /// The higher of the shares in use of the node's shared CPUs and its memory, while the measurement is fresh.
-    pub(crate) fn load(&self, node: &NodeEntry, now: Timestamp) -> Option<f64> {
-        let entry =
-            self.reports.get(&node.name).filter(|entry| entry.report.expires.is_some_and(|expires| now < expires))?;
-        let usage = entry.usage.as_ref()?;
-        let physical = node.state.physical();
-        Some(usage.cpu.load(physical.cpu).max(usage.memory.load(physical.memory)))
     }
 }

@@ -22,9 +22,9 @@ use serde::{Deserialize, Serialize};
 pub use summary::{Figures, Pressure, Summary};
 pub use target_load::TargetLoad;
 
-use crate::Resource;
+pub use crate::DEFAULT_WARM_UP;
+use crate::{Pace, Resource};
 
-pub const DEFAULT_WARM_UP: Duration = Duration::from_secs(300);
 /// A long run of samples fades with this half-life.
 const HALF_LIFE: f64 = 28.0 * DAY;
 const DAY: f64 = 86_400.0;
@@ -50,7 +50,7 @@ pub struct Tick {
 impl Tick {
     pub fn new(elapsed: Duration, warm_up: Duration) -> Self {
         let seconds = elapsed.as_secs_f64();
-        let pace = DEFAULT_WARM_UP.div_duration_f64(warm_up.clamp(Duration::from_secs(1), DEFAULT_WARM_UP));
+        let pace = Pace::of(warm_up).factor();
         Self { seconds, warm_up: warm_up.as_secs_f64(), pace, fade: 0.5f64.powf(seconds * pace / HALF_LIFE) }
     }
 

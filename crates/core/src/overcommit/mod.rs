@@ -31,6 +31,6 @@ pub use ratio::{Ratio, RatioError, WrittenRatio};
 pub use report::{AgentReport, EstimateState, Expected, Limit};
 pub use requests::{ContainerRequests, ContainerRole, PodRequests, Requests, Resize};
 pub use reservation::{Claim, DAEMON_GRACE, Daemon, Reservation};
-pub use selection::{AppliedConfig, Config, ConfigError, Setting};
+pub use selection::{AppliedConfig, Config, ConfigError, Setting, select};
 pub use size::{Size, StatusField};
 pub use takeover::KatalystAnnotations;

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::report::Reported;
 use super::{AppliedConfig, Daemon, EnforcedAmounts, KatalystAnnotations, Size};
-use crate::{Amounts, PerResource, Resource, Timestamp};
+use crate::{Amounts, PerResource, Quantity, Resource, Timestamp};
 
 /// What a Node object says.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -18,6 +18,8 @@ pub struct NodeState {
     pub katalyst: PerResource<KatalystAnnotations>,
     /// Whether it has the taint that stands in for the guard.
     pub tainted: bool,
+    /// Until when it is not overcommitted, because relief has evicted a pod.
+    pub rests_until: PerResource<Option<Timestamp>>,
 }
 
 /// What Plimsoll keeps on a Node that it manages.
@@ -75,6 +77,24 @@ impl NodeState {
     pub fn physical(&self) -> Amounts {
         let Some(annotations) = &self.annotations else { return self.allocatable() };
         Amounts::from_fn(|resource| annotations.enforced[resource].physical.allocatable)
+    }
+
+    pub fn is_resting(&self, resource: Resource, now: Timestamp) -> bool {
+        self.rests_until[resource].is_some_and(|until| now < until)
+    }
+
+    /// The most that a reservation could raise the node to.
+    pub fn ceiling(&self) -> Amounts {
+        let by_config = |resource: Resource| {
+            let record = self.record().filter(|record| record.reported.allows_overcommit(resource))?;
+            let ratio = record.applied_config.as_ref()?.setting.ratios[resource].value();
+            Some(ratio.amplify(resource, self.physical()[resource], self.pinned(resource)))
+        };
+        Amounts::from_fn(|resource| by_config(resource).unwrap_or(self.physical()[resource]))
+    }
+
+    pub fn pinned(&self, resource: Resource) -> Quantity {
+        self.annotations.as_ref().map(|annotations| annotations.enforced[resource].pinned).unwrap_or_default()
     }
 
     /// Whether a write reached the status without passing the admission step.

@@ -48,7 +48,7 @@ pub(super) struct Reported {
     pub(super) unmirrored: UnmirroredPods,
 }
 
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
@@ -76,6 +76,11 @@ impl Reported {
             awaits_estimate: will_estimate && !estimated.any(|&has_come| has_come),
             unmirrored: report.unmirrored.unwrap_or(self.unmirrored),
         }
+    }
+
+    pub(super) fn allows_overcommit(&self, resource: Resource) -> bool {
+        let is_pinned_or_protected = resource == Resource::Memory && (self.static_memory || self.protected_memory);
+        !is_pinned_or_protected && !self.unknown_pinning[resource]
     }
 
     pub(super) fn pinned(&self, resource: Resource) -> Quantity {
@@ -112,6 +117,8 @@ pub enum Limit {
     UnknownPinning,
     /// The admission step has been away for long.
     AdmissionStep,
+    /// Relief has lately evicted a pod, whose room no other must take.
+    Relief,
 }
 
 /// A node's ratio, and what limits it.
@@ -161,7 +168,7 @@ mod tests {
 
     /// The ratios, under a ceiling of 3, of a node that joins and then sees these reports and expectations.
     fn ratios_after(dynamic: Option<bool>, steps: &[(&AgentReport, Expected)]) -> String {
-        let setting = Setting { ratios: PerResource::from_fn(|_| "3".parse().unwrap()), dynamic };
+        let setting = Setting { ratios: PerResource::from_fn(|_| "3".parse().unwrap()), dynamic, ..Setting::default() };
         let first = Reported::at_first(PerResource::default(), steps[0].1);
         let known = steps.iter().fold(first, |known, &(report, expected)| known.updated(report, expected));
         let report = steps.last().unwrap().0;
@@ -222,7 +229,8 @@ mod tests {
             ("an estimate is required", Some(true), None, None, false, "1"),
             ("estimates are ignored", Some(false), Some("1.10"), Some(0), true, "3"),
         ] {
-            let setting = Setting { ratios: PerResource::from_fn(|_| "3".parse().unwrap()), dynamic };
+            let setting =
+                Setting { ratios: PerResource::from_fn(|_| "3".parse().unwrap()), dynamic, ..Setting::default() };
             let estimates = PerResource::from_fn(|_| estimate.map(|text: &str| text.parse().unwrap()));
             let report =
                 AgentReport { estimates, expires: expires.map(Timestamp::from_millis), ..AgentReport::default() };
@@ -233,7 +241,11 @@ mod tests {
 
     #[test]
     fn the_static_memory_manager_holds_memory_at_one_even_after_the_report_is_lost() {
-        let setting = Setting { ratios: PerResource::from_fn(|_| "2".parse().unwrap()), dynamic: Some(false) };
+        let setting = Setting {
+            ratios: PerResource::from_fn(|_| "2".parse().unwrap()),
+            dynamic: Some(false),
+            ..Setting::default()
+        };
         let report = AgentReport { static_memory: Some(true), pinned_cpus: Some(4), ..AgentReport::default() };
         let known = Reported::default().updated(&report, NOTHING).updated(&AgentReport::default(), NOTHING);
         let limit =

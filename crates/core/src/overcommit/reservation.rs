@@ -15,7 +15,7 @@ pub const DAEMON_GRACE: Duration = Duration::from_secs(60);
 /// Room that counts in the floor, and that the guard keeps other pods out of.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Reservation {
-    /// `daemonset/NAMESPACE/NAME` or `pod/NAMESPACE/NAME`.
+    /// `daemonset/NAMESPACE/NAME`, `pod/NAMESPACE/NAME`, or `replacement/NAMESPACE/NAME` with the evicted pod's name.
     pub holder: String,
     pub requests: Amounts,
     pub claim: Claim,
@@ -28,8 +28,10 @@ pub struct Reservation {
 pub enum Claim {
     /// The scheduler has nominated the pod, after a preemption or while it waits for a volume.
     Nominated { priority: i32 },
-    /// A DaemonSet's pod waits for this node. It is the only claim that can raise the node.
+    /// A DaemonSet's pod waits for this node. It can raise the node.
     DaemonPending,
+    /// Relief has evicted a pod elsewhere. Its replacement can raise the node, up to the ceiling.
+    Replacement { until: Timestamp },
     /// A DaemonSet or static pod has left, and is expected back.
     DaemonLeft { until: Timestamp },
 }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Ratio, RatioError, WrittenRatio};
 use crate::names::is_label_value;
+use crate::relief::Relief;
 use crate::{PerResource, Resource, Timestamp};
 
 /// A NodeOvercommitConfig.
@@ -19,13 +20,15 @@ pub struct Config {
     pub setting: Result<Setting, ConfigError>,
 }
 
-/// A valid config's ceilings, and whether estimates count.
+/// A valid config's ceilings, whether estimates count, and what pods may be evicted for.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Setting {
     pub ratios: PerResource<WrittenRatio>,
     /// Whether nodes must (`true`), must not (`false`) or may follow their agent's estimate.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub dynamic: Option<bool>,
+    #[serde(default, skip_serializing_if = "super::report::is_default")]
+    pub relief: Relief,
 }
 
 /// A setting that was given to a node. The node keeps it, so that it outlives a bad edit of the config.
@@ -47,6 +50,8 @@ pub enum ConfigError {
     Key(String),
     #[error("spec.resourceOvercommitRatio.{0}: {1}")]
     Ratio(&'static str, RatioError),
+    #[error("spec.relief: {0} is not known; write Memory, All or Off")]
+    Relief(String),
     #[error("spec cannot be decoded: {0}; write each ratio in quotes, and enableDynamicOvercommit as true or false")]
     Undecodable(String),
 }
@@ -105,7 +110,7 @@ impl Config {
 
 /// Picks the setting for a node in `pool`. A bad config goes on granting what it last granted to this node, and
 /// otherwise counts as absent.
-pub(super) fn select(pool: &str, configs: &[&Config], earlier: Option<&AppliedConfig>) -> Option<AppliedConfig> {
+pub fn select(pool: &str, configs: &[&Config], earlier: Option<&AppliedConfig>) -> Option<AppliedConfig> {
     let grants = configs.iter().filter_map(|config| Some((config.precedence(), config.applied_config(pool, earlier)?)));
     grants.max_by(|a, b| a.0.cmp(&b.0)).map(|(_, applied_config)| applied_config).filter(|_| !pool.is_empty())
 }

@@ -10,6 +10,7 @@ use plimsoll_kube::parse_name;
 use serde::Serialize;
 
 use super::finding::{self, Finding};
+use super::relief::{self, Evicted, Overload};
 use super::reservations::{self, Reserved};
 use super::{Target, explain_pod};
 use crate::output::{OutputOptions, amount, count, printable, table};
@@ -59,6 +60,8 @@ struct Explanation {
     #[serde(flatten)]
     steps: PerResource<Steps>,
     reservations: Vec<Reserved>,
+    overloads: Vec<Overload>,
+    evictions: Vec<Evicted>,
     attention: Vec<Finding>,
 }
 
@@ -72,6 +75,8 @@ pub(super) struct Steps {
     estimate_state: &'static str,
     usage: Option<Figures>,
     ratio: String,
+    #[serde(skip)]
+    is_resting: bool,
     pinned: Quantity,
     pub(super) target: Quantity,
     requested: Quantity,
@@ -95,6 +100,7 @@ pub(super) enum Bound {
     StaticMemoryManager,
     ProtectedMemory,
     UnknownPinning,
+    Relief,
     Floor,
 }
 
@@ -107,6 +113,7 @@ impl Bound {
             Self::StaticMemoryManager => "the Static memory manager",
             Self::ProtectedMemory => "MemoryQoS, which protects requests",
             Self::UnknownPinning => "the wait to learn what the kubelet pins",
+            Self::Relief => "the rest after an eviction",
             Self::Floor => "the floor: held up by its pods",
         }
     }
@@ -128,6 +135,7 @@ impl Steps {
             ceiling: why.map_or("1".into(), |why| why.ceiling.to_string()),
             usage: node.usage.as_ref().map(|usage| usage.figures[resource].clone()),
             ratio: why.map_or("1".into(), |why| why.ratio.to_string()),
+            is_resting: why.is_some_and(|why| why.limit == Limit::Relief),
             pinned: why.map(|why| why.pinned).unwrap_or_default(),
             target: why.map_or(shown, |why| why.target),
             requested: node.requested[resource],
@@ -142,6 +150,7 @@ impl Steps {
                 Some((_, Limit::StaticMemoryManager)) => Bound::StaticMemoryManager,
                 Some((_, Limit::ProtectedMemory)) => Bound::ProtectedMemory,
                 Some((_, Limit::UnknownPinning)) => Bound::UnknownPinning,
+                Some((_, Limit::Relief)) => Bound::Relief,
                 _ => Bound::Physical,
             },
             estimate,
@@ -184,14 +193,15 @@ async fn show_node(name: &str, target: &Target, output: &OutputOptions) -> Resul
         estimate_age_seconds: node.estimate_age.map(|age| age.as_secs()),
         steps: PerResource::from_fn(|resource| Steps::of(node, resource)),
         reservations: reservations::on(&nodes),
+        overloads: relief::overloads(&nodes),
+        evictions: relief::evictions(&nodes),
         attention,
     };
     output.show(&explanation, |explanation| Ok(render(explanation)))
 }
 
-fn render(
-    Explanation { node, pool, config, superseded, estimate_age_seconds, steps, reservations, attention }: &Explanation,
-) -> String {
+fn render(explanation: &Explanation) -> String {
+    let Explanation { node, pool, config, superseded, estimate_age_seconds, steps, reservations, .. } = explanation;
     let beaten =
         if superseded.is_empty() { String::new() } else { format!(", which wins over {}", superseded.join(", ")) };
     let mut parts = vec![printable(&match config {
@@ -228,8 +238,12 @@ fn render(
             }),
         ]);
     }
+    let meaning_of_ratio = match steps.any(|it| it.is_resting) {
+        true => "1 for a while after an eviction",
+        false => "the lower of ceiling and estimate",
+    };
     rows.extend([
-        row("ratio", "the lower of ceiling and estimate", &|_, it| it.ratio.clone()),
+        row("ratio", meaning_of_ratio, &|_, it| it.ratio.clone()),
         size("pinned", "not overcommitted", |it| Some(it.pinned)),
         size("target", "(physical − pinned) × ratio + pinned", |it| Some(it.target)),
         size("floor", "what its pods request, and its reservations", |it| Some(it.floor)),
@@ -252,6 +266,8 @@ fn render(
     };
     parts.push(Resource::ALL.map(verdict).join("\n"));
     parts.extend(reservations::render(reservations));
-    parts.extend(attention.iter().map(Finding::render));
+    parts.extend(relief::render_evictions(&explanation.evictions));
+    parts.extend(explanation.overloads.iter().map(Overload::render_pods));
+    parts.extend(explanation.attention.iter().map(Finding::render));
     parts.join("\n\n") + "\n"
 }

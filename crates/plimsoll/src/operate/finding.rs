@@ -7,6 +7,7 @@ use plimsoll_core::overcommit::{Breakdown, EstimateState, Limit};
 use plimsoll_core::placement::is_hot;
 use serde::Serialize;
 
+use super::relief::{self, Overload};
 use crate::output::{coloured, printable, some_of};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -47,7 +48,8 @@ impl Finding {
             Severity::Error => coloured(AnsiColor::Red, "✗"),
             Severity::Warning => coloured(AnsiColor::Yellow, "!"),
         };
-        let objects = if self.objects.is_empty() { String::new() } else { format!(": {}", some_of(&self.objects)) };
+        let is_named = self.objects.iter().all(|object| self.message.starts_with(&format!("{object} ")));
+        let objects = if is_named { String::new() } else { format!(": {}", some_of(&self.objects)) };
         format!("{mark} {}\n  {}", printable(&format!("{}{objects}", self.message)), printable(&self.remedy))
     }
 }
@@ -97,7 +99,7 @@ pub(super) fn of_nodes(nodes: &[NodeView]) -> Vec<Finding> {
             "Most of the memory or of the shared CPUs is in use",
             "In a pool, new pods avoid such a node while a cooler one has room. `plimsoll explain NODE` has the figures.",
         )
-        .about(named(&|node| node.load.is_some_and(|load| is_hot(load, false)))),
+        .about(named(&|node| node.overloads.is_empty() && node.load.is_some_and(|load| is_hot(load, false)))),
         Finding::warning(
             "UnmirroredPods",
             "Static pods have no mirror pod, so the scheduler does not count them and picks room that is not there",
@@ -144,7 +146,7 @@ pub(super) fn of_nodes(nodes: &[NodeView]) -> Vec<Finding> {
         )
         .about(named(&is_behind)),
     ];
-    findings.into_iter().flatten().collect()
+    relief::overloads(nodes).iter().map(Overload::finding).chain(findings.into_iter().flatten()).collect()
 }
 
 /// What the controller says of the configs that nodes do not show.

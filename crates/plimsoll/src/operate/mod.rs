@@ -7,6 +7,7 @@ mod finding;
 mod manifests;
 pub(crate) mod plan;
 pub(crate) mod release;
+mod relief;
 mod reservations;
 pub(crate) mod status;
 

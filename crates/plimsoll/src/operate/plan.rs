@@ -6,13 +6,13 @@ use anyhow::{Context, Result, bail, ensure};
 use plimsoll_api::overcommit::NodeOvercommitConfigSpec;
 use plimsoll_api::overcommit::katalyst::POOL_LABEL;
 use plimsoll_controller::{ClusterSnapshot, NodeFilter, NodeView};
-use plimsoll_core::config::Selector;
 use plimsoll_core::{PerResource, Quantity, Resource};
 use serde::Serialize;
 use serde_json::Value;
 
 use super::explain::{Bound, Steps};
 use super::manifests::{self, CONFIG_KIND as KIND, Objects};
+use super::relief::{self, Overload};
 use super::reservations::{self, Reserved};
 use super::{Selection, Target};
 use crate::output::{self, Format, OutputOptions, amount, count, printable, some_of, table};
@@ -43,6 +43,7 @@ pub(super) struct Plan {
     nodes: Vec<NodeChange>,
     unchanged: usize,
     reservations: Vec<Reserved>,
+    overloads: Vec<Overload>,
 }
 
 #[derive(Serialize)]
@@ -98,8 +99,8 @@ pub(crate) async fn show(options: Options) -> Result<()> {
         if !written.dump.has_pods() {
             output::note("Warning: the dump has no pods, so no node seems held up; dump nodes,pods,noc,kcnr with -A.");
         }
-        let selector: Selector = options.selection.selector.parse().map_err(anyhow::Error::msg)?;
-        let mut snapshot = ClusterSnapshot::from_dump(written.dump, &selector, &options.target.decisions);
+        let mut snapshot =
+            ClusterSnapshot::from_dump(written.dump, &options.selection.selector, &options.target.decisions);
         for config in written.configs.iter().chain(&dumped.configs).filter(is_stored) {
             snapshot.add_stored(config).with_context(|| cannot_use(config))?;
         }
@@ -161,7 +162,12 @@ impl Plan {
         };
         let mut changed = Vec::from_iter(nodes.iter().map(change).filter(|node| node.changes.any(Change::changed)));
         changed.sort_by_key(|node| !node.held_up);
-        Self { unchanged: nodes.len() - changed.len(), nodes: changed, reservations: reservations::on(nodes) }
+        Self {
+            unchanged: nodes.len() - changed.len(),
+            nodes: changed,
+            reservations: reservations::on(nodes),
+            overloads: relief::overloads(nodes),
+        }
     }
 
     pub(super) fn show(&self, output: &OutputOptions) -> Result<()> {
@@ -182,6 +188,7 @@ impl Plan {
             (self.nodes.len() > listed).then(|| format!("-o wide lists the other {}.", self.nodes.len() - listed)),
         );
         parts.extend(reservations::render(&self.reservations));
+        parts.extend(self.overloads.iter().map(Overload::render));
         let [cpu, memory] = Resource::ALL.map(|r| {
             let difference: Quantity =
                 self.nodes.iter().map(|node| node.changes[r].after - node.changes[r].before).sum();

@@ -11,7 +11,7 @@ use crate::output::{amount, table};
 #[derive(Serialize)]
 pub(super) struct Reserved {
     node: String,
-    /// `daemonset/NAMESPACE/NAME` or `pod/NAMESPACE/NAME`.
+    /// `daemonset`, `pod` or `replacement`, and then `/NAMESPACE/NAME`.
     holder: String,
     reason: Reason,
     #[serde(flatten)]
@@ -23,6 +23,7 @@ enum Reason {
     Nominated,
     DaemonPending,
     DaemonLeft,
+    Replacement,
 }
 
 pub(super) fn on(nodes: &[NodeView]) -> Vec<Reserved> {
@@ -33,6 +34,7 @@ pub(super) fn on(nodes: &[NodeView]) -> Vec<Reserved> {
                 Claim::Nominated { .. } => Reason::Nominated,
                 Claim::DaemonPending => Reason::DaemonPending,
                 Claim::DaemonLeft { .. } => Reason::DaemonLeft,
+                Claim::Replacement { .. } => Reason::Replacement,
             };
             let holder = reservation.holder.clone();
             all.push(Reserved { node: node.name.clone(), holder, reason, requests: reservation.requests });
@@ -49,6 +51,7 @@ pub(super) fn render(reservations: &[Reserved]) -> Option<String> {
             Reason::Nominated => "the scheduler has nominated it",
             Reason::DaemonPending => "its pod waits for this node",
             Reason::DaemonLeft => "its pod has left, and is expected back",
+            Reason::Replacement => "that pod was evicted from an overloaded node",
         };
         vec![node.clone(), holder.clone(), cpu, memory, why.into()]
     });

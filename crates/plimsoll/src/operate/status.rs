@@ -9,6 +9,7 @@ use plimsoll_core::{PerResource, Quantity, Resource};
 use serde::Serialize;
 
 use super::finding::{self, Finding};
+use super::relief::{self, Evicted, Overload};
 use super::reservations::{self, Reserved};
 use super::{Selection, Target};
 use crate::output::{Format, OutputOptions, amount, bar, count, table};
@@ -28,6 +29,8 @@ struct Status {
     pools: Vec<Pool>,
     gained: PerResource<Quantity>,
     reservations: Vec<Reserved>,
+    overloads: Vec<Overload>,
+    evictions: Vec<Evicted>,
     attention: Vec<Finding>,
 }
 
@@ -75,7 +78,14 @@ pub(crate) async fn show(options: Options) -> Result<()> {
     let mut attention = [finding::of_configs(&snapshot), finding::of_nodes(&nodes)].concat();
     attention.sort_by_key(|finding| finding.severity);
     let gained = PerResource::from_fn(|r| nodes.iter().map(|node| node.shown[r] - node.physical()[r]).sum());
-    let status = Status { pools: pools.collect(), gained, reservations: reservations::on(&nodes), attention };
+    let status = Status {
+        pools: pools.collect(),
+        gained,
+        reservations: reservations::on(&nodes),
+        overloads: relief::overloads(&nodes),
+        evictions: relief::evictions(&nodes),
+        attention,
+    };
     options.output.show(&status, |status| Ok(render(status, options.output.output == Format::Wide)))
 }
 
@@ -114,6 +124,7 @@ fn render(status: &Status, with_nodes: bool) -> String {
         parts.push(format!("Gained: {cpu} cores and {memory} of memory on {nodes}."));
     }
     parts.extend(reservations::render(&status.reservations));
+    parts.extend(relief::render_evictions(&status.evictions));
     parts.extend(status.attention.iter().map(Finding::render));
     parts.join("\n\n") + "\n"
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use plimsoll_api::topology::{NodeResourceTopology, read_policy, read_zones};
 use plimsoll_core::topology::{Allocations, Machine, Observation, Zone, is_memory};
 
-use crate::output::{bar, count, printable, size, table};
+use crate::output::{bar, count, printable, table};
 
 pub(super) fn render(object: &NodeResourceTopology, here: Option<&Observation>, note: Option<String>) -> String {
     let zones = read_zones(&object.content);
@@ -78,7 +78,7 @@ fn list(items: impl IntoIterator<Item = String>) -> String {
 }
 
 fn amount(resource: &str, units: u64) -> String {
-    if is_memory(resource) { size(units) } else { units.to_string() }
+    if is_memory(resource) { plimsoll_core::Resource::Memory.show(units as f64) } else { units.to_string() }
 }
 
 #[cfg(test)]

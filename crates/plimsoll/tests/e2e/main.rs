@@ -15,6 +15,7 @@ mod placement;
 mod prometheus;
 mod quantities;
 mod released;
+mod relief;
 mod replay;
 mod report;
 mod soak;

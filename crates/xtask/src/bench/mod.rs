@@ -6,6 +6,7 @@ mod config;
 mod dump;
 mod fleet;
 mod placement;
+mod relief;
 mod scale;
 
 use std::path::{Path, PathBuf};
@@ -48,6 +49,8 @@ enum Case {
     Admission,
     /// Bursts of pinned pods with the stock scheduler alone, the guard and the extender
     Placement,
+    /// From the start of an overload of memory to the eviction
+    Relief,
     /// The controller's time and memory in large clusters
     Scale,
     /// The time and memory of `plan` on a dump of the largest of those clusters
@@ -64,6 +67,7 @@ pub(crate) async fn run(plimsoll: &Path, options: Options) -> Result<()> {
                 Case::Agent => agent::run(plimsoll, &options.peer).await?,
                 Case::Admission => admission::run(plimsoll).await?,
                 Case::Placement => placement::run(plimsoll, options.upstream_scheduler.as_deref()).await?,
+                Case::Relief => relief::run(plimsoll).await?,
                 Case::Scale => scale::run(plimsoll, &options.nodes, options.pods_per_node).await?,
                 Case::Dump => dump::run(plimsoll, options.nodes.last().copied().unwrap_or(0), options.pods_per_node)?,
             }

@@ -65,6 +65,11 @@ fn from_words<'a>(words: impl Iterator<Item = &'a str>) -> Value {
                     patch["cpuManagerPolicyOptions"][option] = json!(setting);
                 }
             }
+            flag @ ("eviction-hard" | "eviction-soft") => {
+                let field = if flag == "eviction-hard" { "evictionHard" } else { "evictionSoft" };
+                let threshold = value.split(',').find_map(|signal| signal.strip_prefix("memory.available<"));
+                patch[field]["memory.available"] = json!(threshold.unwrap_or("0"));
+            }
             "feature-gates" => {
                 for (gate, setting) in pairs {
                     patch["featureGates"][gate] = json!(setting.eq_ignore_ascii_case("true"));

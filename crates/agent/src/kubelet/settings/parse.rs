@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use plimsoll_core::placement::KubeletRules;
+use plimsoll_core::relief::EvictionThresholds;
 use plimsoll_core::topology::ManagerPolicy;
 use plimsoll_input::yaml;
 use serde::Deserialize;
@@ -10,7 +11,7 @@ use serde_json::Value;
 
 pub(super) const KIND: &str = "KubeletConfiguration";
 /// All else is dropped as soon as a file is read, since some settings hold credentials.
-const FIELDS: [&str; 8] = [
+const FIELDS: [&str; 10] = [
     "kind",
     "topologyManagerPolicy",
     "topologyManagerScope",
@@ -19,6 +20,8 @@ const FIELDS: [&str; 8] = [
     "featureGates",
     "memoryReservationPolicy",
     "tlsCertFile",
+    "evictionHard",
+    "evictionSoft",
 ];
 /// Before this, the feature gate MemoryQoS alone protected requests.
 const MINOR_WITH_RESERVATION_POLICY: u32 = 36;
@@ -31,6 +34,7 @@ pub(crate) struct KubeletSettings {
     pub(crate) rules: Option<KubeletRules>,
     /// Whether MemoryQoS has the kernel protect the memory that pods request.
     pub(crate) protects_memory: bool,
+    pub(crate) eviction: EvictionThresholds,
 }
 
 #[derive(Deserialize)]
@@ -99,7 +103,9 @@ pub(super) fn settings(document: &Value, minor_version: Option<u32>) -> Result<K
             minor_version,
         })
     };
-    Ok(KubeletSettings { rules: rules(), policy, protects_memory })
+    let threshold = |field: &str| document[field]["memory.available"].as_str()?.parse().ok();
+    let eviction = EvictionThresholds { hard: threshold("evictionHard"), soft: threshold("evictionSoft") };
+    Ok(KubeletSettings { rules: rules(), policy, protects_memory, eviction })
 }
 
 /// As Go's `ParseBool` reads a policy option.

@@ -7,9 +7,11 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use plimsoll_core::PerResource;
 use plimsoll_core::estimate::OomCounters;
-use tokio::sync::watch;
+use plimsoll_core::relief::Load;
+use plimsoll_core::topology::PinnedCpus;
+use plimsoll_core::{PerResource, Quantity};
+use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep};
 
 use super::{Sensor, SensorError};
@@ -17,8 +19,8 @@ use crate::config::{Settings, rest};
 use crate::host::Host;
 use crate::host::cgroups::{self, PodOomEvents, Reading};
 
-/// The first rate after a start is taken over this time.
-const FIRST_SAMPLE: Duration = Duration::from_secs(1);
+/// A rate is taken over this time at least.
+const SHORTEST_SAMPLE: Duration = Duration::from_secs(1);
 
 /// Cores and bytes, by the UID that the kubelet knows. `None` is what could not be read.
 pub(crate) type PodUsage = BTreeMap<String, PerResource<Option<f64>>>;
@@ -39,28 +41,60 @@ pub(crate) struct Usage {
     pub(crate) kills_at_own_limits: u64,
 }
 
-/// Samples while the estimator is on.
-pub(super) async fn measure(host: &Host, settings: Option<watch::Receiver<Settings>>, mut sensor: Sensor<Usage>) {
+pub(super) async fn measure(
+    host: &Host,
+    settings: Option<watch::Receiver<Settings>>,
+    resample: &Notify,
+    mut sensor: Sensor<Usage>,
+) {
     let Some(mut settings) = settings else { return };
-    while settings.wait_for(|settings| settings.estimator.is_on()).await.is_ok() {
-        let mut meter = Meter::start(host.cgroups.clone(), host.proc.clone()).await;
-        loop {
-            sleep(FIRST_SAMPLE).await;
-            let usage = meter.sample().await;
-            if meter.last.pods.is_some() {
-                sensor.publish(usage);
-            } else {
-                // With nothing measured, every pod counts at its request.
-                let error = SensorError::NoPodCgroups(host.cgroups.clone());
+    let mut meter = Meter::start(host.cgroups.clone(), host.proc.clone()).await;
+    loop {
+        sleep(SHORTEST_SAMPLE).await;
+        let usage = meter.sample().await;
+        let estimator = settings.borrow_and_update().estimator.clone();
+        if meter.last.pods.is_some() {
+            sensor.publish(usage);
+        } else {
+            // With nothing measured, every pod counts at its request.
+            let error = SensorError::NoPodCgroups(host.cgroups.clone());
+            if estimator.is_on() {
                 sensor.warning.warn(&error);
-                sensor.send(Some(usage), Some(error));
             }
-            let estimator = settings.borrow_and_update().estimator.clone();
-            if !estimator.is_on() {
-                break;
-            }
-            rest(estimator.interval() - FIRST_SAMPLE, &mut settings).await;
+            sensor.send(Some(usage), Some(error));
         }
+        tokio::select! {
+            () = rest(estimator.interval() - SHORTEST_SAMPLE, &mut settings) => {}
+            () = resample.notified() => {}
+        }
+    }
+}
+
+impl Usage {
+    /// The cores of the shared pool, and the bytes, that each pod uses. What could not be read counts as nothing.
+    pub(crate) fn by_pod(&self, pinned: &PinnedCpus) -> impl Iterator<Item = (&String, PerResource<f64>)> {
+        self.pods.iter().map(|(uid, used)| {
+            let pinned_cpus = pinned.by_pod.get(uid).map_or(0.0, |&cpus| cpus as f64);
+            (
+                uid,
+                PerResource {
+                    cpu: (used.cpu.unwrap_or(0.0) - pinned_cpus).max(0.0),
+                    memory: used.memory.unwrap_or(0.0),
+                },
+            )
+        })
+    }
+
+    /// By the pods or by the whole machine, whichever is higher: the host's own services can fill it too.
+    pub(crate) fn shared_cpus(&self, physical: Quantity, pinned: &PinnedCpus) -> Load {
+        let by_pods: f64 = self.pods.values().filter_map(|used| used.cpu).sum();
+        let on_pinned_cpus = by_pods - self.by_pod(pinned).map(|(_, used)| used.cpu).sum::<f64>();
+        let used = by_pods.max(self.machine_cores.unwrap_or(0.0)) - on_pinned_cpus;
+        Load { used, size: physical.approximate() - pinned.total as f64 }
+    }
+
+    pub(crate) fn memory_of_pods(&self) -> f64 {
+        self.pods.values().filter_map(|used| used.memory).sum()
     }
 }
 

@@ -16,12 +16,14 @@ use super::Overcommit;
 use super::status::PoolStatus;
 use crate::access::{Event, Write};
 use crate::metrics::show;
-use crate::state::ConfigEntry;
+use crate::state::{ConfigEntry, NodeEntry, Overloaded};
 
 /// A status names every node of its pool, so a large pool's is written less often.
 const PAUSE_PER_NODE: Duration = Duration::from_millis(2);
+/// An overload goes stale, and its largest pods change, with nothing else to show it.
+const WHILE_OVERLOADED: Duration = Duration::from_secs(15);
 /// The reasons that deserve a Warning Event.
-const TROUBLES: [&str; 9] = [
+const TROUBLES: [&str; 10] = [
     "Invalid",
     "Superseded",
     "NoSelector",
@@ -30,6 +32,7 @@ const TROUBLES: [&str; 9] = [
     "WriteFailed",
     "HeldUp",
     "EstimateExpired",
+    "PoolOverloaded",
     "KatalystWebhookRegistered",
 ];
 
@@ -102,7 +105,16 @@ impl Overcommit<'_> {
             return None;
         }
         let in_force = cluster.configs.values().filter(|rival| !rival.is_released).map(|rival| &rival.config);
+        let is_governed = |node: &&NodeEntry| node.applied_config().is_some_and(|it| it.config == config.name);
+        let overloads =
+            cluster.overloaded_nodes().filter(is_governed).flat_map(|it| cluster.overloads(it, None, now()));
+        let overloads = Vec::from_iter(overloads.filter(Overloaded::is_fresh));
+        if !overloads.is_empty() {
+            self.config_queue.add_after(&config.name, WHILE_OVERLOADED);
+        }
         let pool = PoolStatus {
+            overloads,
+            size: cluster.pool_size(&config.pool, now()),
             config,
             is_released: entry.is_released,
             generation: entry.generation,
@@ -162,6 +174,7 @@ impl Overcommit<'_> {
             ("matched", pool.map(|pool| pool.nodes.len())),
             ("applied", pool.map(PoolStatus::applied)),
             ("held_up", pool.map(|pool| pool.count(|result| result.held_up))),
+            ("overloaded", pool.map(|pool| pool.size.overloaded)),
             ("estimate_expired", pool.map(|pool| pool.count(|result| result.estimate_expired))),
         ] {
             show(&self.metrics.pool_nodes, &[("config", config), ("state", state)], count.map(|count| count as f64));

@@ -2,9 +2,7 @@
 
 use plimsoll_api::overcommit::annotations;
 use plimsoll_core::Timestamp;
-use plimsoll_core::overcommit::{
-    AdmissionStep, AgentReport, Config, Decision, Guard, NodeAnnotations, NodeInputs, PodDemand, decide,
-};
+use plimsoll_core::overcommit::{AdmissionStep, AgentReport, Decision, Guard, NodeInputs, PodDemand, decide};
 
 use crate::options::DecisionOptions;
 use crate::state::{Cluster, NodeEntry, PodView};
@@ -38,10 +36,10 @@ pub(crate) fn decide_for(
     let pods = &cluster.demand(&node.name, pods, now);
     decide(&NodeInputs {
         node: &node.state,
-        configs: &if options.overcommit { configs_for(cluster, node) } else { Vec::new() },
+        configs: &if options.overcommit { cluster.configs_for(node) } else { Vec::new() },
         report: cluster.reports.get(&node.name).map_or(&silent, |entry| &entry.report),
         expected,
-        was_managed: node.has_a_lesser_taint() || has_lost_its_marks(cluster, node, pods),
+        was_managed: node.has_a_lesser_mark() || has_lost_its_marks(cluster, node, pods),
         pods,
         admission,
         guard,
@@ -53,13 +51,4 @@ pub(crate) fn decide_for(
 fn has_lost_its_marks(cluster: &Cluster, node: &NodeEntry, pods: &PodDemand) -> bool {
     let needs_them = pods.accepted.exceeds(node.state.allocatable());
     needs_them && cluster.configs.values().any(|config| config.status.matched_node_list.contains(&node.name))
-}
-
-/// Those of the node's pool, and the one that it has applied.
-fn configs_for<'a>(cluster: &'a Cluster, node: &NodeEntry) -> Vec<&'a Config> {
-    let applied = node.state.annotations.as_ref().and_then(NodeAnnotations::applied_config);
-    let may_govern = |config: &&Config| {
-        config.pool == node.state.pool || applied.is_some_and(|applied| applied.config == config.name)
-    };
-    cluster.configs.values().filter(|entry| !entry.is_released).map(|entry| &entry.config).filter(may_govern).collect()
 }

@@ -29,7 +29,7 @@ use crate::context::Context;
 use crate::guard::GuardStatus;
 use crate::metrics::Gauges;
 use crate::options::DecisionOptions;
-use crate::state::{Cluster, ClusterChange, ConfigEntry, NodeEntry, Update};
+use crate::state::{Cluster, ClusterChange, ConfigEntry, NodeEntry, ReportEntry, Update};
 
 const CONCURRENT_NODES: usize = 16;
 const CONCURRENT_CONFIGS: usize = 2;
@@ -124,7 +124,7 @@ impl<'a> Overcommit<'a> {
             ClusterChange::Node(node) => self.enqueue_for_node(cluster, &node),
             ClusterChange::Config(config) => self.enqueue_for_config(cluster, &config),
             ClusterChange::Pods { node } => self.node_queue.add(&node),
-            ClusterChange::Report(report) if report.changes(|entry| &entry.report) => self.node_queue.add(&report.name),
+            ClusterChange::Report(report) => self.enqueue_for_report(cluster, &report),
             // From a pool's first estimate on, its other nodes wait for theirs.
             ClusterChange::FirstEstimate { pool } => self.enqueue_nodes_of(cluster, &pool),
             _ => {}
@@ -133,13 +133,23 @@ impl<'a> Overcommit<'a> {
 
     fn enqueue_for_node(&self, cluster: &Cluster, node: &Update<NodeEntry>) {
         let was_written = lock(&self.overwritten).contains_key(&node.name);
-        if was_written || node.changes(|node| (&node.uid, &node.state, &node.annotations, &node.labels, &node.taints)) {
+        let has_changed = node.changes(|it| (&it.uid, &it.state, &it.annotations, &it.labels, &it.taints, &it.relief));
+        if was_written || has_changed {
             self.node_queue.add(&node.name);
         }
         if node.changes(|node| &node.state.pool) {
             for version in node.versions() {
                 self.enqueue_configs_of(cluster, &version.state.pool);
             }
+        }
+    }
+
+    fn enqueue_for_report(&self, cluster: &Cluster, report: &Update<ReportEntry>) {
+        if report.changes(|entry| &entry.report) {
+            self.node_queue.add(&report.name);
+        }
+        if let Some(node) = cluster.nodes.get(&report.name).filter(|_| report.changes(ReportEntry::overloaded_since)) {
+            self.enqueue_configs_of(cluster, &node.state.pool);
         }
     }
 

@@ -22,12 +22,15 @@ impl NodePatch {
     pub(super) fn between(node: &NodeEntry, decision: &Decision) -> Option<Self> {
         let wanted = annotations::write(decision);
         let keys = node.annotations.keys().chain(wanted.keys());
-        let changed: serde_json::Map<_, _> = keys
+        let mut changed: serde_json::Map<_, _> = keys
             .filter(|&key| node.annotations.get(key) != wanted.get(key))
             .map(|key| (key.clone(), json!(wanted.get(key))))
             .collect();
         let to_status = decision.status != node.state.status;
         let has_config = decision.annotations.as_ref().is_some_and(|it| it.applied_config().is_some());
+        if node.relief.is_some() && !has_config {
+            changed.insert(plimsoll_api::relief::RECORD.into(), Value::Null);
+        }
         let is_obsolete = |taint: &Taint| taint.key == keys::EARLIER_TAINT || (taint.key == HOT_TAINT && !has_config);
         let retaint = decision.tainted != node.state.tainted || node.taints.iter().any(is_obsolete);
         if changed.is_empty() && !to_status && !retaint {

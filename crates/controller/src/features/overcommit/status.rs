@@ -6,10 +6,12 @@ use plimsoll_api::overcommit::{NodeOvercommitConfigStatus, Totals, katalyst};
 
 use plimsoll_core::Amounts;
 use plimsoll_core::overcommit::{AppliedConfig, Config};
+use plimsoll_core::relief::PoolSize;
 
 use super::results::NodeResult;
 use crate::admission::Enforcement;
 use crate::guard::Guarding;
+use crate::state::{Overloaded, PodUse};
 
 /// One config and its pool.
 pub(super) struct PoolStatus<'a> {
@@ -23,6 +25,9 @@ pub(super) struct PoolStatus<'a> {
     pub(super) enforcement: Enforcement,
     pub(super) guarding: Guarding,
     pub(super) katalyst_webhook: bool,
+    /// Only those whose measurement is fresh.
+    pub(super) overloads: Vec<Overloaded>,
+    pub(super) size: PoolSize,
 }
 
 /// What a condition says.
@@ -83,6 +88,7 @@ impl PoolStatus<'_> {
             ("Guarded", Some(self.guarded())),
             ("EstimatesFresh", Some(self.estimates())),
             ("MemoryOvercommitted", self.memory()),
+            ("Overloaded", self.overloaded()),
             ("PinningKnown", self.pinning()),
             ("SoleAdmissionStep", self.sole_admission_step()),
         ];
@@ -197,6 +203,30 @@ impl PoolStatus<'_> {
         }
     }
 
+    /// It has no figures, which would make it change with every sample.
+    fn overloaded(&self) -> Option<Finding> {
+        let describe = |it: &Overloaded| {
+            let mut pods = Vec::from_iter(it.largest_pods().iter().map(PodUse::name));
+            pods.sort_unstable();
+            format!(
+                "{} in {} since {} (largest pods: {})",
+                it.node,
+                it.resource.name(),
+                it.overload.since,
+                pods.join(", ")
+            )
+        };
+        let overloads = first_few(self.overloads.iter().map(describe))?;
+        let PoolSize { nodes, overloaded } = self.size;
+        Some(match self.size.is_overloaded() {
+            true => yes(
+                "PoolOverloaded",
+                format!("{overloaded} of {nodes} nodes are overloaded, so relief has slowed down: {overloads}"),
+            ),
+            false => yes("NodesOverloaded", format!("Overloaded: {overloads}")),
+        })
+    }
+
     fn pinning(&self) -> Option<Finding> {
         let nodes = self.named(|result| result.unknown_pinning)?;
         let message = format!("A ratio stays at 1 on {nodes} until the agent says what the kubelet pins; read its log");
@@ -219,14 +249,17 @@ impl PoolStatus<'_> {
         self.katalyst_webhook.then(|| no("KatalystWebhookRegistered", crate::admission::KATALYST_WARNING))
     }
 
-    /// Such as `node-a, node-b, node-c and 2 more`.
     fn named(&self, test: fn(&NodeResult) -> bool) -> Option<String> {
-        let mut names = self.governed().filter(|(_, result)| test(result)).map(|(name, _)| name.as_str());
-        let first: Vec<_> = names.by_ref().take(3).collect();
-        match (first.join(", "), names.count()) {
-            (first, _) if first.is_empty() => None,
-            (first, 0) => Some(first),
-            (first, more) => Some(format!("{first} and {more} more")),
-        }
+        first_few(self.governed().filter(|(_, result)| test(result)).map(|(name, _)| name.clone()))
+    }
+}
+
+/// Such as `node-a, node-b, node-c and 2 more`.
+fn first_few(mut items: impl Iterator<Item = String>) -> Option<String> {
+    let first: Vec<_> = items.by_ref().take(3).collect();
+    match (first.join(", "), items.count()) {
+        (first, _) if first.is_empty() => None,
+        (first, 0) => Some(first),
+        (first, more) => Some(format!("{first} and {more} more")),
     }
 }

@@ -32,13 +32,19 @@ struct Heat<'a> {
     queue: WorkQueue,
     /// By node, until when its taint rests.
     resting: Mutex<HashMap<String, Timestamp>>,
-    hot_nodes: Gauge,
 }
 
 pub(super) async fn run(context: &Context, is_on: bool) {
-    let hot_nodes = context.health.metric("plimsoll_placement_hot_nodes", "Nodes that new pods are asked to avoid");
-    let heat = Heat { context, is_on, queue: WorkQueue::new("pool"), resting: Mutex::default(), hot_nodes };
+    let hot_nodes: Gauge =
+        context.health.metric("plimsoll_placement_hot_nodes", "Nodes that new pods are asked to avoid");
+    let heat = Heat { context, is_on, queue: WorkQueue::new("pool"), resting: Mutex::default() };
     let enqueue = |change| {
+        if let ClusterChange::Node(Update { old, new, .. }) = &change {
+            let count = |node: &Option<Arc<NodeEntry>>| {
+                i64::from(node.as_ref().is_some_and(|it| it.taint(HOT_TAINT).is_some()))
+            };
+            hot_nodes.inc_by(count(new) - count(old));
+        }
         let (ClusterChange::Node(Update { name, .. }) | ClusterChange::Report(Update { name, .. })) = change else {
             return;
         };
@@ -119,7 +125,6 @@ impl Heat<'_> {
         if nodes.iter().any(|node| self.needs_watching(&cluster, node)) {
             self.queue.add_after(pool, PERIOD);
         }
-        self.hot_nodes.set(cluster.nodes.values().filter(|node| node.taint(HOT_TAINT).is_some()).count() as i64);
         nodes.into_iter().cloned().zip(taints).collect()
     }
 }

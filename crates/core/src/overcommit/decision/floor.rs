@@ -2,22 +2,22 @@
 
 use std::time::Duration;
 
-use super::{AdmissionStep, Assignment, NodeInputs};
+use super::{AdmissionStep, Assignment, Breakdown, NodeInputs};
 use crate::overcommit::node::Fall;
-use crate::overcommit::{Claim, Reservation};
+use crate::overcommit::{Claim, EstimateState, Limit, Reservation};
 use crate::{Amounts, Quantity, Resource, Timestamp};
 
 /// How long after a fall a binding that passed the guard by may still land.
 const LATE_BINDING: Duration = Duration::from_secs(60);
 
-/// Pods and reservations stop a fall. Only three things raise a node: a pod that the kubelet has accepted, one that was
-/// bound as the amount fell, and a DaemonSet's pod that waits for a held-up node.
+/// Pods and reservations stop a fall. Only four things raise a node: a pod that the kubelet has accepted, one that was
+/// bound as the amount fell, a DaemonSet's pod that waits for a held-up node, and the replacement of an evicted pod.
 pub(super) fn floor(
     inputs: &NodeInputs<'_>,
     assignment: &Assignment,
     reservations: &[Reservation],
     resource: Resource,
-    target: Quantity,
+    why: &Breakdown,
 ) -> Quantity {
     let pods = inputs.pods;
     let promised = assignment.promised[resource];
@@ -34,14 +34,28 @@ pub(super) fn floor(
 
     let bound_late = pods.granted[resource].min(offered_lately(assignment, inputs.now)[resource]);
 
-    // All else must fit as it is, or pods that nothing has promised room would be raised along with the DaemonSet's.
-    let pending_daemons = reservations.iter().filter(|it| it.claim == Claim::DaemonPending).map(reserved).sum();
-    let all_else_fits = needed - pending_daemons - deferred <= promised;
-    let may_rise =
-        pending_daemons > Quantity::ZERO && inputs.admission == AdmissionStep::Works && kept > target && all_else_fits;
-    let with_daemons = if may_rise { needed } else { Quantity::ZERO };
+    let sum_of = |is_meant: fn(Claim) -> bool| reservations.iter().filter(|it| is_meant(it.claim)).map(reserved).sum();
+    let pending_daemons: Quantity = sum_of(|claim| claim == Claim::DaemonPending);
+    let replacements: Quantity = sum_of(|claim| matches!(claim, Claim::Replacement { .. }));
+    // All else must fit as it is, or pods that nothing has promised room would be raised along with these.
+    let all_else_fits = needed - pending_daemons - replacements - deferred <= promised;
+    let may_rise = inputs.admission == AdmissionStep::Works && all_else_fits;
+    let for_daemons = may_rise && pending_daemons > Quantity::ZERO && kept > why.target;
+    let with_daemons = if for_daemons { needed - replacements } else { Quantity::ZERO };
+    let for_replacements = may_rise && replacements > Quantity::ZERO;
+    let with_replacements = if for_replacements { needed.min(ceiling(why, resource)) } else { Quantity::ZERO };
 
-    kept.max(accepted).max(bound_late).max(with_daemons)
+    kept.max(accepted).max(bound_late).max(with_daemons).max(with_replacements)
+}
+
+/// A reservation overrules an estimate, but not the lack of one, nor any other limit.
+fn ceiling(why: &Breakdown, resource: Resource) -> Quantity {
+    match (why.limit, &why.estimate) {
+        (Limit::Estimate, EstimateState::Dated(_)) => {
+            why.ceiling.value().amplify(resource, why.physical.allocatable, why.pinned)
+        }
+        _ => why.target,
+    }
 }
 
 /// The most that the node advertised before its recent falls. It is zero if there were none.

@@ -89,10 +89,12 @@ pub struct Breakdown {
 /// Decides what a node advertises. `None` means that the node is not Plimsoll's to touch.
 pub fn decide(inputs: &NodeInputs<'_>) -> Option<Decision> {
     let assignment = assign::assign(inputs)?;
-    let reservations = reservation::reservations(inputs.node, inputs.pods, assignment.physical(), inputs.now);
+    let mut reservations = reservation::reservations(inputs.node, inputs.pods, assignment.physical(), inputs.now);
+    // With no guard any pod could take a replacement's room, and the node would be raised again and again.
+    reservations.retain(|it| inputs.guard == Guard::Answers || !matches!(it.claim, Claim::Replacement { .. }));
     let why = PerResource::from_fn(|resource| {
         let breakdown = target::target(inputs, &assignment, resource);
-        Breakdown { floor: floor::floor(inputs, &assignment, &reservations, resource, breakdown.target), ..breakdown }
+        Breakdown { floor: floor::floor(inputs, &assignment, &reservations, resource, &breakdown), ..breakdown }
     });
     let step = phase::step(inputs, &assignment, &reservations, &why);
     let status = PerResource::from_fn(|resource| {
@@ -143,12 +145,14 @@ fn annotations(
 }
 
 fn next_deadline(inputs: &NodeInputs<'_>, phase: Phase, reservations: &[Reservation]) -> Option<Timestamp> {
-    let mut deadlines = Vec::from_iter([inputs.report.expires, inputs.pods.expires].into_iter().flatten());
+    let rest = inputs.node.rests_until;
+    let ends = [inputs.report.expires, inputs.pods.expires, rest.cpu, rest.memory];
+    let mut deadlines = Vec::from_iter(ends.into_iter().flatten());
     if let Phase::Pausing { until } | Phase::Leaving { until } = phase {
         deadlines.push(until);
     }
     for reservation in reservations {
-        if let Claim::DaemonLeft { until } = reservation.claim {
+        if let Claim::DaemonLeft { until } | Claim::Replacement { until } = reservation.claim {
             deadlines.push(until);
         }
     }

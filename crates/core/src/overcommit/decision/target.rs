@@ -9,6 +9,9 @@ use crate::{Quantity, Resource};
 pub(super) fn target(inputs: &NodeInputs<'_>, assignment: &Assignment, resource: Resource) -> Breakdown {
     let setting = assignment.config.as_ref().map(|config| config.setting.clone()).unwrap_or_default();
     let mut bound = report::bound(resource, &setting, inputs.report, &assignment.reported, inputs.now);
+    if inputs.node.is_resting(resource, inputs.now) && bound.ratio.value() > Ratio::ONE {
+        bound = Bound { ratio: Ratio::ONE.into(), limit: Limit::Relief, ..bound };
+    }
     if inputs.admission == AdmissionStep::Lost {
         bound = Bound { ratio: Ratio::ONE.into(), limit: Limit::AdmissionStep, ..bound };
     }

@@ -78,6 +78,36 @@ fn a_node_steps_down_with_its_pods_and_is_tainted_only_while_the_guard_is_silent
 }
 
 #[test]
+fn a_replacement_raises_its_node_past_the_estimate_up_to_the_ceiling() {
+    for (case, estimate_lasts, guard, cpus, want) in [
+        ("it fits as it is", 60, Guard::Answers, "2", "36"),
+        ("it needs more", 60, Guard::Answers, "10", "44"),
+        ("more than the ceiling", 60, Guard::Answers, "28", "60"),
+        ("another pod could take its room", 60, Guard::Silent, "10", "36"),
+        ("the estimate has expired", 1, Guard::Answers, "10", "34"),
+    ] {
+        let mut world = World { guard, ..World::doubled("34") };
+        world.report.estimates.cpu = "1.2".parse().ok();
+        world.report.expires = Some(world.now + std::time::Duration::from_secs(estimate_lasts));
+        world.settle();
+        world.settle_after(2);
+        world.expect("replacement/ns/web", cpus, Claim::Replacement { until: world.now + DAEMON_GRACE });
+        assert_eq!(world.node.status.cpu.allocatable, q(want), "{case}");
+    }
+}
+
+#[test]
+fn a_node_that_was_relieved_takes_no_pod_into_the_freed_room_until_it_has_rested() {
+    let mut world = World::doubled("50");
+    world.node.rests_until.cpu = Some(world.now + std::time::Duration::from_secs(600));
+    world.run("40");
+    world.shows("40", false);
+    assert_eq!(world.decision().unwrap().recheck_at, world.node.rests_until.cpu);
+    world.settle_after(600);
+    world.shows("60", false);
+}
+
+#[test]
 fn a_fall_waits_for_the_bindings_that_the_guard_does_not_see() {
     for guard in [Guard::Answers, Guard::Silent] {
         let mut world = World { guard, ..World::doubled("10") };

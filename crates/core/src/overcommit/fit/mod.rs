@@ -81,8 +81,8 @@ fn fit_amounts(node: &NodeState, pods: &PodDemand, movement: &Movement, pod: &Ca
 ///
 /// A pod that has preempted and a DaemonSet's pod have their room, as on a held-up node, and the node steps down later.
 fn squeezed_shared_pool(node: &NodeState, pods: &PodDemand, room: &Room, pod: &Candidate<'_>) -> Option<Shortfall> {
-    let is_a_daemon =
-        room.reservations.iter().any(|it| it.holder == pod.holder && !matches!(it.claim, Claim::Nominated { .. }));
+    let is_of_a_daemon = |it: &Reservation| matches!(it.claim, Claim::DaemonPending | Claim::DaemonLeft { .. });
+    let is_a_daemon = room.reservations.iter().any(|it| it.holder == pod.holder && is_of_a_daemon(it));
     let to_pin = pod.shape.map(PodShape::pinned_cpus).filter(|&cpus| cpus > 0 && !pod.has_preempted && !is_a_daemon)?;
     let enforced = node.annotations.as_ref()?.enforced.cpu;
     let pinned = enforced.pinned.max(Quantity::from_units(pods.pinned_cpus?)) + Quantity::from_units(to_pin);
@@ -165,7 +165,7 @@ impl Room {
             Claim::Nominated { priority } => priority >= pod.priority,
             // One that does not fit yet has no room to be kept out of.
             Claim::DaemonPending => !(self.taken + reservation.requests).exceeds(self.allocatable),
-            Claim::DaemonLeft { .. } => true,
+            Claim::DaemonLeft { .. } | Claim::Replacement { .. } => true,
         };
         let in_the_way = || self.reservations.iter().filter(keeps_it_out);
         let reserved: Quantity = in_the_way().map(|reservation| reservation.requests[resource]).sum();

@@ -8,8 +8,18 @@ use crate::{Quantity, Resource};
 /// Why a pod may not be bound to a node.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Refusal {
-    Amount { resource: Resource, request: Quantity, shortfall: Shortfall },
+    Amount {
+        resource: Resource,
+        request: Quantity,
+        shortfall: Shortfall,
+    },
     Kubelet(Rejection),
+    /// The pod replaces one that relief evicted from this node.
+    Evicted,
+    /// It replaces one that relief evicted, would overload this node too, and has room on that one.
+    ReservedElsewhere {
+        node: String,
+    },
 }
 
 /// What the node lacks of one resource.
@@ -39,12 +49,17 @@ pub enum Shortfall {
 }
 
 impl Refusal {
-    pub const LABELS: [&str; 6] = ["larger_than_node", "held_up", "full", "reserved", "shared_pool", "kubelet"];
+    pub const LABELS: [&str; 7] =
+        ["larger_than_node", "held_up", "full", "reserved", "shared_pool", "kubelet", "relief"];
 
     /// Names it in metrics.
     pub fn label(&self) -> &'static str {
-        let [larger_than_node, held_up, full, reserved, shared_pool, kubelet] = Self::LABELS;
-        let Self::Amount { shortfall, .. } = self else { return kubelet };
+        let [larger_than_node, held_up, full, reserved, shared_pool, kubelet, relief] = Self::LABELS;
+        let shortfall = match self {
+            Self::Kubelet(_) => return kubelet,
+            Self::Evicted | Self::ReservedElsewhere { .. } => return relief,
+            Self::Amount { shortfall, .. } => shortfall,
+        };
         match shortfall {
             Shortfall::LargerThanNode { .. } => larger_than_node,
             Shortfall::HeldUp { .. } => held_up,
@@ -58,6 +73,7 @@ impl Refusal {
     pub fn summary(&self) -> String {
         let (resource, shortfall) = match self {
             Self::Kubelet(rejection) => return rejection.to_string(),
+            Self::Evicted | Self::ReservedElsewhere { .. } => return self.to_string(),
             Self::Amount { resource, shortfall, .. } => (resource.name(), shortfall),
         };
         match shortfall {
@@ -76,6 +92,13 @@ impl fmt::Display for Refusal {
         let shortfall = match self {
             Self::Kubelet(why) => {
                 return write!(f, "its kubelet would fail it with {}, since {why}", why.kubelets_reason());
+            }
+            Self::Evicted => return f.write_str("the pod replaces one that was evicted from there to end an overload"),
+            Self::ReservedElsewhere { node } => {
+                return write!(
+                    f,
+                    "the pod replaces one that was evicted to end an overload, and its room is on {node}"
+                );
             }
             Self::Amount { resource, request, shortfall } => {
                 write!(f, "the pod requests {} {request}, ", resource.name())?;

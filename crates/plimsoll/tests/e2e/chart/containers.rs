@@ -28,7 +28,7 @@ async fn the_chart_installs_overcommits_upgrades_and_leaves() -> Result<()> {
     let archive = cluster.sandbox.dir().join("image.tar");
     image::lay_out(Path::new(&binary), &context)?;
     image::build(&project("Dockerfile"), &context, "localhost/plimsoll:lab", &archive)?;
-    let node = RealNode::start(&cluster, NODE, &[archive]).await?;
+    let node = RealNode::start(&cluster, NODE, &[archive], json!({})).await?;
     let story = tell(&cluster).await;
     if story.is_err() {
         println!("{}\n{}", node.process.log(), cluster.kubectl(&["describe", "pods", "--all-namespaces"], "").await?);

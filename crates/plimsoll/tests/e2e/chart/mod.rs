@@ -42,6 +42,8 @@ async fn each_feature_can_be_switched_off_and_a_wrong_value_is_refused() -> Resu
         ("features.topology", "--topology=true"),
         ("features.report", "customnoderesources/status], verbs"),
         ("features.overcommit", "--overcommit=true"),
+        ("features.overcommit", "pods/eviction"),
+        ("features.relief", "pods/eviction"),
         ("features.dynamicConfig", "resources: [configrevisions]"),
         ("installCRDs", "CustomResourceDefinition"),
         ("agent.enabled", "DaemonSet"),

@@ -1,0 +1,166 @@
+//! The evictions that the Nodes record, each with the pod that has replaced its victim.
+
+use std::collections::{BTreeSet, HashMap};
+
+use plimsoll_core::overcommit::{Claim, Refusal, Reservation, Stage};
+use plimsoll_core::relief::{Eviction, Haven, Load, Mover, Record};
+use plimsoll_core::{Amounts, PerResource, Resource, Timestamp};
+
+use super::pods::PodIndex;
+use super::{Cluster, NodeEntry, PodEntry, PodView};
+
+/// There are few, so the whole is made anew when a Node's record changes.
+#[derive(Default)]
+pub(crate) struct Moves {
+    /// The oldest first.
+    all: Vec<Move>,
+    /// By the UID of the victim's controller. These are places in `all`.
+    by_controller: HashMap<String, Vec<usize>>,
+    by_destination: HashMap<String, Vec<usize>>,
+}
+
+/// One evicted pod on its way to another node.
+pub(crate) struct Move {
+    pub(crate) eviction: Eviction,
+    replacement: Option<Replacement>,
+}
+
+#[derive(Clone, PartialEq)]
+struct Replacement {
+    identity: String,
+    /// `None` while it is not bound.
+    node: Option<String>,
+}
+
+impl Move {
+    /// The identity of the replacement, while that waits for a node.
+    pub(crate) fn waiting_pod(&self) -> Option<&str> {
+        Some(&self.replacement.as_ref().filter(|it| it.node.is_none())?.identity)
+    }
+
+    pub(crate) fn mover(&self) -> Mover {
+        Mover { requests: self.eviction.requests.approximate(), used: self.eviction.used }
+    }
+
+    pub(super) fn holder(&self) -> String {
+        format!("replacement/{}", self.eviction.name())
+    }
+
+    fn landed_on(&self) -> Option<&str> {
+        self.replacement.as_ref()?.node.as_deref()
+    }
+
+    fn is_replaced_by(&self, pod: &PodEntry) -> bool {
+        self.replacement.as_ref().is_some_and(|it| it.identity == pod.identity())
+    }
+}
+
+impl Moves {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Move> {
+        self.all.iter()
+    }
+
+    /// The move in which `pod` is the replacement, or will be once the watch brings it.
+    pub(crate) fn of(&self, pod: &PodEntry) -> Option<&Move> {
+        self.place_of(pod).map(|place| &self.all[place])
+    }
+
+    fn place_of(&self, pod: &PodEntry) -> Option<usize> {
+        let places = || self.by_controller.get(&pod.controller()?.uid);
+        let places = places()?.iter().copied();
+        let is_open = |it: &Move| it.replacement.is_none() && pod.created_at() > it.eviction.newest_sibling;
+        let own = places.clone().find(|&place| self.all[place].is_replaced_by(pod));
+        own.or_else(|| places.clone().find(|&place| is_open(&self.all[place])))
+    }
+
+    /// Returns the nodes whose reservations may have changed.
+    pub(super) fn rebuild<'a>(
+        &mut self,
+        records: impl Iterator<Item = &'a Record>,
+        pods: &PodIndex,
+        now: Timestamp,
+    ) -> BTreeSet<String> {
+        let earlier = std::mem::take(self);
+        let mut known: HashMap<_, _> = earlier.all.into_iter().map(|it| (it.eviction.pod, it.replacement)).collect();
+        let evictions = records.flat_map(|record| record.as_of(now).evictions);
+        self.all =
+            evictions.map(|eviction| Move { replacement: known.remove(&eviction.pod).flatten(), eviction }).collect();
+        self.all.sort_by_key(|it| it.eviction.at);
+        for (place, Move { eviction, .. }) in self.all.iter().enumerate() {
+            self.by_controller.entry(eviction.controller.clone()).or_default().push(place);
+            if let Some(node) = &eviction.to {
+                self.by_destination.entry(node.clone()).or_default().push(place);
+            }
+        }
+        if self.all.iter().any(|it| it.replacement.is_none()) {
+            let mut successors = Vec::from_iter(pods.all().filter(|pod| self.place_of(pod).is_some()));
+            successors.sort_by_key(|pod| pod.created_at());
+            for pod in successors {
+                self.follow(pod, true);
+            }
+        }
+        earlier.by_destination.into_keys().chain(self.by_destination.keys().cloned()).collect()
+    }
+
+    /// Notes what the watch says of a pod. Returns the node whose reservation that has changed.
+    pub(super) fn follow(&mut self, pod: &PodEntry, exists: bool) -> Option<String> {
+        let place = self.place_of(pod)?;
+        let it = &mut self.all[place];
+        let node = pod.is_bound().then(|| pod.node.to_string());
+        // If one is deleted before it is bound, the next takes its place.
+        let replacement = (exists || node.is_some()).then(|| Replacement { identity: pod.identity().into(), node });
+        let has_changed = std::mem::replace(&mut it.replacement, replacement) != it.replacement;
+        it.eviction.to.clone().filter(|_| has_changed)
+    }
+}
+
+impl Cluster {
+    /// The room that `node` keeps for replacements.
+    pub(super) fn reserved_for_moves(&self, node: &str, now: Timestamp) -> impl Iterator<Item = Reservation> {
+        let moves = self.moves.by_destination.get(node).into_iter().flatten().map(|&place| &self.moves.all[place]);
+        moves.filter_map(move |it| {
+            let mut bindings = self.ledger.in_flight(now).filter(|entry| entry.stage == Stage::Binding);
+            let is_being_bound =
+                bindings.any(|entry| self.moves.of(&entry.pod).is_some_and(|its| std::ptr::eq(its, it)));
+            let until = it.eviction.reserved_until(it.replacement.is_some());
+            let claim = Claim::Replacement { until };
+            let reservation =
+                Reservation { holder: it.holder(), requests: it.eviction.requests, claim, tolerant: false };
+            (now < until && it.landed_on().is_none() && !is_being_bound).then_some(reservation)
+        })
+    }
+
+    /// Keeps a replacement off the node that was relieved and, while it has room elsewhere, off those that it would overload.
+    pub(super) fn refusal_of_move(&self, node: &NodeEntry, pod: &PodEntry, now: Timestamp) -> Option<Refusal> {
+        let it = self.moves.of(pod).filter(|it| it.eviction.bars_return(now))?;
+        if it.eviction.from == node.name {
+            return Some(Refusal::Evicted);
+        }
+        let destination =
+            it.eviction.to.as_ref().filter(|to| **to != node.name && now < it.eviction.reserved_until(true))?;
+        let haven = self.haven(node, now);
+        let would_overload = node.has_a_config() && haven.load.is_some() && !haven.can_bear(it.mover());
+        would_overload.then(|| Refusal::ReservedElsewhere { node: destination.clone() })
+    }
+
+    /// The node as a destination. Its measurement may not have the pods that were moved there lately.
+    pub(crate) fn haven(&self, node: &NodeEntry, now: Timestamp) -> Haven {
+        let comes_here = |it: &&Move| it.landed_on().or(it.eviction.to.as_deref()) == Some(&node.name);
+        let arrivals = || self.moves.iter().filter(comes_here).filter(|it| it.eviction.is_recent(now));
+        let with_arrivals = |resource: Resource, load: Load| Load {
+            used: load.used + arrivals().map(|it| it.eviction.used[resource]).sum::<f64>(),
+            ..load
+        };
+        let demand = self.demand(&node.name, PodView::default(), now);
+        let reserved: Amounts = demand.incoming.iter().map(|reservation| reservation.requests).sum();
+        let physical = node.state.physical();
+        let takes_no_more =
+            self.overloaded.contains(&node.name) || Resource::ALL.iter().any(|&r| node.state.is_resting(r, now));
+        Haven {
+            load: self.loads(node, now).map(|loads| PerResource::from_fn(|r| with_arrivals(r, loads[r]))),
+            physical: physical.approximate(),
+            requested: (demand.requested + reserved).approximate(),
+            ceiling: if takes_no_more { PerResource::default() } else { node.state.ceiling().approximate() },
+        }
+    }
+}
