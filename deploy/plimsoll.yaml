@@ -91,9 +91,12 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
-  # Before it evicts a pod, the controller checks that its owner would replace it.
+  # Before it evicts a pod, the controller checks that its owner would replace it, and where its volumes are.
+  - {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [get]}
   - {apiGroups: [apps], resources: [replicasets, statefulsets], verbs: [get]}
   - {apiGroups: [batch], resources: [jobs], verbs: [get]}
+  # An estimate is more careful where budgets would refuse evictions.
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
@@ -101,6 +104,7 @@ rules:
   - apiGroups: [node.katalyst.kubewharf.io]
     resources: [customnoderesources]
     verbs: [list, watch, create, patch, delete]
+  - {apiGroups: [estimate.plimsoll.dev], resources: [profileshards], verbs: [list, watch, create, update]}
   # `plimsoll release` patches the configs.
   - apiGroups: [overcommit.katalyst.kubewharf.io]
     resources: [nodeovercommitconfigs]

@@ -1499,3 +1499,36 @@ spec:
         type: object
     served: true
     storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: profileshards.estimate.plimsoll.dev
+spec:
+  group: estimate.plimsoll.dev
+  names:
+    kind: ProfileShard
+    plural: profileshards
+    singular: profileshard
+  scope: Cluster
+  versions:
+  - name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          A share of the workloads' profiles. The controller keeps them, and plimsoll
+          profile shows them.
+        properties:
+          spec:
+            properties:
+              content:
+                default: ""
+                description: JSON text with a version, the profiles by workload, and the margins by pool.
+                type: string
+            type: object
+        required:
+        - spec
+        title: ProfileShard
+        type: object
+    served: true
+    storage: true

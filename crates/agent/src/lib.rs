@@ -97,8 +97,10 @@ pub async fn run(options: Options, stop: CancellationToken) -> Result<(), Error>
     let reporting = async {
         if options.report.report {
             let reporter = Reporter::new(&options, settings.clone(), &node, client, &health);
-            let estimation = Estimation::new(&options, feeds.clone(), reporter.source("estimator"), &health);
-            let relief = relief::report_overloads(feeds.clone(), settings.clone(), reporter.source("overload"));
+            let is_overloaded = tokio::sync::watch::Sender::default();
+            let estimation = Estimation::new(&options, feeds.clone(), is_overloaded.subscribe(), &reporter, &health);
+            let relief =
+                relief::report_overloads(feeds.clone(), settings.clone(), reporter.source("overload"), is_overloaded);
             tokio::join!(estimation.run(settings.clone()), relief, reporter.run(feeds));
         }
     };

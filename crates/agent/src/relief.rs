@@ -30,7 +30,12 @@ struct Measurement {
     pods: Vec<(PodTag, PerResource<f64>)>,
 }
 
-pub(crate) async fn report_overloads(mut feeds: Feeds, settings: watch::Receiver<Settings>, mut source: SourceHandle) {
+pub(crate) async fn report_overloads(
+    mut feeds: Feeds,
+    settings: watch::Receiver<Settings>,
+    mut source: SourceHandle,
+    is_overloaded: watch::Sender<PerResource<bool>>,
+) {
     let mut watches = PerResource::<OverloadWatch>::default();
     let mut said = None;
     source.report(Vec::new(), Vec::new());
@@ -40,6 +45,7 @@ pub(crate) async fn report_overloads(mut feeds: Feeds, settings: watch::Receiver
         let measurement = measure(&feeds);
         let loads = measurement.as_ref().map(|measurement| measurement.loads);
         let overloads = PerResource::from_fn(|r| watches[r].observe(r, loads.map(|loads| loads[r]), pace, now));
+        is_overloaded.send_replace(PerResource::from_fn(|resource| overloads[resource].is_some()));
         let report = measurement.and_then(|measurement| OverloadReport::new(now, pace, overloads, measurement.pods));
         if is_news(said.as_ref(), report.as_ref(), now) {
             log(said.as_ref(), report.as_ref());
@@ -63,7 +69,9 @@ fn measure(feeds: &Feeds) -> Option<Measurement> {
     let pinned = feeds.managers.borrow().value.as_ref()?.pinning.cpus.clone();
     let thresholds = feeds.kubelet_settings.borrow().value.as_ref().map(|kubelet| kubelet.eviction).unwrap_or_default();
 
-    let of_pods = Load { used: usage.memory_of_pods(), size: node.physical.memory.approximate() };
+    // What is in swap takes no memory now, and the kubelet does not evict for it.
+    let of_pods =
+        Load { used: (usage.memory_of_pods() - usage.swapped).max(0.0), size: node.physical.memory.approximate() };
     let capacity = node.memory_capacity.approximate();
     let of_machine =
         usage.machine_memory_share.map(|share| Load { used: of_pods.used.max(share * capacity), size: capacity });

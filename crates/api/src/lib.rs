@@ -3,6 +3,7 @@
 //! This crate is a part of the `plimsoll` binary and has no stable API of its own.
 
 pub mod config;
+pub mod estimate;
 pub mod metadata;
 pub mod node;
 pub mod overcommit;
@@ -30,7 +31,7 @@ pub fn crds() -> Result<Vec<CustomResourceDefinition>, serde_json::Error> {
         config::KatalystCustomConfig::crd(),
         config::CustomNodeConfig::crd(),
     ];
-    let own = [config::AgentConfig::crd(), config::ConfigRevision::crd()];
+    let own = [config::AgentConfig::crd(), config::ConfigRevision::crd(), estimate::ProfileShard::crd()];
     Ok([topology::crd()?].into_iter().chain(katalysts.map(with_optional_spec)).chain(own).collect())
 }
 

@@ -2,6 +2,7 @@
 //!
 //! ```text
 //!                  watches ─▶ state ─┬─▶ features::overcommit ─┐
+//!                                    ├─▶ features::estimate ───┤
 //!                                    ├─▶ features::placement ──┤
 //!                                    ├─▶ features::relief ─────┤
 //!                                    ├─▶ features::report ─────┤
@@ -37,6 +38,8 @@ pub use admission::working_admission_step;
 pub use guard::guard_problem;
 pub use options::{AdmissionOptions, ConfigOptions, DecisionOptions, Enforce, Options, PlacementOptions};
 pub use replica::{Error, LEASE, run};
-pub use snapshot::{ClusterSnapshot, Dump, NodeFilter, NodeStanding, NodeView, PodSurvey, SnapshotError};
-pub use state::{Overloaded, PodUse};
+pub use snapshot::{
+    ClusterSnapshot, Dump, NodeFilter, NodeStanding, NodeView, PodSurvey, SnapshotError, read_profiles,
+};
+pub use state::{Forecast, Overloaded, PodUse, WorkloadShare};
 pub use survey::Standing;

@@ -1,22 +1,23 @@
 //! How each node stands for one pod: first by those of the scheduler's filters that need no other pod, then by the guard.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::{NodeSelector, NodeSelectorRequirement, NodeSelectorTerm, Taint, Toleration};
 use plimsoll_api::pod::Pod;
 use plimsoll_core::overcommit::Fit;
 use plimsoll_core::placement::{ZoneFit, score};
-use plimsoll_core::relief::{Mover, destination};
+use plimsoll_core::relief::Haven;
 use plimsoll_core::{Quantity, Resource, Timestamp};
 
 use crate::state::{Cluster, NodeEntry, PodEntry, PodView, tolerates};
+
+const HOSTNAME: &str = "kubernetes.io/hostname";
 
 /// What a pod asks of a node's labels and taints.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Constraints {
     labels: BTreeMap<String, String>,
-    affinity: Option<NodeSelector>,
+    affinities: Vec<NodeSelector>,
     tolerations: Vec<Toleration>,
 }
 
@@ -33,9 +34,27 @@ impl Constraints {
         let spec = pod.spec.as_ref();
         Self {
             labels: spec.and_then(|spec| spec.node_selector.clone()).unwrap_or_default(),
-            affinity: pod.required_affinity().cloned(),
+            affinities: Vec::from_iter(pod.required_affinity().cloned()),
             tolerations: spec.and_then(|spec| spec.tolerations.clone()).unwrap_or_default(),
         }
+    }
+
+    /// Whether they name one node, as by its host name.
+    pub(crate) fn name_one_node(&self) -> bool {
+        let names_it = |it: &NodeSelectorRequirement| {
+            [HOSTNAME, "metadata.name"].contains(&it.key.as_str())
+                && it.operator == "In"
+                && it.values.as_ref().is_some_and(|it| it.len() == 1)
+        };
+        let is_tied =
+            |term: &NodeSelectorTerm| term.match_expressions.iter().chain(&term.match_fields).flatten().any(names_it);
+        self.labels.contains_key(HOSTNAME)
+            || self.affinities.iter().any(|it| it.node_selector_terms.len() == 1 && is_tied(&it.node_selector_terms[0]))
+    }
+
+    /// Adds what one of the pod's volumes asks.
+    pub(crate) fn require(&mut self, affinity: NodeSelector) {
+        self.affinities.push(affinity);
     }
 
     fn obstacle_on(&self, node: &NodeEntry) -> Option<String> {
@@ -44,7 +63,7 @@ impl Constraints {
             Taint { key: "node.kubernetes.io/unschedulable".into(), effect: "NoSchedule".into(), ..Taint::default() };
         let has_labels = self.labels.iter().all(|(key, value)| node.labels.get(key) == Some(value));
         let has_affinity =
-            self.affinity.as_ref().is_none_or(|it| it.node_selector_terms.iter().any(|term| matches(term, node)));
+            self.affinities.iter().all(|it| it.node_selector_terms.iter().any(|term| matches(term, node)));
         if node.is_cordoned && !is_tolerated(&cordon) {
             return Some("the node is cordoned".into());
         }
@@ -94,28 +113,21 @@ impl Cluster {
         }
     }
 
-    /// The node on which the replacement of `pod` is to have its reservation, other than those that are `ruled_out`.
-    pub(crate) fn destination(
+    /// The node as a destination for a replacement, unless it could never take that.
+    pub(crate) fn haven_for(
         &self,
-        pod: &Pod,
-        mover: Mover,
-        short: Resource,
-        ruled_out: &[String],
+        node: &NodeEntry,
+        pod: &PodEntry,
+        constraints: &Constraints,
         now: Timestamp,
-    ) -> Option<String> {
-        let constraints = Constraints::of(pod);
-        let entry = PodEntry::new(pod.clone());
+    ) -> Option<Haven> {
         let view = PodView::default();
-        let is_eligible = |node: &&Arc<NodeEntry>| {
-            let zones = entry.shape().and_then(|shape| Some(self.zones(&node.name, view, now)?.fit(shape)));
-            !ruled_out.contains(&node.name)
-                && constraints.obstacle_on(node).is_none()
-                && !entry.requests().exceeds(node.state.physical())
-                && self.lacking_device(node, &entry, &self.pods_with(node, &entry, view, now)).is_none()
-                && !matches!(zones, Some(ZoneFit::No(_)))
-        };
-        let havens = self.nodes.values().filter(is_eligible).map(|node| (&node.name, self.haven(node, now)));
-        destination(havens, mover, short).cloned()
+        let zones = || pod.shape().and_then(|shape| Some(self.zones(&node.name, view, now)?.fit(shape)));
+        let is_eligible = constraints.obstacle_on(node).is_none()
+            && !pod.requests().exceeds(node.state.physical())
+            && self.lacking_device(node, pod, &self.pods_with(node, pod, view, now)).is_none()
+            && !matches!(zones(), Some(ZoneFit::No(_)));
+        is_eligible.then(|| self.haven(node, now))
     }
 
     /// From 0 to 10, for a node that fits.
@@ -166,6 +178,21 @@ mod tests {
     use serde_json::{from_value, json};
 
     use super::*;
+
+    #[test]
+    fn knows_a_pod_that_can_run_on_one_node_alone() {
+        let on = |key: &str, values: &[&str]| json!({ "matchExpressions": [{ "key": key, "operator": "In", "values": values }] });
+        for (terms, want) in [
+            (json!([on(HOSTNAME, &["a"])]), true),
+            (json!([on(HOSTNAME, &["a", "b"])]), false),
+            (json!([on(HOSTNAME, &["a"]), on(HOSTNAME, &["b"])]), false),
+            (json!([on("zone", &["a"])]), false),
+        ] {
+            let mut constraints = Constraints::default();
+            constraints.require(from_value(json!({ "nodeSelectorTerms": terms })).unwrap());
+            assert_eq!(constraints.name_one_node(), want, "{terms}");
+        }
+    }
 
     #[test]
     fn passes_over_the_nodes_that_the_scheduler_would() {

@@ -5,12 +5,15 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use plimsoll_core::config::{Content, Selector};
-use plimsoll_core::estimate::{DEFAULT_WARM_UP, Estimator, Method, PodHistory, SharedPool, Tick};
+use plimsoll_core::estimate::{
+    self, Caution, Estimator, HourReport, Lesson, Method, Outlook, PodHistory, PodReport, Replicas, Shard, SharedPool,
+    Testimony, Tick,
+};
 use plimsoll_core::overcommit::{ContainerRole, PersistedState, Ratio};
 use plimsoll_core::placement::{ContainerShape, KubeletFacts, PodShape, Prediction, TopologyPolicy, predict};
 use plimsoll_core::relief::{OverloadReport, PoolSize, Record, Relief, Situation, Tenant, relieve};
 use plimsoll_core::report::{RawField, ReportPatch, Sources, plan};
-use plimsoll_core::{CpuSet, PerResource, PodTag, Quantity, Resource, Timestamp, go_duration};
+use plimsoll_core::{CpuSet, DEFAULT_WARM_UP, PerResource, PodTag, Quantity, Resource, Timestamp, go_duration};
 use plimsoll_input::go_flags::{FlagType, Flags};
 use plimsoll_replay::{Case, Fleet, Samples, Spec};
 use serde_json::json;
@@ -23,7 +26,7 @@ pub struct Target {
     pub seeds: &'static [&'static str],
 }
 
-pub const TARGETS: [Target; 11] = [
+pub const TARGETS: [Target; 12] = [
     Target {
         name: "quantity",
         check: reads_back::<Quantity>,
@@ -69,6 +72,15 @@ pub const TARGETS: [Target; 11] = [
         ],
     },
     Target {
+        name: "profiles",
+        check: profiles,
+        seeds: &[
+            include_str!("../../core/src/estimate/hour-v1.json"),
+            include_str!("../../core/src/estimate/pods-v1.json"),
+            include_str!("../../core/src/estimate/shard-v1.json"),
+        ],
+    },
+    Target {
         name: "trace",
         check: trace,
         seeds: &[
@@ -103,6 +115,28 @@ fn relief(bytes: &[u8]) -> Option<()> {
     for victims in Resource::ALL.into_iter().filter_map(|resource| relieve(&situation, resource).ok()) {
         assert!([&[][..], &[0], &[1], &[0, 1], &[1, 0]].contains(&victims.as_slice()));
     }
+    Some(())
+}
+
+/// Whatever agents report and a shard holds, what is learnt can be read back, and predicts no less than is in use.
+fn profiles(bytes: &[u8]) -> Option<()> {
+    let text = str::from_utf8(bytes).ok()?;
+    let mut shard = Shard::read(text)?;
+    if let Some(HourReport { hour, workloads, .. }) = HourReport::read(text, |name| name) {
+        for (name, cpu, memory) in workloads {
+            let testimonies = vec![Testimony { hour, usage: PerResource { cpu, memory }, has_a_pod: true }];
+            shard.learn(&name, &Lesson { testimonies, ..Lesson::default() }, hour.reported_by());
+        }
+        shard.expire(hour.reported_by());
+    }
+    assert_eq!(Shard::read(&json!(shard).to_string())?.workloads.len(), shard.workloads.len());
+    let report = PodReport::read(text).or(PodReport::read(include_str!("../../core/src/estimate/pods-v1.json")))?;
+    let mut replicas = Replicas::default();
+    replicas.add(Resource::Cpu, &report.history(PodTag::of("a1b2c3d4e5f6"), Resource::Cpu, 2.0), report.tick());
+    let profile = shard.workloads.values().find_map(|profile| profile.cpu.as_ref());
+    let workloads = [Outlook::new(Resource::Cpu, &replicas, profile)];
+    let prediction = estimate::predict(Resource::Cpu, workloads.into_iter(), Caution::default());
+    assert!(prediction.peak >= prediction.used, "{prediction:?}");
     Some(())
 }
 
@@ -159,10 +193,12 @@ fn checkpoint(bytes: &[u8]) -> Option<()> {
     let usage = serde_json::from_slice(bytes).ok().map(|(mut node, mut pods): (Estimator, Vec<PodHistory>)| {
         if node.is_sound() && pods.iter().all(PodHistory::is_sound) {
             let tick = Tick::new(Duration::from_secs(10), DEFAULT_WARM_UP);
-            pods.iter_mut().for_each(|pod| pod.record(Some(1.0), tick));
+            pods.iter_mut().for_each(|pod| pod.record(Resource::Cpu, Some(1.0), tick));
             let pool =
                 SharedPool { resource: Resource::Cpu, allocatable: 8.0, is_blind: false, is_under_pressure: false };
-            let ratio = node.step(Method::Peak, pool, pods.iter(), tick).ratio.value();
+            let workloads = pods.iter().map(|pod| Outlook::alone(Resource::Cpu, pod, tick));
+            let prediction = estimate::predict(Resource::Cpu, workloads, Caution::default());
+            let ratio = node.step(Method::Peak, pool, &prediction, tick).value();
             assert!((1.0..=10.0).contains(&ratio) && node.is_sound(), "{ratio} {node:?}");
         }
     });
@@ -203,7 +239,8 @@ fn trace(bytes: &[u8]) -> Option<()> {
     let mut samples = Samples::default();
     samples.read("", bytes).ok()?;
     let trace = &samples.into_trace().ok()?;
-    let outcome = Case { trace, resource: Resource::Cpu, fleet: Fleet::Large, longevity: 1.0 }.run(Spec::Peak, 10.0, 0);
+    let outcome =
+        Case { relief: Relief::All, ..Case::new(trace, Resource::Cpu, Fleet::Large) }.run(Spec::Peak, 10.0, 0);
     assert!((0.0..=10.01).contains(&outcome.gain) && (0.0..=1.0).contains(&outcome.overload), "{outcome:?}");
     Some(())
 }

@@ -188,6 +188,12 @@ impl Node {
         self.usages.send_modify(|usages| drop(usages.insert(uid.to_owned(), usage)));
         Ok(cgroup)
     }
+
+    /// The same for every pod that has no usage of its own, those that come later too.
+    pub fn set_usage_of_all(&self, cores: f64, bytes: u64) {
+        let usage = Usage { class: "burstable".into(), cores, bytes };
+        self.usages.send_modify(|usages| drop(usages.insert(usage::ANY_POD.into(), usage)));
+    }
 }
 
 fn check_user_namespaces(mut unshare: Command) -> Result<()> {

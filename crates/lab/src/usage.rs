@@ -25,6 +25,9 @@ impl Usage {
     }
 }
 
+/// In place of a UID: every pod that has no usage of its own.
+pub(crate) const ANY_POD: &str = "";
+
 /// Keeps a cgroup for each running pod whose usage has been set, by the pod's UID.
 pub(crate) async fn meter(
     runtime: Runtime,
@@ -42,7 +45,9 @@ pub(crate) async fn meter(
         let mut earlier = std::mem::take(&mut cpu_by_cgroup);
         let mut all_bytes = 0;
         for pod in runtime.running_pods() {
-            let Some(usage) = usages.borrow().get(&pod.uid).cloned() else { continue };
+            let Some(usage) = [&pod.uid, ANY_POD].into_iter().find_map(|uid| usages.borrow().get(uid).cloned()) else {
+                continue;
+            };
             let cgroup = usage.cgroup(&pods_root, &pod.uid);
             let used = elapsed.mul_f64(usage.cores);
             let cpu = earlier.remove(&cgroup).unwrap_or_default() + used;

@@ -28,9 +28,12 @@ pub(crate) enum Command {
     /// Show step by step why a node advertises what it does
     #[command(after_help = "Example:\n  plimsoll explain worker-3")]
     Explain(operate::explain::Options),
+    /// Show what one pod of a workload uses, by the time of day
+    #[command(after_help = "Examples:\n  plimsoll profile\n  plimsoll profile deployment/web -n shop")]
+    Profile(operate::profile::Options),
     /// Show what a change of NodeOvercommitConfigs would do to each node; writes nothing
     #[command(after_help = "Examples:\n  plimsoll plan -f batch.yaml\n  \
-                            kubectl get nodes,pods,noc,kcnr -A -o json > dump.json\n  \
+                            kubectl get nodes,pods,noc,kcnr,profileshards -A -o json > dump.json\n  \
                             plimsoll plan -f dump.json -f batch.yaml")]
     Plan(operate::plan::Options),
     /// Look for what is wrong with an installation; exits with 1 if it finds an error

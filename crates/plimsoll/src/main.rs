@@ -34,6 +34,7 @@ async fn execute(command: Command) -> Result<ExitCode> {
         Command::Release(options) => return Box::pin(operate::release::run(options)).await,
         Command::Status(options) => operate::status::show(options).await?,
         Command::Explain(options) => operate::explain::show(options).await?,
+        Command::Profile(options) => operate::profile::show(options).await?,
         Command::Plan(options) => operate::plan::show(options).await?,
         Command::Agent(options) => Box::pin(plimsoll_agent::run(*options, process::stop_on_signal()?)).await?,
         Command::Controller(options) => {

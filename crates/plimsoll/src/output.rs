@@ -111,6 +111,15 @@ pub(crate) fn some_of(names: &[String]) -> String {
     }
 }
 
+/// Such as `20m`, `7h` or `12d`.
+pub(crate) fn hours(hours: f64) -> String {
+    match hours {
+        ..1.0 => format!("{:.0}m", (hours * 60.0).floor()),
+        ..48.0 => format!("{:.0}h", hours.floor()),
+        _ => format!("{:.0}d", (hours / 24.0).floor()),
+    }
+}
+
 /// Such as `1 node` or `3 nodes`.
 pub(crate) fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })

@@ -7,11 +7,16 @@ use anyhow::{Context, Result, anyhow, bail};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use indicatif::{ProgressBar, ProgressFinish};
 use plimsoll_core::Resource;
-use plimsoll_replay::{Case, Comparison, Experiment, Fleet, MAX_PODS, Outcome, Samples, Spec, Table, Trace};
+use plimsoll_core::relief::Relief;
+use plimsoll_replay::{
+    Case, Comparison, EVICTION_BUDGET, Experiment, Fleet, MAX_PODS, Outcome, Samples, Spec, Stress, Table, Trace,
+    WAIT_BUDGET_SECONDS,
+};
 
 use crate::output::{self, OutputOptions, count, table};
 
 const DAY_SECONDS: f64 = 86_400.0;
+const FIGURES: [&str; 4] = ["GAIN", "OVERLOAD", "EVICTIONS", "WAIT"];
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Options {
@@ -34,6 +39,16 @@ pub(crate) struct Options {
     /// Makes pods live this many times as long as an hour to a week
     #[arg(long, env = "PLIMSOLL_LONGEVITY", value_name = "FACTOR", default_value = "1", value_parser = factor)]
     longevity: f64,
+    /// What peak and target-load may evict pods for, as a config's spec.relief
+    #[arg(long, env = "PLIMSOLL_RELIEF", default_value = "memory", ignore_case = true)]
+    #[arg(value_parser = one_of([Relief::Memory, Relief::All, Relief::Off], name_of_relief))]
+    relief: Relief,
+    /// Another number of nodes for each fleet
+    #[arg(long, env = "PLIMSOLL_NODES", value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1000))]
+    nodes: Option<u16>,
+    /// Makes it harder: 30% of pods have no workload, replicas come in eights, or half the workloads change for good
+    #[arg(long, env = "PLIMSOLL_STRESS", value_parser = one_of(Stress::ALL, Stress::name))]
+    stress: Option<Stress>,
     /// Also draw the result
     #[arg(long, env = "PLIMSOLL_PLOT", value_name = "FILE.svg", value_parser = svg_path)]
     plot: Option<PathBuf>,
@@ -53,9 +68,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
         if outcome.is_crowded && options.plot.is_none() {
             note_crowding(plan.cases[0].resource.name(), plan.cases[0].fleet.name());
         }
-        options
-            .output
-            .show(&outcome, |&outcome| Ok(table(&["GAIN", "OVERLOAD"], &[0, 1], [cells(outcome).into()]) + "\n"))?;
+        options.output.show(&outcome, |&outcome| Ok(table(&FIGURES, &[0, 1, 2, 3], [cells(outcome).into()]) + "\n"))?;
         if options.plot.is_none() {
             return Ok(());
         }
@@ -87,8 +100,12 @@ fn note_crowding(resource: &str, fleet: &str) {
 impl Options {
     fn plan<'a>(&self, trace: &'a Trace) -> Result<Experiment<'a>> {
         let resources = Resource::ALL.into_iter().filter(|&resource| self.resource.is_none_or(|only| only == resource));
-        let cases = resources
-            .flat_map(|resource| Fleet::ALL.map(|fleet| Case { trace, resource, fleet, longevity: self.longevity }));
+        let Self { relief, longevity, stress, .. } = *self;
+        let case = |resource, fleet: Fleet| {
+            let nodes = self.nodes.map_or(fleet.nodes(), usize::from);
+            Case { trace, resource, fleet, nodes, relief, longevity, stress }
+        };
+        let cases = resources.flat_map(|resource| Fleet::ALL.map(|fleet| case(resource, fleet)));
         let mut cases: Vec<_> = cases.filter(|case| self.fleet.is_none_or(|only| only == case.fleet)).collect();
         for case in cases.iter().filter(|case| case.too_large() > 0) {
             let left_out = count(case.too_large(), "workload");
@@ -132,18 +149,23 @@ fn render(trace: &Trace, comparison: &Comparison) -> String {
     let mut parts = vec![format!(
         "{days:.1} days in steps of {} minutes, seeds {seeds}. Gain is requests over physical allocatable, \
          overload is\n\
-         the share of time in which usage exceeds it, and the score is the gain as a share of the oracle's.",
-        trace.step_seconds / 60
+         the share of time in which usage exceeds it, and the score is the gain as a share of the oracle's.\n\
+         Evictions are for 1,000 pod-days, with a budget of {EVICTION_BUDGET}, and an evicted pod may wait {} minutes on average.",
+        trace.step_seconds / 60,
+        WAIT_BUDGET_SECONDS / 60.0
     )];
-    for Table { resource, fleet, workloads, budget, results, .. } in &comparison.cases {
+    for Table { resource, fleet, relief, workloads, budget, results, .. } in &comparison.cases {
         let rows = results.iter().map(|row| {
-            let [gain, overload] = cells(row.outcome);
             let verdict = if row.within_budget { "within" } else { "OVER" };
-            vec![row.estimator.clone(), gain, overload, format!("{:.3}", row.score), verdict.into()]
+            [&[row.estimator.clone()][..], &cells(row.outcome), &[format!("{:.3}", row.score), verdict.into()]].concat()
         });
-        let rows = table(&["ESTIMATOR", "GAIN", "OVERLOAD", "SCORE", "BUDGET"], &[1, 2, 3], rows);
+        let rows = table(&[&["ESTIMATOR"][..], &FIGURES, &["SCORE", "BUDGET"]].concat(), &[1, 2, 3, 4, 5], rows);
         let workloads = count(*workloads, "workload");
-        parts.push(format!("{resource} on {fleet} nodes, {workloads}, budget {}%\n{rows}", budget * 100.0));
+        let relief = if *relief { "with" } else { "without" };
+        parts.push(format!(
+            "{resource} on {fleet} nodes, {workloads}, {relief} relief, budget {}%\n{rows}",
+            budget * 100.0
+        ));
     }
     let advice = comparison
         .cases
@@ -160,15 +182,30 @@ fn render(trace: &Trace, comparison: &Comparison) -> String {
     parts.join("\n\n") + "\n"
 }
 
-fn cells(outcome: Outcome) -> [String; 2] {
-    [format!("{:.4}", outcome.gain), format!("{:.4}%", outcome.overload * 100.0)]
+fn cells(Outcome { gain, overload, evictions, wait_seconds, .. }: Outcome) -> [String; 4] {
+    [
+        format!("{gain:.4}"),
+        format!("{:.4}%", overload * 100.0),
+        format!("{evictions:.1}"),
+        format!("{:.0}m", wait_seconds / 60.0),
+    ]
 }
 
-fn one_of<T: Copy + Send + Sync + 'static>(
-    both: [T; 2],
+fn one_of<T: Copy + Send + Sync + 'static, const N: usize>(
+    all: [T; N],
     name: fn(T) -> &'static str,
 ) -> impl TypedValueParser<Value = T> {
-    PossibleValuesParser::new(both.map(name)).map(move |text| both[usize::from(text == name(both[1]))])
+    let find =
+        move |text: String| all.into_iter().find(|&it| name(it).eq_ignore_ascii_case(&text)).ok_or("it is not known");
+    PossibleValuesParser::new(all.map(name)).try_map(find)
+}
+
+fn name_of_relief(relief: Relief) -> &'static str {
+    match relief {
+        Relief::Memory => "memory",
+        Relief::All => "all",
+        Relief::Off => "off",
+    }
 }
 
 fn factor(text: &str) -> Result<f64, &'static str> {

@@ -7,19 +7,11 @@ use plimsoll_core::Resource;
 use serde::Serialize;
 
 use crate::simulation::MAX_RATIO;
-use crate::{Case, Outcome, Spec};
+use crate::{Case, Outcome, Spec, budget};
 
 const CEILINGS: [f64; 7] = [1.25, 1.5, 2.0, 2.5, 3.0, 4.0, 6.0];
 /// A ceiling that keeps this share of the gain is high enough.
 const ENOUGH: f64 = 0.97;
-
-/// The share of node-steps that may be overloaded.
-pub fn budget(resource: Resource) -> f64 {
-    match resource {
-        Resource::Cpu => 0.001,
-        Resource::Memory => 0.0001,
-    }
-}
 
 /// The cases, seeds and estimators to run.
 pub struct Experiment<'a> {
@@ -42,6 +34,7 @@ pub struct Comparison {
 pub struct Table {
     pub resource: &'static str,
     pub fleet: &'static str,
+    pub relief: bool,
     pub workloads: usize,
     pub budget: f64,
     pub results: Vec<Row>,
@@ -100,36 +93,32 @@ impl Experiment<'_> {
             advance();
             outcome
         });
-        let mean = |outcomes: &[Outcome]| Outcome {
-            gain: outcomes.iter().map(|outcome| outcome.gain).sum::<f64>() / seeds as f64,
-            overload: outcomes.iter().map(|outcome| outcome.overload).sum::<f64>() / seeds as f64,
-            is_crowded: outcomes.iter().any(|outcome| outcome.is_crowded),
-        };
-        let means: Vec<_> = runs.into_iter().zip(outcomes.chunks(seeds).map(mean)).collect();
+        let means: Vec<_> = runs.into_iter().zip(outcomes.chunks(seeds).map(Outcome::mean)).collect();
         let find = |run| means.iter().find(|(found, _)| *found == run).map(|&(_, outcome)| outcome);
         let best = find((Spec::Oracle, MAX_RATIO)).unwrap_or_default().gain;
         let row = |&((spec, _), outcome): &((Spec, f64), Outcome)| Row {
             estimator: spec.to_string(),
             outcome,
             score: outcome.gain / best,
-            within_budget: outcome.overload <= budget,
+            within_budget: outcome.is_within_budgets(case.resource),
         };
         let capped = CEILINGS.into_iter().filter_map(|ceiling| Some((ceiling, find((Spec::Peak, ceiling))?)));
         Table {
             resource: case.resource.name(),
             fleet: case.fleet.name(),
+            relief: case.relief.covers(case.resource),
             workloads: case.workloads().len(),
             budget,
             results: means.iter().take(self.shown(case).len()).map(row).collect(),
-            recommended_ceiling: find((Spec::Peak, MAX_RATIO)).map(|free| recommend(capped, free.gain, budget)),
+            recommended_ceiling: find((Spec::Peak, MAX_RATIO)).map(|free| recommend(capped, free.gain, case.resource)),
         }
     }
 }
 
 /// The lowest ceiling that costs little gain, but none at or above one that is over budget or was not put to the test.
-fn recommend(capped: impl Iterator<Item = (f64, Outcome)>, free_gain: f64, budget: f64) -> f64 {
+fn recommend(capped: impl Iterator<Item = (f64, Outcome)>, free_gain: f64, resource: Resource) -> f64 {
     let mut chosen = 1.0;
-    let is_proven = |outcome: &Outcome| outcome.overload <= budget && !outcome.is_crowded;
+    let is_proven = |outcome: &Outcome| outcome.is_within_budgets(resource) && !outcome.is_crowded;
     for (ceiling, outcome) in capped.take_while(|(_, outcome)| is_proven(outcome) && free_gain > 1.0) {
         chosen = ceiling;
         if outcome.gain >= ENOUGH * free_gain {
@@ -140,7 +129,7 @@ fn recommend(capped: impl Iterator<Item = (f64, Outcome)>, free_gain: f64, budge
 }
 
 /// `work(0)` to `work(count - 1)`, in that order.
-fn in_parallel<T: Send>(count: usize, work: impl Fn(usize) -> T + Sync) -> Vec<T> {
+pub fn in_parallel<T: Send>(count: usize, work: impl Fn(usize) -> T + Sync) -> Vec<T> {
     let next = AtomicUsize::new(0);
     let take = || Some(next.fetch_add(1, Ordering::Relaxed)).filter(|&index| index < count);
     let share = || Vec::from_iter(std::iter::from_fn(take).map(|index| (index, work(index))));
@@ -172,10 +161,11 @@ mod tests {
             let capped = CEILINGS
                 .into_iter()
                 .zip(overloads)
-                .map(|(at, overload)| (at, Outcome { gain: at.min(free_gain), overload, is_crowded: false }));
-            assert_eq!(recommend(capped, free_gain, 0.001), want);
+                .map(|(at, overload)| (at, Outcome { gain: at.min(free_gain), overload, ..Outcome::default() }));
+            assert_eq!(recommend(capped, free_gain, Resource::Cpu), want);
         }
-        let crowded_from_two = CEILINGS.map(|at| (at, Outcome { gain: at, overload: 0.0, is_crowded: at >= 2.0 }));
-        assert_eq!(recommend(crowded_from_two.into_iter(), 5.0, 0.001), 1.5);
+        let crowded_from_two =
+            CEILINGS.map(|at| (at, Outcome { gain: at, is_crowded: at >= 2.0, ..Outcome::default() }));
+        assert_eq!(recommend(crowded_from_two.into_iter(), 5.0, Resource::Cpu), 1.5);
     }
 }

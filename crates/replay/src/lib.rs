@@ -2,16 +2,21 @@
 //!
 //! This crate is a part of the `plimsoll` binary and has no stable API of its own.
 
+mod backlog;
+mod case;
 mod compare;
 mod estimators;
 mod input;
 mod plot;
+pub mod product;
+mod relief;
 mod simulation;
 mod trace;
 
-pub use compare::{Comparison, Experiment, Row, Table, budget};
+pub use case::{Case, EVICTION_BUDGET, Fleet, Outcome, Stress, WAIT_BUDGET_SECONDS, budget};
+pub use compare::{Comparison, Experiment, Row, Table, in_parallel};
 pub use estimators::Spec;
 pub use input::{InputError, Samples};
 pub use plot::plot;
-pub use simulation::{Case, Fleet, MAX_PODS, Outcome};
+pub use simulation::MAX_PODS;
 pub use trace::Trace;

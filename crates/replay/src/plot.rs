@@ -43,7 +43,7 @@ pub fn plot(plan: &Experiment<'_>, comparison: &Comparison) -> Result<String, St
 
 fn timeline(area: &Area<'_>, case: Case<'_>, spec: Spec, seed: u64) -> Drawn {
     let mut moments = Vec::new();
-    case.run_node(spec, MAX_RATIO, seed, 0, |moment| moments.push(moment));
+    case.run_and_watch(spec, MAX_RATIO, seed, |moment| moments.push(moment));
     let top = moments.iter().map(|moment| moment.ratio.max(moment.requested).max(moment.used)).fold(1.0, f64::max);
     let days = |step| step as f64 * case.trace.step_seconds as f64 / 86_400.0;
     let stride = moments.len().div_ceil(MAX_POINTS);

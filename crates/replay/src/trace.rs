@@ -18,6 +18,7 @@ pub struct Trace {
     pub step_seconds: u64,
     /// Times at which nothing has a sample are left out.
     pub steps: usize,
+    pub(crate) clock: Arc<Clock>,
     /// In the order in which the input first names them.
     pub(crate) workloads: PerResource<Vec<Workload>>,
     /// What was left out, and why.
@@ -33,7 +34,7 @@ pub(crate) struct Clock {
 }
 
 impl Clock {
-    fn seconds(&self, step: u32) -> u64 {
+    pub(crate) fn seconds(&self, step: u32) -> u64 {
         self.slots[step as usize] * self.step_seconds
     }
 
@@ -57,6 +58,8 @@ pub(crate) struct Point {
 #[derive(Debug, PartialEq)]
 pub(crate) struct Workload {
     pub(crate) request: f64,
+    /// The place of the first replica of the same workload, where the input names workloads. Otherwise its own.
+    pub(crate) owner: usize,
     /// In order, and at least one.
     points: Vec<Point>,
     /// The same by their time of day. Empty if no step lacks a sample.
@@ -108,13 +111,13 @@ impl Workload {
     /// its busiest hour. Either would flatten the peaks, so each step is corrected to the cluster's real share.
     pub(crate) fn all(replicas: Vec<(u32, Vec<Point>)>, clock: &Arc<Clock>) -> Vec<Self> {
         let cluster = Arc::new(ClusterUsage::measure(&replicas, clock));
-        let new = |(request, points): (u32, Vec<Point>)| {
+        let new = |(owner, (request, points)): (usize, (u32, Vec<Point>))| {
             let mut by_time_of_day = if points.len() < clock.slots.len() { points.clone() } else { Vec::new() };
             by_time_of_day.sort_by_key(|point| clock.time_of_day(point.step));
             let corrections = Arc::default();
-            Self { request: request.into(), points, by_time_of_day, cluster: cluster.clone(), corrections }
+            Self { request: request.into(), owner, points, by_time_of_day, cluster: cluster.clone(), corrections }
         };
-        let mut workloads: Vec<_> = replicas.into_iter().map(new).collect();
+        let mut workloads: Vec<_> = replicas.into_iter().enumerate().map(new).collect();
         if !workloads.iter().all(Self::is_complete) {
             let corrections = corrections(&workloads, &cluster.shares);
             for workload in &mut workloads {

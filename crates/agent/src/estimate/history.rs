@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use plimsoll_core::estimate::{Estimator, OomCounters, PodHistory, Pressure, Tick};
+use plimsoll_core::estimate::{
+    Caution, Estimator, Hours, OomCounters, Outlook, PodHistory, Prediction, Pressure, Replicas, Tick, predict,
+};
 use plimsoll_core::topology::{NodePods, Phase, PinnedCpus};
-use plimsoll_core::{PerResource, Resource, Timestamp};
+use plimsoll_core::{PerResource, PodTag, Resource, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::sensors::Usage;
@@ -27,6 +29,8 @@ pub(super) struct History {
     /// The same for how often any cgroup, and that of all pods, ran out at its limit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     oom_limit_hits: Option<[Option<u64>; 2]>,
+    #[serde(default)]
+    pub(super) hours: Hours,
 }
 
 impl History {
@@ -52,7 +56,7 @@ impl History {
             for resource in Resource::ALL {
                 pod[resource].request = requests[resource];
                 match phase {
-                    Phase::Running => pod[resource].record(used[resource], tick),
+                    Phase::Running => pod[resource].record(resource, used[resource], tick),
                     _ => pod[resource].record_prelude(used[resource]),
                 }
             }
@@ -73,6 +77,11 @@ impl History {
         }
         // Such as a pod that was deleted by force: it holds no request any more, and still uses the node.
         usage.iter().for_each(|(uid, used)| record(uid, PerResource::default(), *used, Phase::Running));
+        for facts in pods.values() {
+            if let Some((workload, pod)) = facts.workload.as_ref().zip(self.pods.get(facts.kubelet_uid())) {
+                self.hours.count(facts.kubelet_uid(), workload, pod, tick);
+            }
+        }
     }
 
     /// The sign that stops each resource: a fresh one, or one from less than `hold` before the last sample.
@@ -88,11 +97,23 @@ impl History {
         })
     }
 
-    pub(super) fn shared_pods(
-        pods: &BTreeMap<String, PerResource<PodHistory>>,
-        resource: Resource,
-    ) -> impl Iterator<Item = &PodHistory> {
-        pods.values().map(move |pod| &pod[resource]).filter(|pod| **pod != PodHistory::default())
+    /// From this node's pods alone. The agent cannot know whether relief would act, so it is careful.
+    pub(super) fn predict(&self, pods: &NodePods, resource: Resource, tick: Tick) -> Prediction {
+        let owners: BTreeMap<_, _> =
+            pods.values().filter_map(|it| Some((it.kubelet_uid(), it.workload.as_deref()?))).collect();
+        let mut workloads = BTreeMap::<&str, Replicas>::new();
+        for (uid, pod) in self.pods.iter().filter(|(_, pod)| pod[resource].takes_part()) {
+            let workload = owners.get(uid.as_str()).copied().unwrap_or(uid);
+            workloads.entry(workload).or_default().add(resource, &pod[resource], tick);
+        }
+        predict(resource, workloads.values().map(|replicas| Outlook::new(resource, replicas, None)), Caution::default())
+    }
+
+    /// Each pod with its tag, if the API server has it as one that has not finished.
+    pub(super) fn tagged(&self, pods: &NodePods) -> impl Iterator<Item = (Option<PodTag>, &PerResource<PodHistory>)> {
+        let live = pods.values().filter(|facts| facts.phase != Phase::Finished);
+        let tags: BTreeMap<_, _> = live.map(|facts| (facts.kubelet_uid(), PodTag::of(&facts.uid))).collect();
+        self.pods.iter().map(move |(uid, pod)| (tags.get(uid.as_str()).copied(), pod))
     }
 }
 
@@ -112,7 +133,13 @@ mod tests {
             let history = plimsoll_kube::Checkpoint::new(file.path().into(), VERSION).load(History::is_sound).unwrap();
             let mut again = json!(history);
             again["version"] = json!(1);
-            assert_eq!(again, serde_json::from_str::<serde_json::Value>(stored).unwrap());
+            again.as_object_mut().unwrap().remove("hours");
+            // What past pods did on the node no longer counts. All that is known of the present ones does.
+            let mut stored: serde_json::Value = serde_json::from_str(stored).unwrap();
+            for resource in Resource::ALL {
+                stored["node"][resource.name()].as_object_mut().unwrap().remove("node");
+            }
+            assert_eq!(again, stored);
         }
     }
 
@@ -157,7 +184,11 @@ mod tests {
         let mut history = History::default();
         let tick = Tick::new(Duration::from_secs(1), Duration::ZERO);
         history.record(&pods, &PinnedCpus { is_static: true, total: 7, by_pod }, &usage, tick);
-        let cpu = History::shared_pods(&history.pods, Resource::Cpu)
+        let cpu = history
+            .pods
+            .values()
+            .map(|pod| pod.cpu)
+            .filter(PodHistory::takes_part)
             .map(|pod| json!([pod.request, json!(pod)["peak"], json!(pod)["observed"]]));
         assert_eq!(
             json!(Vec::from_iter(cpu)),

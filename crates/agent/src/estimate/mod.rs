@@ -1,4 +1,5 @@
-//! Finds the ratio that this node can bear, and puts it in the node's report.
+//! Keeps the history of this node's pods, and puts it in the node's report with the ratio that the node can bear by that
+//! alone. The controller knows the workloads too, and goes by its own estimate where it can.
 //!
 //! ```text
 //! usage, pods, pinned CPUs ─▶ history ─┬─▶ core::estimate ─▶ publisher
@@ -12,17 +13,17 @@ mod signs;
 use std::time::Duration;
 
 use history::History;
-use plimsoll_core::estimate::{DEFAULT_WARM_UP, Figures, Hundredths, SharedPool, Summary, Tick};
+use plimsoll_core::estimate::{Figures, Hundredths, Method, PodReport, SharedPool, Summary, Tick};
 use plimsoll_core::topology::{NodePods, PinnedCpus};
-use plimsoll_core::{PerResource, Resource};
+use plimsoll_core::{DEFAULT_WARM_UP, Pace, PerResource, Resource};
 use plimsoll_kube::{Checkpoint, Health, now};
-use publisher::EstimatePublisher;
+use publisher::{Estimate, EstimatePublisher};
 pub(crate) use signs::SignWatch;
 use tokio::sync::watch;
 
 use crate::config::Settings;
 use crate::options::{EstimatorOptions, Options};
-use crate::report::SourceHandle;
+use crate::report::Reporter;
 use crate::sensors::{Feeds, NodeFacts, Usage};
 
 /// After a longer break the controller has let the estimate expire, and the node is back at 1.
@@ -35,6 +36,7 @@ pub(crate) struct Estimation {
     checkpoint: Checkpoint,
     history: History,
     signs: SignWatch,
+    is_overloaded: watch::Receiver<PerResource<bool>>,
 }
 
 /// What one estimate rests on.
@@ -48,10 +50,17 @@ struct Inputs<'a> {
 }
 
 impl Estimation {
-    pub(crate) fn new(options: &Options, feeds: Feeds, source: SourceHandle, health: &Health) -> Self {
+    pub(crate) fn new(
+        options: &Options,
+        feeds: Feeds,
+        is_overloaded: watch::Receiver<PerResource<bool>>,
+        reporter: &Reporter,
+        health: &Health,
+    ) -> Self {
         Self {
             feeds,
-            publisher: EstimatePublisher::new(source, health),
+            publisher: EstimatePublisher::new(reporter, health),
+            is_overloaded,
             checkpoint: Checkpoint::new(options.state_dir().join("usage.json"), history::VERSION),
             history: History::default(),
             signs: SignWatch::default(),
@@ -80,9 +89,7 @@ impl Estimation {
         self.feeds.usage.mark_unchanged();
         loop {
             if now().since(self.history.sampled_at) > LAPSE {
-                for resource in Resource::ALL {
-                    self.history.node[resource].start_over();
-                }
+                self.history.node = PerResource::default();
                 self.signs = SignWatch::default();
                 self.publisher.hold_at_one();
             }
@@ -90,16 +97,16 @@ impl Estimation {
                 return;
             }
             let options = settings.borrow().estimator.clone();
-            if let Some((ratios, summary)) = self.estimate(&options)
-                && self.publisher.offer(ratios, &summary)
-            {
+            let Some(estimate) = self.estimate(&options) else { continue };
+            self.publisher.report_hour(self.history.hours.last.as_ref());
+            if self.publisher.offer(estimate) {
                 self.checkpoint.save_in_background(&self.history).await;
             }
         }
     }
 
     /// `None` while the pods' requests or the node's size are unknown. Their sensors say why.
-    fn estimate(&mut self, options: &EstimatorOptions) -> Option<(PerResource<Hundredths>, Summary)> {
+    fn estimate(&mut self, options: &EstimatorOptions) -> Option<Estimate> {
         let usage = self.feeds.usage.borrow().value.clone()?;
         let managers = self.feeds.managers.borrow().value.clone()?;
         let pods = self.feeds.pods.borrow().clone();
@@ -116,11 +123,12 @@ impl Estimation {
         Some(self.step(&inputs, options))
     }
 
-    fn step(&mut self, inputs: &Inputs<'_>, options: &EstimatorOptions) -> (PerResource<Hundredths>, Summary) {
+    fn step(&mut self, inputs: &Inputs<'_>, options: &EstimatorOptions) -> Estimate {
         let &Inputs { usage, pods, node, pinned, is_blind } = inputs;
         let tick = Tick::new(usage.elapsed, options.warm_up);
         let mut signs = self.signs.signs(usage, node.physical, pinned);
         signs.has_memory_pressure = node.has_memory_pressure;
+        self.history.hours.advance(now(), Pace::of(options.warm_up), *self.is_overloaded.borrow());
         self.history.record(pods, pinned, usage, tick);
         self.history.sampled_at = now();
         let hold = options.warm_up.min(DEFAULT_WARM_UP);
@@ -131,14 +139,22 @@ impl Estimation {
             let stopped_by = pressure[resource];
             let allocatable = (node.physical[resource].approximate() - pinned[resource]).max(0.0);
             let pool = SharedPool { resource, allocatable, is_under_pressure: stopped_by.is_some(), is_blind };
-            let pods = History::shared_pods(&self.history.pods, resource);
-            let estimate = self.history.node[resource].step(options.method(resource).0, pool, pods, tick);
-            ratios[resource] = estimate.ratio;
+            let prediction = self.history.predict(pods, resource, tick);
+            ratios[resource] = self.history.node[resource].step(options.method(resource).0, pool, &prediction, tick);
             let used = resource.rounded(usage.pods.values().filter_map(|pod| pod[resource]).sum());
             let load = Some((signs.in_use[resource] * 100.0).round() as u16);
-            Figures { used, load, peak: resource.rounded(estimate.peak), unmeasured: estimate.unmeasured, stopped_by }
+            Figures {
+                used,
+                load,
+                peak: resource.rounded(prediction.peak),
+                unmeasured: prediction.unmeasured,
+                stopped_by,
+            }
         });
-        (ratios, Summary::new(options.method(Resource::Cpu).1, figures))
+        let (method, name) = options.method(Resource::Cpu);
+        let pods =
+            PodReport::new(self.history.tagged(pods), options.warm_up, is_blind).filter(|_| method == Method::Peak);
+        Estimate { ratios, summary: Summary::new(name, figures), pods, physical: node.physical }
     }
 }
 

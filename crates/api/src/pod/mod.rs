@@ -46,8 +46,15 @@ pub struct PodSpec {
 #[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Volume {
-    persistent_volume_claim: Option<IgnoredAny>,
+    persistent_volume_claim: Option<ClaimSource>,
     ephemeral: Option<IgnoredAny>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ClaimSource {
+    #[serde(default)]
+    claim_name: String,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -66,6 +73,7 @@ struct NodeAffinity {
 #[serde(rename_all = "camelCase")]
 pub struct Container {
     pub name: String,
+    image: Option<String>,
     pub restart_policy: Option<String>,
     pub resources: Option<ResourceRequirements>,
 }
@@ -151,6 +159,12 @@ impl Pod {
         self.spec
             .as_ref()
             .is_some_and(|spec| spec.resource_claims.is_some() || spec.volumes.iter().flatten().any(is_claim))
+    }
+
+    /// The PersistentVolumeClaims that would outlast it.
+    pub fn claim_names(&self) -> impl Iterator<Item = &str> {
+        let volumes = self.spec.iter().flat_map(|spec| spec.volumes.iter().flatten());
+        volumes.filter_map(|volume| Some(volume.persistent_volume_claim.as_ref()?.claim_name.as_str()))
     }
 
     pub fn scheduling(&self) -> Scheduling {

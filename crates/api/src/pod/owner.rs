@@ -1,6 +1,7 @@
 //! Whose a pod is, and whether it may be evicted.
 
 use kube::ResourceExt;
+use plimsoll_core::estimate::WorkloadProfile;
 use plimsoll_core::relief::Exemption;
 
 use super::{MIRROR_ANNOTATION, Pod};
@@ -23,12 +24,19 @@ pub struct Controller {
     pub uid: String,
     /// The owner that outlasts roll-outs and runs, as `namespace/Kind/name`.
     pub workload: String,
+    /// A hash of the pod's images and requests.
+    pub template: u32,
 }
 
 impl Pod {
     /// The workload is told from the names that Kubernetes gives, so that no other kind has to be watched.
     pub fn controller(&self) -> Option<Controller> {
-        let owner = self.owner_references().iter().find(|owner| owner.controller == Some(true))?;
+        // A Node owns its static pods, which have nothing in common.
+        let owner =
+            self.owner_references().iter().find(|owner| owner.controller == Some(true) && owner.kind != "Node")?;
+        let containers =
+            self.spec.iter().flat_map(|spec| spec.init_containers.iter().chain(&spec.containers).flatten());
+        let images = containers.filter_map(|container| container.image.as_deref());
         let (stem, suffix) = owner.name.rsplit_once('-').unwrap_or_default();
         let is_hash = |label: &str| self.labels().get(label).is_some_and(|hash| hash == suffix);
         let is_minute = suffix.len() == MINUTE_DIGITS && suffix.bytes().all(|byte| byte.is_ascii_digit());
@@ -43,6 +51,7 @@ impl Pod {
             kind: owner.kind.clone(),
             name: owner.name.clone(),
             uid: owner.uid.clone(),
+            template: WorkloadProfile::template_of(images, super::size(self).requested),
             workload: format!("{}/{kind}/{name}", self.namespace().unwrap_or_default()),
         })
     }
@@ -102,6 +111,7 @@ mod tests {
             ("Job", "backup-29833920", "", Some("ns/CronJob/backup")),
             ("Job", "migrate-2", "", Some("ns/Job/migrate-2")),
             ("StatefulSet", "db-5d8f", "pod-template-hash", Some("ns/StatefulSet/db-5d8f")),
+            ("Node", "node-a", "", None),
             ("", "not-a-controller", "", None),
         ] {
             let controller = pod(kind, owner, json!({ "labels": { label: "5d8f" } }), json!({})).controller();

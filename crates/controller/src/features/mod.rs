@@ -4,6 +4,7 @@
 //! feature spawns no task, or it would outlive its term.
 
 mod config;
+mod estimate;
 mod orphans;
 pub(crate) mod overcommit;
 mod placement;
@@ -23,6 +24,7 @@ pub(crate) async fn run_all(context: &Context, options: &Options, endpoint: Opti
         crate::admission::keep_registered(context, endpoint, &admission, options.decisions.overcommit),
         crate::guard::keep_registered(context, endpoint, &guard, options.decisions.overcommit),
         overcommit::run(context, &options.decisions, &admission, &guard),
+        estimate::run(context, &options.decisions),
         placement::run(context, &options.placement),
         relief::run(context, &options.decisions),
         report::run(context, options.manage_reports),

@@ -1,12 +1,13 @@
-//! The Nodes, Pods and reports of a dump, each cut down to what decisions need as soon as it is read.
+//! The Nodes, Pods, reports and profiles of a dump, each cut down to what decisions need as soon as it is read.
 
 use std::sync::Arc;
 
+use plimsoll_api::estimate::ProfileShard;
 use plimsoll_api::node::Node;
 use plimsoll_api::pod::Pod;
 use serde::{Deserialize, Deserializer};
 
-use crate::state::{NodeEntry, PodEntry, StoredReport};
+use crate::state::{NodeEntry, PodEntry, ShardEntry, StoredReport, Versioned};
 
 /// The objects of one or more files that stand in for a cluster.
 #[derive(Default)]
@@ -15,6 +16,7 @@ pub struct Dump {
     /// Only those that have not finished.
     pub(super) pods: Vec<PodEntry>,
     pub(super) reports: Vec<StoredReport>,
+    pub(super) shards: Vec<Versioned<String, Arc<ShardEntry>>>,
 }
 
 impl Dump {
@@ -41,11 +43,17 @@ impl Dump {
         Ok(())
     }
 
+    pub fn add_shard<'de, D: Deserializer<'de>>(&mut self, object: D) -> Result<(), D::Error> {
+        self.shards.push(ShardEntry::versioned(ProfileShard::deserialize(object)?));
+        Ok(())
+    }
+
     /// Of two objects with one name, that of `later` counts.
     pub fn append(&mut self, later: Self) {
         self.nodes.extend(later.nodes);
         self.pods.extend(later.pods);
         self.reports.extend(later.reports);
+        self.shards.extend(later.shards);
     }
 
     pub fn has_nodes(&self) -> bool {

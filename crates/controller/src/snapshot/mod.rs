@@ -3,7 +3,7 @@
 mod dump;
 mod pod;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,13 +15,13 @@ use plimsoll_api::overcommit::{
     NodeOvercommitConfig, NodeOvercommitConfigStatus, ReportedEstimate, read_agent_status, read_overload,
 };
 use plimsoll_core::config::Selector;
-use plimsoll_core::estimate::Summary;
+use plimsoll_core::estimate::{Summary, WorkloadProfile};
 use plimsoll_core::overcommit::{
     AdmissionStep, Config, ConfigError, Decision, Guard, NodeAnnotations, Reservation, UnmirroredPods,
 };
 use plimsoll_core::relief::Eviction;
 use plimsoll_core::report::AgentStatus;
-use plimsoll_core::{Amounts, Timestamp};
+use plimsoll_core::{Amounts, PerResource, Timestamp};
 use plimsoll_kube::{ApiError, Change, now};
 pub use pod::{NodeStanding, PodSurvey};
 use serde::Deserialize;
@@ -31,7 +31,8 @@ use crate::access::Reader;
 use crate::features::overcommit::{Circumstances, decide_for};
 use crate::options::DecisionOptions;
 use crate::state::{
-    Cluster, ConfigEntry, LIVE_PODS, NodeEntry, Overloaded, PodEntry, PodView, StoredReport, Versioned,
+    Cluster, ConfigEntry, Forecast, LIVE_PODS, NodeEntry, Overloaded, PodEntry, PodView, ShardEntry, StoredReport,
+    Versioned,
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -129,6 +130,19 @@ impl NodeView {
     }
 }
 
+/// Every stored profile, by `namespace/Kind/name`.
+pub async fn read_profiles(client: &Client) -> Result<BTreeMap<String, WorkloadProfile>, ApiError> {
+    let mut cluster = Cluster::default();
+    cluster.apply_profiles(Change::Listed(list_shards(&Reader::new(client.clone())).await?));
+    Ok(cluster.profiles.iter().map(|(name, profile)| (name.clone(), profile.clone())).collect())
+}
+
+async fn list_shards(reader: &Reader) -> Result<Vec<Versioned<String, Arc<ShardEntry>>>, ApiError> {
+    let mut shards = Vec::new();
+    reader.for_each(ListParams::default(), |shard| shards.push(ShardEntry::versioned(shard))).await?;
+    Ok(shards)
+}
+
 impl ClusterSnapshot {
     /// It holds only a digest of each object, a page at a time.
     pub async fn read(client: &Client, filter: NodeFilter<'_>, options: &DecisionOptions) -> Result<Self, ApiError> {
@@ -145,13 +159,18 @@ impl ClusterSnapshot {
                 pod_selectors = [name, ""].map(|node| format!("{LIVE_PODS},spec.nodeName={node}")).into();
             }
         }
+        let mut pods = Vec::new();
         for selector in pod_selectors {
-            reader
-                .for_each(ListParams::default().fields(&selector), |pod| snapshot.add_pod(PodEntry::new(pod)))
-                .await?;
+            reader.for_each(ListParams::default().fields(&selector), |pod| pods.push(PodEntry::new(pod))).await?;
         }
+        snapshot.add_pods(pods);
         snapshot.read_rejected_pods(&reader, &on_the_node).await?;
         reader.for_each(ListParams::default(), |report| snapshot.add_report(report)).await?;
+        match list_shards(&reader).await {
+            Ok(shards) => drop(snapshot.cluster.apply_profiles(Change::Listed(shards))),
+            Err(error) if error.is_forbidden() => snapshot.cluster.profiles.are_hidden = true,
+            Err(error) => return Err(error),
+        }
         for config in reader.list_raw(&kind_of::<NodeOvercommitConfig>()).await? {
             snapshot.add_config(ConfigEntry::new(&config, options));
         }
@@ -168,9 +187,9 @@ impl ClusterSnapshot {
         for node in dump.nodes {
             snapshot.add_node(node);
         }
-        for pod in dump.pods {
-            snapshot.add_pod(pod);
-        }
+        snapshot.add_pods(dump.pods);
+        snapshot.cluster.profiles.are_hidden = dump.shards.is_empty();
+        snapshot.cluster.apply_profiles(Change::Listed(dump.shards));
         for report in dump.reports {
             snapshot.add_report(report);
         }
@@ -209,6 +228,14 @@ impl ClusterSnapshot {
             self.selector.matches(&node.labels) && self.only_node.as_ref().is_none_or(|name| *name == node.name)
         };
         self.cluster.nodes.values().filter(is_shown).map(|node| self.view(node)).collect()
+    }
+
+    /// The evidence for a node's estimate, if the controller makes that.
+    pub fn forecasts(&self, node: &str) -> Option<PerResource<Forecast>> {
+        self.cluster.forecasts(
+            self.cluster.nodes.get(node).filter(|node| self.cluster.climb(node, self.now).is_some())?,
+            self.now,
+        )
     }
 
     fn view(&self, node: &NodeEntry) -> NodeView {
@@ -265,8 +292,8 @@ impl ClusterSnapshot {
         self.cluster.apply_nodes(Change::Applied(Versioned::latest(&node.name.clone(), node)), self.now);
     }
 
-    fn add_pod(&mut self, pod: PodEntry) {
-        self.cluster.apply_pods(Change::Applied(pod), self.now);
+    fn add_pods(&mut self, pods: Vec<PodEntry>) {
+        self.cluster.apply_pods(Change::Listed(pods), self.now);
     }
 
     fn add_config(&mut self, entry: ConfigEntry) {

@@ -12,6 +12,7 @@ use super::moves::Moves;
 use super::node::NodeEntry;
 use super::pod::PodEntry;
 use super::pods::PodIndex;
+use super::profiles::{Profiles, ShardEntry};
 use super::report::ReportEntry;
 use super::store::{Store, Versioned};
 use super::zones::TopologyEntry;
@@ -30,6 +31,7 @@ pub(crate) struct Cluster {
     pub(crate) moves: Moves,
     pub(crate) configs: Store<String, Arc<ConfigEntry>>,
     pub(crate) reports: Store<String, Arc<ReportEntry>>,
+    pub(crate) profiles: Profiles,
     pub(crate) topologies: Store<String, Arc<TopologyEntry>>,
     /// For each node whose facts count other pods than it has, since when that is so.
     pub(super) zones_lag_since: HashMap<String, Timestamp>,
@@ -56,6 +58,7 @@ pub(crate) enum ClusterChange {
     Report(Update<ReportEntry>),
     /// The reports are all known, as when their CRD has just been installed.
     ReportsSynced,
+    Profiles,
     Topology {
         node: String,
     },
@@ -91,8 +94,8 @@ impl<T> Clone for Update<T> {
 
 impl Cluster {
     /// The names of a pool's nodes, sorted.
-    pub(crate) fn pool(&self, pool: &str) -> impl Iterator<Item = &String> {
-        self.nodes_by_pool.0.get(pool).into_iter().flatten()
+    pub(crate) fn pool(&self, pool: &str) -> impl ExactSizeIterator<Item = &String> {
+        self.nodes_by_pool.0.get(pool).map(BTreeSet::iter).unwrap_or_default()
     }
 
     pub(crate) fn pool_has_an_estimate(&self, pool: &str) -> bool {
@@ -139,7 +142,11 @@ impl Cluster {
             nodes.extend(settled.map(|entry| entry.node));
             nodes.extend(self.moves.follow(pod, exists));
         };
+        let is_a_list = matches!(change, Change::Listed(_) | Change::ListedLate(_));
         let changed = self.pods.apply(change, now, settle);
+        if is_a_list {
+            nodes.extend(self.moves.match_anew(&self.pods, now));
+        }
         nodes.extend(changed);
         for node in nodes {
             self.time_the_lag_of_zones(&node, now);
@@ -165,6 +172,10 @@ impl Cluster {
             changes.push(ClusterChange::Report(update));
         }
         changes
+    }
+
+    pub(crate) fn apply_profiles(&mut self, change: Observed<ShardEntry>) -> Vec<ClusterChange> {
+        Vec::from_iter(self.profiles.apply(change).then_some(ClusterChange::Profiles))
     }
 
     pub(crate) fn apply_topologies(&mut self, change: Observed<TopologyEntry>, now: Timestamp) -> Vec<ClusterChange> {
@@ -203,7 +214,7 @@ impl Cluster {
 }
 
 /// The objects of a kind whose CRD has been deleted are gone, whether or not the watch saw them go.
-fn updates<T>(store: &mut Store<String, Arc<T>>, change: Observed<T>) -> Vec<Update<T>> {
+pub(super) fn updates<T>(store: &mut Store<String, Arc<T>>, change: Observed<T>) -> Vec<Update<T>> {
     let is_kind_missing = matches!(&change, Change::Stale(error) if error.is_kind_missing());
     let mut changed = if is_kind_missing { store.apply(Change::Listed(Vec::new())) } else { Vec::new() };
     changed.extend(store.apply(change));

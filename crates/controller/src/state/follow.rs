@@ -14,8 +14,8 @@ use prometheus_client::metrics::gauge::Gauge;
 
 use super::report::StoredReport;
 use super::{
-    Cluster, ClusterChange, ClusterState, ConfigEntry, LIVE_PODS, NodeEntry, PodEntry, Staleness, TopologyEntry,
-    Versioned,
+    Cluster, ClusterChange, ClusterState, ConfigEntry, LIVE_PODS, NodeEntry, PodEntry, ShardEntry, Staleness,
+    TopologyEntry, Versioned,
 };
 use crate::access::Reader;
 use crate::options::DecisionOptions;
@@ -24,6 +24,7 @@ const NODES: &str = "nodes";
 const PODS: &str = "pods";
 const CONFIGS: &str = "nodeovercommitconfigs";
 const REPORTS: &str = "customnoderesources";
+const PROFILES: &str = "profileshards";
 const TOPOLOGIES: &str = "noderesourcetopologies";
 
 /// Runs for ever. `show_readiness` hears what keeps the replica from being ready, whenever that may have changed.
@@ -48,6 +49,10 @@ pub(crate) async fn follow(
     } else {
         stream::iter([Change::Listed(Vec::new())]).boxed()
     };
+    let mut profiles = match options.overcommit {
+        true => reader.watch("", ShardEntry::versioned),
+        false => stream::iter([Change::Listed(Vec::new())]).boxed(),
+    };
     let mut feeder = Feeder {
         state,
         started: Instant::now(),
@@ -61,6 +66,7 @@ pub(crate) async fn follow(
             Some(change) = nodes.next() => feeder.feed(NODES, change, |cluster, it| cluster.apply_nodes(it, now())),
             Some(change) = configs.next() => feeder.feed(CONFIGS, change, Cluster::apply_configs),
             Some(change) = reports.next() => feeder.feed(REPORTS, change, Cluster::apply_reports),
+            Some(change) = profiles.next() => feeder.feed(PROFILES, change, Cluster::apply_profiles),
             Some(change) = topologies.next() => feeder.feed(TOPOLOGIES, change, |cluster, it| cluster.apply_topologies(it, now())),
         }
     }
@@ -102,10 +108,13 @@ impl<F: FnMut(Option<String>)> Feeder<'_, F> {
             (PODS, cluster.pods.freshness()),
             (CONFIGS, cluster.configs.freshness()),
             (REPORTS, cluster.reports.freshness()),
+            (PROFILES, cluster.profiles.freshness()),
         ];
         let stale = needed.into_iter().filter_map(|(resource, freshness)| match freshness {
             Freshness::Current => None,
             Freshness::Awaited => Some(Staleness { since: self.started, cause: format!("listing {resource}") }),
+            // Profiles change slowly, and an estimate can do without them.
+            Freshness::Stale { .. } if resource == PROFILES => None,
             // Without its CRD a kind has no objects. So nodes step down when the configs' CRD is deleted.
             Freshness::Stale { error, .. } if error.is_kind_missing() && ![NODES, PODS].contains(&resource) => None,
             Freshness::Stale { since, error } => Some(Staleness { since: *since, cause: error.to_string() }),

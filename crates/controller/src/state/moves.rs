@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use plimsoll_core::overcommit::{Claim, Refusal, Reservation, Stage};
-use plimsoll_core::relief::{Eviction, Haven, Load, Mover, Record};
+use plimsoll_core::relief::{Eviction, Haven, Load, Record};
 use plimsoll_core::{Amounts, PerResource, Resource, Timestamp};
 
 use super::pods::PodIndex;
@@ -38,10 +38,6 @@ impl Move {
         Some(&self.replacement.as_ref().filter(|it| it.node.is_none())?.identity)
     }
 
-    pub(crate) fn mover(&self) -> Mover {
-        Mover { requests: self.eviction.requests.approximate(), used: self.eviction.used }
-    }
-
     pub(super) fn holder(&self) -> String {
         format!("replacement/{}", self.eviction.name())
     }
@@ -65,9 +61,12 @@ impl Moves {
         self.place_of(pod).map(|place| &self.all[place])
     }
 
+    fn bound_for(&self, node: &str) -> impl Iterator<Item = &Move> {
+        self.by_destination.get(node).into_iter().flatten().map(|&place| &self.all[place])
+    }
+
     fn place_of(&self, pod: &PodEntry) -> Option<usize> {
-        let places = || self.by_controller.get(&pod.controller()?.uid);
-        let places = places()?.iter().copied();
+        let places = self.by_controller.get(&pod.controller()?.uid)?.iter().copied();
         let is_open = |it: &Move| it.replacement.is_none() && pod.created_at() > it.eviction.newest_sibling;
         let own = places.clone().find(|&place| self.all[place].is_replaced_by(pod));
         own.or_else(|| places.clone().find(|&place| is_open(&self.all[place])))
@@ -92,14 +91,25 @@ impl Moves {
                 self.by_destination.entry(node.clone()).or_default().push(place);
             }
         }
-        if self.all.iter().any(|it| it.replacement.is_none()) {
+        self.match_in_order(pods, now);
+        earlier.by_destination.into_keys().chain(self.by_destination.keys().cloned()).collect()
+    }
+
+    /// After a list, whose pods come in no order of age. Returns the nodes whose reservations may have changed.
+    pub(super) fn match_anew(&mut self, pods: &PodIndex, now: Timestamp) -> Vec<String> {
+        self.all.iter_mut().for_each(|it| it.replacement = None);
+        self.match_in_order(pods, now);
+        self.by_destination.keys().cloned().collect()
+    }
+
+    fn match_in_order(&mut self, pods: &PodIndex, now: Timestamp) {
+        if self.all.iter().any(|it| it.replacement.is_none() && now < it.eviction.forgotten_at()) {
             let mut successors = Vec::from_iter(pods.all().filter(|pod| self.place_of(pod).is_some()));
             successors.sort_by_key(|pod| pod.created_at());
             for pod in successors {
                 self.follow(pod, true);
             }
         }
-        earlier.by_destination.into_keys().chain(self.by_destination.keys().cloned()).collect()
     }
 
     /// Notes what the watch says of a pod. Returns the node whose reservation that has changed.
@@ -117,8 +127,7 @@ impl Moves {
 impl Cluster {
     /// The room that `node` keeps for replacements.
     pub(super) fn reserved_for_moves(&self, node: &str, now: Timestamp) -> impl Iterator<Item = Reservation> {
-        let moves = self.moves.by_destination.get(node).into_iter().flatten().map(|&place| &self.moves.all[place]);
-        moves.filter_map(move |it| {
+        self.moves.bound_for(node).filter_map(move |it| {
             let mut bindings = self.ledger.in_flight(now).filter(|entry| entry.stage == Stage::Binding);
             let is_being_bound =
                 bindings.any(|entry| self.moves.of(&entry.pod).is_some_and(|its| std::ptr::eq(its, it)));
@@ -133,22 +142,28 @@ impl Cluster {
     /// Keeps a replacement off the node that was relieved and, while it has room elsewhere, off those that it would overload.
     pub(super) fn refusal_of_move(&self, node: &NodeEntry, pod: &PodEntry, now: Timestamp) -> Option<Refusal> {
         let it = self.moves.of(pod).filter(|it| it.eviction.bars_return(now))?;
+        // The scheduler has made room for it there, and its victims would have gone for nothing.
+        if self.candidate(pod, &node.name, now).has_preempted {
+            return None;
+        }
         if it.eviction.from == node.name {
             return Some(Refusal::Evicted);
         }
-        let destination =
-            it.eviction.to.as_ref().filter(|to| **to != node.name && now < it.eviction.reserved_until(true))?;
+        let destination = it.eviction.to.as_ref().filter(|to| **to != node.name)?;
         let haven = self.haven(node, now);
-        let would_overload = node.has_a_config() && haven.load.is_some() && !haven.can_bear(it.mover());
+        let would_overload = node.has_a_config() && haven.load.is_some() && !haven.can_bear(it.eviction.mover());
         would_overload.then(|| Refusal::ReservedElsewhere { node: destination.clone() })
     }
 
     /// The node as a destination. Its measurement may not have the pods that were moved there lately.
     pub(crate) fn haven(&self, node: &NodeEntry, now: Timestamp) -> Haven {
-        let comes_here = |it: &&Move| it.landed_on().or(it.eviction.to.as_deref()) == Some(&node.name);
-        let arrivals = || self.moves.iter().filter(comes_here).filter(|it| it.eviction.is_recent(now));
+        let sent_here =
+            self.moves.bound_for(&node.name).filter(|it| it.landed_on().is_none_or(|other| other == node.name));
+        let unasked = self.pods.on(&node.name).filter_map(|pod| self.moves.of(pod));
+        let unasked = unasked.filter(|it| it.eviction.to.as_ref() != Some(&node.name));
+        let arrivals = Vec::from_iter(sent_here.chain(unasked).filter(|it| it.eviction.is_recent(now)));
         let with_arrivals = |resource: Resource, load: Load| Load {
-            used: load.used + arrivals().map(|it| it.eviction.used[resource]).sum::<f64>(),
+            used: load.used + arrivals.iter().map(|it| it.eviction.used[resource]).sum::<f64>(),
             ..load
         };
         let demand = self.demand(&node.name, PodView::default(), now);

@@ -116,11 +116,12 @@ impl Cluster {
         self.reports.get(node)?.overload.as_deref()
     }
 
-    pub(crate) fn pool_size(&self, pool: &str, now: Timestamp) -> PoolSize {
-        let counts = |node: &&NodeEntry| {
-            node.state.pool == pool && self.overload_report(&node.name).is_some_and(|report| report.is_fresh(now))
-        };
-        PoolSize { nodes: self.pool(pool).count(), overloaded: self.overloaded_nodes().filter(counts).count() }
+    /// The nodes that are overloaded in `resource` count.
+    pub(crate) fn pool_size(&self, pool: &str, resource: Resource, now: Timestamp) -> PoolSize {
+        let shows_it = |report: &OverloadReport| report.is_fresh(now) && report.overloads[resource].is_some();
+        let counts =
+            |node: &&NodeEntry| node.state.pool == pool && self.overload_report(&node.name).is_some_and(shows_it);
+        PoolSize { nodes: self.pool(pool).len(), overloaded: self.overloaded_nodes().filter(counts).count() }
     }
 
     /// Memory first. The reconciler and the commands both come through here, so they agree.
@@ -136,7 +137,7 @@ impl Cluster {
             report,
             physical: node.state.physical().approximate(),
             tenants: &tenants,
-            pool_size: self.pool_size(&node.state.pool, now),
+            pool_size: PoolSize::default(),
             evictions: &Vec::from_iter(self.moves.iter().map(|it| &it.eviction)),
             is_mid_round: round.is_some_and(|round| round.has_evicted),
             now,
@@ -147,6 +148,7 @@ impl Cluster {
                 Vec::from_iter((0..pods.len()).filter_map(|it| Some((it, report.used_by(tenants[it].tag)?))));
             measured.sort_by(|(_, a), (_, b)| b[resource].total_cmp(&a[resource]));
             let place = |victim| measured.iter().position(|&(index, _)| index == victim);
+            let situation = Situation { pool_size: self.pool_size(&node.state.pool, resource, now), ..situation };
             let verdict = relieve(&situation, resource).map(|victims| victims.into_iter().filter_map(place).collect());
             let pod_use = |&(index, used): &(usize, PerResource<f64>)| PodUse {
                 entry: pods[index].clone(),
@@ -174,7 +176,7 @@ impl Cluster {
         let was_moved = self.moves.of(pod).is_some_and(|it| now < it.eviction.forgotten_at());
         Tenant {
             tag: pod.tag(),
-            workload: pod.controller().map_or("", |controller| &controller.workload),
+            workload: pod.workload().unwrap_or_default(),
             priority: pod.priority,
             requests: pod.size().granted.approximate(),
             exemption: pod

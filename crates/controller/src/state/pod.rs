@@ -128,6 +128,11 @@ impl PodEntry {
         self.controller.as_deref()
     }
 
+    /// `namespace/Kind/name`.
+    pub(crate) fn workload(&self) -> Option<&str> {
+        Some(&self.controller()?.workload)
+    }
+
     pub(crate) fn created_at(&self) -> Timestamp {
         Timestamp::from_millis(i64::from(self.created_at) * 1000)
     }

@@ -21,6 +21,8 @@ pub(crate) struct PodIndex {
     /// What the unbound pods request together, in millicores and bytes. A quantity would saturate, and lose count.
     waiting: PerResource<i128>,
     departures: HashMap<String, Departures>,
+    /// By node, the pods of workloads that have left lately and have no successor there yet.
+    replicas_that_left: HashMap<String, Vec<(PodEntry, Timestamp)>>,
     next_sweep: Timestamp,
     freshness: Freshness,
 }
@@ -76,6 +78,10 @@ impl PodIndex {
         left_at.is_some_and(|at| now < at + DAEMON_GRACE) || self.on(node).any(|pod| pod.is_preempted)
     }
 
+    pub(super) fn replicas_that_left(&self, node: &str) -> &[(PodEntry, Timestamp)] {
+        self.replicas_that_left.get(node).map_or(&[], Vec::as_slice)
+    }
+
     pub(super) fn departures(&self, node: &str) -> Departures {
         self.departures.get(node).cloned().unwrap_or_default()
     }
@@ -129,7 +135,16 @@ impl PodIndex {
         match place(pods, pod.identity()) {
             Ok(index) if pods[index] == pod => return None,
             Ok(index) => pods[index] = pod,
-            Err(index) => pods.insert(index, pod),
+            Err(index) => {
+                if let Some(departed) = self.replicas_that_left.get_mut(pod.node.as_str()) {
+                    match departed.iter().position(|(earlier, _)| earlier.workload() == pod.workload()) {
+                        Some(predecessor) => drop(departed.remove(predecessor)),
+                        // A stranger has come into their room.
+                        None => departed.clear(),
+                    }
+                }
+                pods.insert(index, pod);
+            }
         }
         node
     }
@@ -143,6 +158,10 @@ impl PodIndex {
             let departures = self.departures.entry(pod.node.to_string()).or_default();
             departures.daemons.extend(daemon);
             departures.victim_left_at = pod.is_preempted.then_some(now).or(departures.victim_left_at);
+        }
+        if removed.workload().is_some() {
+            self.sweep(now);
+            self.replicas_that_left.entry(pod.node.to_string()).or_default().push((removed, now));
         }
         Some(pod.node.to_string())
     }
@@ -178,6 +197,10 @@ impl PodIndex {
     fn sweep(&mut self, now: Timestamp) {
         if now >= self.next_sweep {
             self.next_sweep = now + DAEMON_GRACE;
+            self.replicas_that_left.retain(|_, pods| {
+                pods.retain(|&(_, left_at)| now < left_at + DAEMON_GRACE);
+                !pods.is_empty()
+            });
             self.departures.retain(|_, departures| {
                 departures.daemons.retain(|_, daemon| daemon.has_share(now));
                 !departures.daemons.is_empty() || departures.victim_left_at.is_some_and(|at| now < at + DAEMON_GRACE)

@@ -1,12 +1,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use internment::ArcIntern;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
+use plimsoll_api::estimate::{HOUR, PODS};
 use plimsoll_api::overcommit::{ReportedEstimate, ReportedPinning, read_agent_status, read_overload};
 use plimsoll_api::report::CustomNodeResource;
-use plimsoll_core::estimate::Figures;
+use plimsoll_core::estimate::{Figures, HourReport, PodReport};
 use plimsoll_core::overcommit::AgentReport;
 use plimsoll_core::relief::OverloadReport;
 use plimsoll_core::report::NODE_LABELS;
@@ -27,6 +29,9 @@ pub(crate) struct StoredReport {
 pub(crate) struct ReportEntry {
     pub(crate) report: AgentReport,
     pub(crate) usage: Option<PerResource<Figures>>,
+    pub(crate) reported_at: Option<Timestamp>,
+    pub(crate) pods: Option<PodReport>,
+    pub(crate) hour: Option<HourReport<ArcIntern<String>>>,
     pub(crate) overload: Option<Box<OverloadReport>>,
     pub(crate) metadata: ReportMetadata,
 }
@@ -56,7 +61,10 @@ impl StoredReport {
 
     pub(crate) fn into_entry(self, max_age: Duration, now: Timestamp) -> ReportEntry {
         let report = self.read(max_age, now);
-        let usage = ReportedEstimate::read(self.annotations()).usage.map(|summary| summary.figures);
+        let ReportedEstimate { usage, reported_at, .. } = ReportedEstimate::read(self.annotations());
+        let usage = usage.map(|summary| summary.figures);
+        let pods = self.annotations().get(PODS).and_then(|text| PodReport::read(text));
+        let hour = self.annotations().get(HOUR).and_then(|text| HourReport::read(text, ArcIntern::new));
         let overload = read_overload(self.annotations()).map(Box::new);
         let metadata = ReportMetadata {
             copied_labels: self.annotations().get(NODE_LABELS).cloned(),
@@ -65,7 +73,7 @@ impl StoredReport {
             labels: self.metadata.labels.unwrap_or_default().into(),
             owners: self.metadata.owner_references.unwrap_or_default(),
         };
-        ReportEntry { report, usage, overload, metadata }
+        ReportEntry { report, usage, reported_at, pods, hour, overload, metadata }
     }
 
     fn read(&self, max_age: Duration, now: Timestamp) -> AgentReport {

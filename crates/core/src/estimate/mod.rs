@@ -1,33 +1,54 @@
-//! How far a node can be overcommitted, judged from what its pods use. The agent and the replay both run this.
+//! How far a node can be overcommitted, judged from what the workloads on it use.
 //!
-//! Amounts are floats in any one unit. They only ever lead to a [`Hundredths`], which is exact.
+//! ```text
+//! samples ─▶ PodHistory ─┬──────────────────────────▶ predict ─▶ Governor ─▶ ratio
+//!                        └─▶ Hours ─▶ Profile, Margin ──▲
+//! ```
+//!
+//! The agent, the controller and the replay all run this. The agent knows only its own pods. The controller and the replay
+//! also have each workload's [`Profile`], and each pool's [`Margin`].
+//!
+//! Amounts are floats in cores and bytes. They only ever lead to a [`Hundredths`], which is exact.
 
 mod governor;
-mod peak;
+mod hours;
+mod margin;
 mod pod;
+mod pod_report;
+mod prediction;
 mod pressure;
+mod profile;
+mod shard;
 mod summary;
 mod target_load;
 #[cfg(test)]
 mod tests;
+mod weights;
+#[cfg(test)]
+mod workload_tests;
 
 use std::time::Duration;
 
 use governor::Governor;
-pub use governor::{Hundredths, MAX_RATIO};
-use peak::NodeHistory;
+pub use governor::{Climb, Hundredths, MAX_RATIO, Rung};
+pub use hours::{Hour, HourReport, HourUsage, Hours, Tally};
+pub use margin::{Caution, Margin, Trial};
 pub use pod::PodHistory;
+pub use pod_report::PodReport;
+pub use prediction::{Outlook, Prediction, Replicas, predict};
 pub use pressure::{OomCounters, OomKill, OomWatch, PressureLimits, Signs};
+pub use profile::Profile;
 use serde::{Deserialize, Serialize};
+pub use shard::{Lesson, PoolRecord, Shard, Testimony, WorkloadProfile};
 pub use summary::{Figures, Pressure, Summary};
 pub use target_load::TargetLoad;
 
-pub use crate::DEFAULT_WARM_UP;
 use crate::{Pace, Resource};
 
-/// A long run of samples fades with this half-life.
+/// A past peak fades with this half-life.
 const HALF_LIFE: f64 = 28.0 * DAY;
-const DAY: f64 = 86_400.0;
+const DAY: f64 = 24.0 * HOUR;
+const HOUR: f64 = 3600.0;
 
 /// How an estimate is made.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -41,7 +62,6 @@ pub enum Method {
 pub struct Tick {
     seconds: f64,
     warm_up: f64,
-    /// How much faster than the clock peaks fade and the ratio rises.
     pace: f64,
     /// The share of a past peak that is left afterwards.
     fade: f64,
@@ -55,6 +75,7 @@ impl Tick {
     }
 
     /// Its length at its pace.
+    #[inline]
     fn span(self) -> f64 {
         self.seconds * self.pace
     }
@@ -71,58 +92,37 @@ pub struct SharedPool {
     pub is_blind: bool,
 }
 
+impl SharedPool {
+    /// What the ratio falls to if it is higher, and does not rise above.
+    fn cap(self, prediction: &Prediction) -> Option<f64> {
+        let full_at = self.is_under_pressure.then_some(prediction.requested / self.allocatable);
+        full_at.or(self.is_blind.then_some(f64::INFINITY))
+    }
+}
+
 /// What is remembered of one resource of a node, beside its pods. This is part of a stored format.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Estimator {
-    node: NodeHistory,
     governor: Governor,
 }
 
-/// The ratio that one resource of a node can bear, with the figures behind it.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Estimate {
-    pub ratio: Hundredths,
-    /// The most that the present pods are expected to use together.
-    pub peak: f64,
-    /// How many pods count at their full request.
-    pub unmeasured: usize,
-}
-
 impl Estimator {
-    /// Call it once after each round of [`PodHistory::record`].
-    pub fn step<'a>(
-        &mut self,
-        method: Method,
-        pool: SharedPool,
-        pods: impl Iterator<Item = &'a PodHistory>,
-        tick: Tick,
-    ) -> Estimate {
-        let sums = peak::Sums::over(pods, pool, tick);
-        let size = pool.allocatable;
-        self.node.learn(&sums, pool, tick);
-        let peak = self.node.predict(&sums, pool);
-        let requested = sums.requested();
+    /// The ratio that the node can bear. Call it once for each sample.
+    pub fn step(&mut self, method: Method, pool: SharedPool, prediction: &Prediction, tick: Tick) -> Hundredths {
         let wanted = match method {
-            // New pods may request what the present ones are not expected to use.
-            Method::Peak => (requested + size - peak) / size,
-            Method::TargetLoad(loads) => loads.ratio(size, requested, sums.used()),
+            Method::Peak => prediction.ratio(pool),
+            Method::TargetLoad(loads) => loads.ratio(pool.allocatable, prediction.requested, prediction.used),
         };
-        let full_at = pool.is_under_pressure.then_some(requested / size);
-        let ratio = self.governor.follow(wanted, full_at.or(pool.is_blind.then_some(f64::INFINITY)), tick);
-        Estimate { ratio, peak, unmeasured: sums.unmeasured }
-    }
-
-    /// For when the estimate has lapsed: the ratio has to rise from 1 again.
-    pub fn start_over(&mut self) {
-        self.governor = Governor::default();
+        self.governor.follow(wanted, pool.cap(prediction), tick)
     }
 
     /// Whether stored values can have come from this code.
     pub fn is_sound(&self) -> bool {
-        self.node.is_sound() && self.governor.is_sound()
+        self.governor.is_sound()
     }
 }
 
+#[inline]
 fn are_amounts(values: &[f64]) -> bool {
     values.iter().all(|value| (0.0..1e30).contains(value))
 }

@@ -1,17 +1,24 @@
 use proptest::prelude::*;
 
 use super::*;
+use crate::DEFAULT_WARM_UP;
 
 const SAMPLE: Duration = Duration::from_secs(10);
 const SAMPLES_PER_WARM_UP: usize = 30;
 
-/// A node of 32 with pods that request 2 each.
+/// A node of 32 with pods that request 2 each, and have no workload.
 struct Node {
     estimator: Estimator,
     method: Method,
     pool: SharedPool,
     pods: Vec<PodHistory>,
     tick: Tick,
+}
+
+struct Estimate {
+    ratio: Hundredths,
+    peak: f64,
+    unmeasured: usize,
 }
 
 impl Node {
@@ -26,8 +33,12 @@ impl Node {
     }
 
     fn sample(&mut self, mut usage: impl FnMut(usize) -> Option<f64>) -> Estimate {
-        self.pods.iter_mut().enumerate().for_each(|(index, pod)| pod.record(usage(index), self.tick));
-        self.estimator.step(self.method, self.pool, self.pods.iter(), self.tick)
+        let resource = self.pool.resource;
+        self.pods.iter_mut().enumerate().for_each(|(index, pod)| pod.record(resource, usage(index), self.tick));
+        let workloads = self.pods.iter().map(|pod| Outlook::alone(resource, pod, self.tick));
+        let prediction = predict(resource, workloads, Caution::default());
+        let ratio = self.estimator.step(self.method, self.pool, &prediction, self.tick);
+        Estimate { ratio, peak: prediction.peak, unmeasured: prediction.unmeasured }
     }
 
     /// The ratio after this many samples in which every pod uses the same.
@@ -119,7 +130,7 @@ fn a_steady_node_with_noise_rests() {
     hours(1);
     let mut ratios = hours(12);
     ratios.dedup();
-    assert!(ratios.len() <= 4 && ratios[0] > Hundredths::ONE, "{ratios:?}");
+    assert!(ratios.len() <= 6 && ratios[0] > Hundredths::ONE, "{ratios:?}");
 }
 
 #[test]
@@ -128,6 +139,31 @@ fn small_pods_above_their_requests_on_an_empty_node_do_not_spoil_its_future() {
     assert_eq!(node.run(10 * SAMPLES_PER_WARM_UP, 0.2), 1.0);
     node.pods = Node::new(16).pods;
     assert!((node.run(10 * SAMPLES_PER_WARM_UP, 0.1) - Node::grown().1).abs() < 0.05);
+}
+
+#[test]
+fn a_spike_leaves_with_its_pods() {
+    let (mut node, ratio) = Node::grown();
+    assert_eq!(node.run(SAMPLES_PER_WARM_UP, 4.0), 1.0);
+    node.pods = Node::new(16).pods;
+    assert!((node.run(10 * SAMPLES_PER_WARM_UP, 0.1) - ratio).abs() < 0.05);
+}
+
+#[test]
+fn a_rung_falls_at_once_and_rises_a_stair_at_a_time() {
+    let at = |seconds: i64| crate::Timestamp::from_millis(seconds * 1000);
+    let pool = Node::new(0).pool;
+    for (case, wanted, pool, now, want, again_at) in [
+        ("it falls", 1.22, pool, 1, 1.2, None),
+        ("it rests", 1.54, pool, 900, 1.5, None),
+        ("it is too soon to rise", 3.0, pool, 60, 1.5, Some(90)),
+        ("a long rest earns no more than one stair", 3.0, pool, 900, 1.56, Some(990)),
+        ("the report is old", 3.0, SharedPool { is_blind: true, ..pool }, 900, 1.5, None),
+    ] {
+        let rung = Rung { ratio: Hundredths::below(1.5), since: at(0) };
+        let (next, next_at) = rung.follow(wanted, pool, &Prediction::default(), DEFAULT_WARM_UP, at(now));
+        assert_eq!((next.ratio.value(), next_at), (want, again_at.map(at)), "{case}");
+    }
 }
 
 proptest! {

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::report::Reported;
 use super::{AppliedConfig, Daemon, EnforcedAmounts, KatalystAnnotations, Size};
+use crate::estimate::Rung;
 use crate::{Amounts, PerResource, Quantity, Resource, Timestamp};
 
 /// What a Node object says.
@@ -50,6 +51,9 @@ pub struct PersistedState {
     /// The physical capacity when the amounts last covered every pod that the kubelet has accepted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) covered_on: Option<Amounts>,
+    /// The ratios that the controller has estimated.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) estimate: Option<PerResource<Rung>>,
 }
 
 /// The latest lowering of a node's allocatable.
@@ -77,6 +81,11 @@ impl NodeState {
     pub fn physical(&self) -> Amounts {
         let Some(annotations) = &self.annotations else { return self.allocatable() };
         Amounts::from_fn(|resource| annotations.enforced[resource].physical.allocatable)
+    }
+
+    /// What the controller last estimated.
+    pub fn estimate(&self) -> Option<PerResource<Rung>> {
+        self.record()?.estimate
     }
 
     pub fn is_resting(&self, resource: Resource, now: Timestamp) -> bool {

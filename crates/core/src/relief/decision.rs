@@ -1,6 +1,6 @@
 //! Whether to evict from an overloaded node now, and whom.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::overload::CPU_LASTS;
@@ -22,6 +22,7 @@ pub struct Situation<'a> {
     /// The kubelet's allocatable.
     pub physical: PerResource<f64>,
     pub tenants: &'a [Tenant<'a>],
+    /// In the resource that is asked about.
     pub pool_size: PoolSize,
     /// Those of every node.
     pub evictions: &'a [&'a Eviction],
@@ -83,18 +84,12 @@ pub fn relieve(situation: &Situation<'_>, resource: Resource) -> Result<Vec<usiz
     }
     let allowance = situation.allowance()?;
 
-    let mut victims = Vec::<usize>::new();
-    for victim in situation.choose(load, resource)? {
-        let tenant = situation.tenants[victim];
-        let siblings = victims.iter().filter(|&&earlier| situation.tenants[earlier].workload == tenant.workload);
-        let is_allowed = victims.len() < allowance && siblings.count() < situation.allowance_of(tenant.workload);
-        if !is_allowed || requested <= situation.physical[resource] {
-            break;
-        }
-        requested -= tenant.requests[resource];
-        victims.push(victim);
-    }
-    Ok(victims)
+    let is_overcommitted = |victim: &usize| {
+        let before = requested;
+        requested -= situation.tenants[*victim].requests[resource];
+        before > situation.physical[resource]
+    };
+    Ok(situation.choose(load, resource, allowance)?.into_iter().take_while(is_overcommitted).collect())
 }
 
 impl<'a> Situation<'a> {
@@ -134,23 +129,53 @@ impl<'a> Situation<'a> {
         !self.is_mid_round && self.recent().filter(|eviction| eviction.from == self.node).any(is_unseen)
     }
 
-    /// Pods that end the overload or, if there are none, that at least bring the node back from the brink.
-    fn choose(&self, load: Load, resource: Resource) -> Result<Vec<usize>, Hindrance> {
+    /// Pods that end the overload or, failing that, bring the node back from the brink. If the limits allow neither, as
+    /// many of those as they do allow.
+    fn choose(&self, load: Load, resource: Resource, allowance: usize) -> Result<Vec<usize>, Hindrance> {
         let mut stay = BTreeMap::new();
-        let mut indices = Vec::new();
-        let mut candidates = Vec::new();
+        let mut all = Vec::new();
         for (index, tenant) in self.staying() {
             if let Some(why) = self.exemption(tenant) {
                 *stay.entry(why).or_default() += 1;
             } else if let Some(used) = self.report.used_by(tenant.tag) {
                 let Tenant { priority, requests, .. } = *tenant;
-                indices.push(index);
-                candidates.push(Candidate { priority, request: requests[resource], used: used[resource] });
+                all.push((index, Candidate { priority, request: requests[resource], used: used[resource] }));
             }
         }
+        all.sort_by(|(_, a), (_, b)| b.used.total_cmp(&a.used));
+        let choose_among = |pods: &[(usize, Candidate)], mark: f64| {
+            let candidates = Vec::from_iter(pods.iter().map(|&(_, candidate)| candidate));
+            Some(Vec::from_iter(choose_victims(&candidates, load.used - mark)?.into_iter().map(|place| pods[place].0)))
+        };
+        // Many small pods of low priority must not use up the limits, and leave the one that matters.
+        let largest_up_to = |priority: i32| {
+            let indices = all.iter().filter(|(_, it)| it.priority <= priority).map(|&(index, _)| index);
+            let allowed = self.within_limits(indices, allowance);
+            Vec::from_iter(all.iter().copied().filter(|(index, _)| allowed.contains(index)))
+        };
+        let priorities = BTreeSet::from_iter(all.iter().map(|(_, candidate)| candidate.priority));
         let marks = [load.relieved_at(resource), load.overloaded_from(resource)];
-        let chosen = marks.into_iter().find_map(|mark| choose_victims(&candidates, load.used - mark));
-        Ok(chosen.ok_or(Hindrance::NoVictims(stay))?.into_iter().map(|place| indices[place]).collect())
+        let whole = marks.into_iter().find_map(|mark| {
+            let is_allowed = |victims: &Vec<usize>| self.within_limits(victims.iter().copied(), allowance) == *victims;
+            let best = choose_among(&all, mark).filter(is_allowed);
+            best.or_else(|| priorities.iter().find_map(|&priority| choose_among(&largest_up_to(priority), mark)))
+        });
+        let in_part =
+            || Some(self.within_limits(marks.into_iter().find_map(|mark| choose_among(&all, mark))?, allowance));
+        whole.or_else(in_part).ok_or(Hindrance::NoVictims(stay))
+    }
+
+    /// The first of those tenants that the limits let go together.
+    fn within_limits(&self, tenants: impl IntoIterator<Item = usize>, allowance: usize) -> Vec<usize> {
+        let mut allowed = Vec::<usize>::new();
+        for index in tenants {
+            let workload = self.tenants[index].workload;
+            let siblings = allowed.iter().filter(|&&earlier| self.tenants[earlier].workload == workload).count();
+            if allowed.len() < allowance && siblings < self.allowance_of(workload) {
+                allowed.push(index);
+            }
+        }
+        allowed
     }
 
     /// How many more pods the node and its pool may lose.

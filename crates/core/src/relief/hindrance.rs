@@ -33,7 +33,7 @@ impl fmt::Display for Exemption {
             Self::OptedOut => "an annotation forbids its eviction",
             Self::NotReplaced => "no controller would replace it",
             Self::NoRetriesLeft => "its Job would fail",
-            Self::NamesItsNode => "its template names this node",
+            Self::NamesItsNode => "it could run on no other node",
             Self::DisruptionBudget => "a disruption budget refuses",
             Self::Denied => "the API server refuses to evict it",
             Self::Terminating => "it is deleted, and overdue to leave",

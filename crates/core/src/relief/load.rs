@@ -43,7 +43,12 @@ impl Load {
 
     /// Whether an overload is so near that it could begin and do harm between two ordinary samples.
     pub fn is_near_overload(self, resource: Resource) -> bool {
-        self.used >= self.size - self.headroom(resource) * 4.0
+        self.used >= self.overloaded_from(resource) - LARGEST_HEADROOM * self.size
+    }
+
+    /// The size, less what a small node keeps free beyond the usual share.
+    pub fn usable(self, resource: Resource) -> f64 {
+        self.size - (self.headroom(resource) - HEADROOM * self.size)
     }
 
     pub(super) fn is_plausible(self) -> bool {

@@ -5,20 +5,17 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::Exemption;
+use super::{Exemption, Mover};
 use crate::{Amounts, Pace, PerResource, PodTag, Resource, Timestamp};
 
 const VERSION: u32 = 1;
 /// The limits count the evictions of this long.
 const LIMIT_WINDOW: Duration = Duration::from_secs(300);
-/// The node takes no pod beyond its physical size for this long, and the replacement is kept away from it.
+/// The node takes no pod beyond its physical size for this long, and the replacement is kept away from it and
+/// may have room reserved elsewhere.
 const REST: Duration = Duration::from_secs(600);
 /// No pace makes those two shorter than this.
 const SHORTEST_WAIT: Duration = Duration::from_secs(30);
-/// An eviction is remembered, and its replacement is not evicted, for this long.
-const REMEMBERED: Duration = Duration::from_secs(3600);
-/// Room is reserved for this long at most.
-const RESERVED: Duration = Duration::from_secs(300);
 /// The scheduler takes reserved room for free, so it must not stand for long while there is no pod to fill it.
 const RESERVED_AHEAD: Duration = Duration::from_secs(60);
 
@@ -85,9 +82,16 @@ impl Record {
 }
 
 impl Eviction {
+    /// It is remembered, and its replacement is not evicted, for this long.
+    pub const REMEMBERED: Duration = Duration::from_secs(3600);
+
     /// `namespace/name`.
     pub fn name(&self) -> &str {
         self.pod.rsplit_once('/').map_or("", |(name, _)| name)
+    }
+
+    pub fn mover(&self) -> Mover {
+        Mover { requests: self.requests.approximate(), used: self.used }
     }
 
     /// Whether it counts towards the limits.
@@ -100,11 +104,11 @@ impl Eviction {
     }
 
     pub fn reserved_until(&self, has_replacement: bool) -> Timestamp {
-        self.at + if has_replacement { RESERVED } else { RESERVED_AHEAD }
+        self.at + if has_replacement { REST } else { RESERVED_AHEAD }
     }
 
     pub fn forgotten_at(&self) -> Timestamp {
-        self.at + self.paced(REMEMBERED).max(REST)
+        self.at + self.paced(Self::REMEMBERED).max(REST)
     }
 
     fn paced(&self, span: Duration) -> Duration {

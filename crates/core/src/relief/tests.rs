@@ -149,6 +149,17 @@ fn a_pod_goes_only_if_everything_allows_it() {
 }
 
 #[test]
+fn small_pods_of_low_priority_do_not_use_up_the_limits_for_nothing() {
+    for workloads in [["a"; 8], ["a", "b", "c", "d", "e", "f", "g", "h"]] {
+        let mut pods = Vec::from_iter(workloads.map(|workload| (workload, 10, 1)));
+        pods.push(("leak", 90, 95));
+        let mut scene = Scene::new(&pods);
+        scene.pods[8].0.priority = 1;
+        assert_eq!(scene.relieve(), Ok(vec![8]));
+    }
+}
+
+#[test]
 fn evictions_stop_where_the_node_is_no_longer_overcommitted() {
     let mut scene = Scene::new(&[("a", 10, 8), ("b", 10, 8), ("c", 85, 92)]);
     scene.pods[2].0.exemption = Some(Exemption::Critical);

@@ -13,7 +13,7 @@ pub const BUILT_IN: &str = "plimsoll/";
 /// etcd takes objects up to 1.5 MiB, and the API server adds its record of who wrote what.
 const MAX_TOTAL_BYTES: usize = 1 << 20;
 /// With the record of sources, this stays within the API server's 256 KiB of annotations.
-const MAX_METADATA_BYTES: usize = 64 << 10;
+const MAX_METADATA_BYTES: usize = 128 << 10;
 
 /// The sources of each field: by entry for a shared field, and otherwise under the empty name.
 pub(super) type Claims = BTreeMap<Field, BTreeMap<String, BTreeSet<String>>>;

@@ -40,6 +40,8 @@ pub struct PodFacts {
     pub uid: String,
     /// For a static pod, the UID by which the kubelet knows it.
     pub static_uid: Option<String>,
+    /// `namespace/Kind/name`.
+    pub workload: Option<String>,
     pub requests: Amounts,
     pub phase: Phase,
     /// The kubelet has admitted it.

@@ -4,16 +4,17 @@ use anyhow::{Context, Result, bail};
 use plimsoll_api::overcommit::katalyst::POOL_LABEL;
 use plimsoll_controller::{NodeFilter, NodeView};
 use plimsoll_core::estimate::Figures;
-use plimsoll_core::overcommit::{Breakdown, EstimateState, Limit};
+use plimsoll_core::overcommit::{Breakdown, EstimateState, Limit, Ratio};
 use plimsoll_core::{PerResource, Quantity, Resource};
 use plimsoll_kube::parse_name;
 use serde::Serialize;
 
 use super::finding::{self, Finding};
+use super::forecast::Evidence;
 use super::relief::{self, Evicted, Overload};
 use super::reservations::{self, Reserved};
 use super::{Target, explain_pod};
-use crate::output::{OutputOptions, amount, count, printable, table};
+use crate::output::{Format, OutputOptions, amount, count, printable, table};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Options {
@@ -59,6 +60,8 @@ struct Explanation {
     estimate_age_seconds: Option<u64>,
     #[serde(flatten)]
     steps: PerResource<Steps>,
+    /// Only where the controller makes the estimate.
+    evidence: Option<PerResource<Evidence>>,
     reservations: Vec<Reserved>,
     overloads: Vec<Overload>,
     evictions: Vec<Evicted>,
@@ -77,6 +80,9 @@ pub(super) struct Steps {
     ratio: String,
     #[serde(skip)]
     is_resting: bool,
+    /// The config allows more than 1, so the estimate matters.
+    #[serde(skip)]
+    is_estimated: bool,
     pinned: Quantity,
     pub(super) target: Quantity,
     requested: Quantity,
@@ -136,6 +142,7 @@ impl Steps {
             usage: node.usage.as_ref().map(|usage| usage.figures[resource].clone()),
             ratio: why.map_or("1".into(), |why| why.ratio.to_string()),
             is_resting: why.is_some_and(|why| why.limit == Limit::Relief),
+            is_estimated: why.is_some_and(|why| why.ceiling.value() > Ratio::ONE),
             pinned: why.map(|why| why.pinned).unwrap_or_default(),
             target: why.map_or(shown, |why| why.target),
             requested: node.requested[resource],
@@ -185,22 +192,32 @@ async fn show_node(name: &str, target: &Target, output: &OutputOptions) -> Resul
     });
     attention.extend(finding::of_nodes(&nodes));
     let is_loser = |name: &String| node.config().is_some_and(|winner| winner != name);
+    let evidence = snapshot.forecasts(name).map(|forecasts| PerResource::from_fn(|it| Evidence::new(&forecasts[it])));
+    let steps = PerResource::from_fn(|resource| {
+        let mut steps = Steps::of(node, resource);
+        if let Some((usage, evidence)) = steps.usage.as_mut().zip(evidence.as_ref()) {
+            usage.peak = evidence[resource].peak;
+            usage.unmeasured = evidence[resource].unmeasured;
+        }
+        steps
+    });
     let explanation = Explanation {
         node: node.name.clone(),
         pool: node.pool.clone(),
         config: node.config().map(Into::into),
         superseded: rivals.iter().map(|config| config.name.clone()).filter(is_loser).collect(),
         estimate_age_seconds: node.estimate_age.map(|age| age.as_secs()),
-        steps: PerResource::from_fn(|resource| Steps::of(node, resource)),
+        steps,
+        evidence,
         reservations: reservations::on(&nodes),
         overloads: relief::overloads(&nodes),
         evictions: relief::evictions(&nodes),
         attention,
     };
-    output.show(&explanation, |explanation| Ok(render(explanation)))
+    output.show(&explanation, |explanation| Ok(render(explanation, output.output == Format::Wide)))
 }
 
-fn render(explanation: &Explanation) -> String {
+fn render(explanation: &Explanation, is_wide: bool) -> String {
     let Explanation { node, pool, config, superseded, estimate_age_seconds, steps, reservations, .. } = explanation;
     let beaten =
         if superseded.is_empty() { String::new() } else { format!(", which wins over {}", superseded.join(", ")) };
@@ -219,8 +236,8 @@ fn render(explanation: &Explanation) -> String {
     let size = |step, meaning, pick: fn(&Steps) -> Option<Quantity>| {
         row(step, meaning, &|resource, steps| pick(steps).map(|it| amount(resource, it)).unwrap_or_default())
     };
-    let age =
-        estimate_age_seconds.map_or("from the agent".into(), |seconds| format!("from the agent, {seconds} s old"));
+    let source = if explanation.evidence.is_some() { "from the workloads, on samples" } else { "from the agent," };
+    let age = estimate_age_seconds.map_or("from the agent".into(), |seconds| format!("{source} {seconds} s old"));
     let mut rows = vec![
         size("physical", "the kubelet's allocatable", |it| Some(it.physical)),
         row("ceiling", "the config's ratio", &|_, it| it.ceiling.clone()),
@@ -265,6 +282,9 @@ fn render(explanation: &Explanation) -> String {
         format!("{} is set by {}{stopped}.", resource.name(), steps[resource].bound_by.words())
     };
     parts.push(Resource::ALL.map(verdict).join("\n"));
+    for resource in Resource::ALL.into_iter().filter(|&resource| is_wide || steps[resource].is_estimated) {
+        parts.extend(explanation.evidence.as_ref().and_then(|evidence| evidence[resource].render(is_wide)));
+    }
     parts.extend(reservations::render(reservations));
     parts.extend(relief::render_evictions(&explanation.evictions));
     parts.extend(explanation.overloads.iter().map(Overload::render_pods));

@@ -12,6 +12,7 @@ mod operate;
 mod output;
 mod overcommit;
 mod placement;
+mod profiles;
 mod prometheus;
 mod quantities;
 mod released;

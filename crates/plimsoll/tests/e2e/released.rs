@@ -79,13 +79,18 @@ async fn output(cluster: &Cluster, line: &str) -> Result<Value> {
     serde_json::from_slice(&output.stdout).with_context(|| String::from_utf8_lossy(&output.stderr).into_owned())
 }
 
-/// Whether `now` has all that `released` has. A later release may add fields, and items to lists.
-fn keeps(now: &Value, released: &Value) -> bool {
+/// Whether `now` has all that `released` has. A later release may add fields, and items to lists. A replay's
+/// figures follow the estimator, so for that `numbers_may_differ`.
+fn keeps(now: &Value, released: &Value, numbers_may_differ: bool) -> bool {
     match released {
         Value::Object(fields) => fields.iter().all(|(name, value)| {
-            now.get(name).is_some_and(|kept| VARYING.contains(&name.as_str()) || keeps(kept, value))
+            now.get(name).is_some_and(|kept| VARYING.contains(&name.as_str()) || keeps(kept, value, numbers_may_differ))
         }),
-        Value::Array(list) => now.is_array() && list.iter().all(|item| items(now).any(|kept| keeps(kept, item))),
+        Value::Array(list) => {
+            now.is_array() && list.iter().all(|item| items(now).any(|kept| keeps(kept, item, numbers_may_differ)))
+        }
+        Value::Number(_) if numbers_may_differ => now.is_number(),
+        Value::Bool(_) if numbers_may_differ => now.is_boolean(),
         scalar => now == scalar,
     }
 }
@@ -96,7 +101,8 @@ async fn each_command_says_of_the_stored_objects_what_it_said_before() -> Result
     restore(&cluster).await?;
     for (name, line) in COMMANDS {
         let now = output(&cluster, line).await?;
-        assert!(keeps(&now, &fixture(&format!("commands/{name}.json"))?), "{line} now gives {now:#}");
+        let released = fixture(&format!("commands/{name}.json"))?;
+        assert!(keeps(&now, &released, name.starts_with("replay")), "{line} now gives {now:#}");
     }
     Ok(())
 }
@@ -148,7 +154,7 @@ async fn the_controller_carries_on_from_the_stored_objects() -> Result<()> {
         for part in ["spec", "data", "content"].into_iter().filter(|part| before.get(part).is_some()) {
             lasting[part] = before[part].clone();
         }
-        assert!(keeps(&now, &lasting), "{path} was {lasting:#}, and is {now:#}");
+        assert!(keeps(&now, &lasting, false), "{path} was {lasting:#}, and is {now:#}");
         assert_eq!(now["status"]["allocatable"], before["status"]["allocatable"], "{path}");
     }
     Ok(())

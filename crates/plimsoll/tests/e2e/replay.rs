@@ -4,8 +4,9 @@ use std::fs::File;
 
 use anyhow::Result;
 use plimsoll_core::Resource::{self, Cpu, Memory};
+use plimsoll_core::relief::Relief;
 use plimsoll_lab::{items, stdout_of};
-use plimsoll_replay::{Case, Fleet, Outcome, Samples, Spec, Trace, budget};
+use plimsoll_replay::{Case, Fleet, Outcome, Samples, Spec, Stress, Trace, budget};
 use serde_json::Value;
 
 use crate::support::{assert_contains, plimsoll, shared};
@@ -16,20 +17,19 @@ async fn replay(arguments: &[&str]) -> Result<String> {
     stdout_of(plimsoll().command(&[&["replay", EXAMPLE], arguments].concat())).await
 }
 
-fn public_traces() -> Result<[Trace; 2]> {
-    let directory = shared("traces")?;
-    let read = |name: &str| {
-        let mut samples = Samples::default();
-        samples.read(name, File::open(directory.join(name))?)?;
-        samples.into_trace()
-    };
-    Ok([read("bitbrains.csv.gz")?, read("google.csv.gz")?])
+fn public_trace(name: &str) -> Result<Trace> {
+    let mut samples = Samples::default();
+    samples.read(name, File::open(shared("traces")?.join(format!("{name}.csv.gz")))?)?;
+    Ok(samples.into_trace()?)
 }
 
-/// Bitbrains small and large, then Google small and large.
-fn run(traces: &[Trace; 2], resource: Resource, spec: Spec, seed: u64) -> Vec<Outcome> {
-    let cases = traces.iter().flat_map(|trace| Fleet::ALL.map(|fleet| Case { trace, resource, fleet, longevity: 1.0 }));
-    cases.map(|case| case.run(spec, 10.0, seed)).collect()
+/// Each trace on small nodes, then on large ones.
+fn cases(traces: &[Trace], resource: Resource) -> impl Iterator<Item = Case<'_>> {
+    traces.iter().flat_map(move |trace| Fleet::ALL.map(|fleet| Case::new(trace, resource, fleet)))
+}
+
+fn mean_of_seeds(case: Case<'_>, spec: Spec) -> Outcome {
+    Outcome::mean(&[0, 1, 2, 3].map(|seed| case.run(spec, 10.0, seed)))
 }
 
 #[tokio::test]
@@ -51,53 +51,58 @@ async fn a_file_alone_gives_a_comparison_a_ceiling_and_a_plot() -> Result<()> {
     let one: Value =
         serde_json::from_str(&replay(&["--seed=2", "--resource=cpu", "--fleet=small", "-o", "json"]).await?)?;
     let peak = items(&all["cases"][0]["results"]).find(|row| row["estimator"] == "peak").unwrap();
-    assert_eq!(one, serde_json::json!({ "gain": peak["gain"], "overload": peak["overload"] }));
+    for figure in ["gain", "overload", "evictions", "waitSeconds"] {
+        assert!(one[figure].is_number() && one[figure] == peak[figure], "{figure}: {one}");
+    }
     assert!(one["gain"].as_f64() > Some(1.2), "{one}");
     Ok(())
 }
 
-/// The figures come from an independent implementation of the same replay.
 #[test]
 #[ignore = "needs the shared data; see docs/lab.md"]
-fn the_baselines_give_the_reference_figures_with_shared_data() -> Result<()> {
-    let traces = public_traces()?;
+fn peak_keeps_its_scores_within_the_budgets_with_shared_data() -> Result<()> {
+    let traces = [public_trace("bitbrains")?, public_trace("google")?, public_trace("azure")?];
+    let (first_two, azure) = traces.split_at(2);
+    // These come from an independent implementation of the same replay.
     for (resource, spec, want) in [
-        (Cpu, "static:2", "1.9372/1.5629 1.9850/0.0000 1.9680/4.3764 1.9922/0.5980"),
-        (Cpu, "katalyst:0.6,0.4", "8.7987/44.0480 8.8485/45.3342 1.4765/0.0000 1.4811/0.0000"),
-        (Cpu, "nsigma:5,24,24", "5.6334/24.6590 6.0807/26.0525 1.9541/2.0640 2.0238/3.2311"),
-        (Cpu, "nsigma:3,288,864", "1.5655/0.0752 1.7673/0.0000 1.3507/0.0000 1.4170/0.0000"),
-        (Cpu, "percentile:1,99,288,864", "1.7229/0.0500 1.8706/0.0000 1.3224/0.0000 1.3616/0.0000"),
-        (Cpu, "oracle", "3.8953/0.0000 4.6915/0.0000 2.0933/0.0000 2.1512/0.0000"),
-        (Memory, "static:1.45", "1.3768/0.0000 1.4320/0.0000 1.4118/0.0012 1.4430/0.0000"),
-        (Memory, "katalyst:0.14,0.4", "1.8652/0.0093 3.0477/0.0016 0.9735/0.0000 0.9939/0.0000"),
-        (Memory, "nsigma:8.5,72,288", "2.7434/0.0078 3.2131/0.0000 1.3688/0.0000 1.4567/0.0000"),
-        (Memory, "percentile:1,99,144,288", "2.5558/0.0027 2.7398/0.0000 1.4177/0.0024 1.4496/0.0000"),
-        (Memory, "oracle", "7.2444/0.0000 7.8026/0.0000 1.7017/0.0000 1.7410/0.0000"),
+        (Cpu, Spec::Static(1.4), "1.278617 1.376754 1.344250 1.387524"),
+        (Cpu, Spec::Oracle, "4.252178 4.613534 2.129826 2.174178"),
+        (Memory, Spec::Static(1.4), "1.295331 1.375438 1.342703 1.388731"),
+        (Memory, Spec::Oracle, "7.652674 7.919384 1.711517 1.740396"),
     ] {
-        let outcomes = run(&traces, resource, spec.parse().unwrap(), 0);
-        let got = Vec::from_iter(outcomes.iter().map(|it| format!("{:.4}/{:.4}", it.gain, it.overload * 100.0)));
-        assert_eq!(got.join(" "), want, "{resource:?} {spec}");
+        let gains = cases(first_two, resource).map(|case| format!("{:.6}", case.run(spec, 10.0, 0).gain));
+        assert_eq!(Vec::from_iter(gains).join(" "), want, "{resource:?} {spec}");
+    }
+    for (traces, resource, relief, least) in [
+        (first_two, Cpu, Relief::All, 0.76),
+        (first_two, Memory, Relief::All, 0.64),
+        (azure, Cpu, Relief::All, 0.68),
+        (first_two, Cpu, Relief::Off, 0.655),
+        (first_two, Memory, Relief::Off, 0.6),
+    ] {
+        let mut scores = Vec::new();
+        for case in cases(traces, resource).map(|case| Case { relief, ..case }) {
+            let outcome = mean_of_seeds(case, Spec::Peak);
+            assert!(outcome.is_within_budgets(resource), "{resource:?} {relief:?}, case {}: {outcome:?}", scores.len());
+            scores.push(outcome.gain / mean_of_seeds(case, Spec::Oracle).gain);
+        }
+        assert!(scores.iter().sum::<f64>() >= least * scores.len() as f64, "{resource:?} {relief:?}: {scores:?}");
     }
     Ok(())
 }
 
+/// On the trace that is hardest for it.
 #[test]
 #[ignore = "needs the shared data; see docs/lab.md"]
-fn peak_keeps_its_score_within_the_budget_with_shared_data() -> Result<()> {
-    let traces = public_traces()?;
-    for (resource, least) in [(Cpu, 0.64), (Memory, 0.63)] {
-        let runs = |spec| Vec::from_iter((0..4).map(|seed| run(&traces, resource, spec, seed)));
-        let peak = runs(Spec::Peak);
-        let oracle = runs(Spec::Oracle);
-        let mut score = 0.0;
-        for case in 0..4 {
-            let mean = |runs: &[Vec<Outcome>], figure: fn(Outcome) -> f64| {
-                runs.iter().map(|run| figure(run[case])).sum::<f64>() / 4.0
-            };
-            assert!(mean(&peak, |it| it.overload) <= budget(resource), "{resource:?}, case {case}");
-            score += mean(&peak, |it| it.gain) / mean(&oracle, |it| it.gain) / 4.0;
+fn peak_keeps_the_overload_budget_under_stress_with_shared_data() -> Result<()> {
+    let traces = [public_trace("bitbrains")?];
+    for case in Resource::ALL.into_iter().flat_map(|resource| cases(&traces, resource)) {
+        let stressed = Stress::ALL.map(|stress| Case { stress: Some(stress), ..case });
+        for case in stressed.into_iter().chain([Case { longevity: 4.0, ..case }]) {
+            let Case { resource, fleet, stress, .. } = case;
+            let outcome = mean_of_seeds(Case { relief: Relief::All, ..case }, Spec::Peak);
+            assert!(outcome.overload <= budget(resource), "{resource:?} {fleet:?} {stress:?}: {outcome:?}");
         }
-        assert!(score >= least, "{resource:?}: {score}");
     }
     Ok(())
 }

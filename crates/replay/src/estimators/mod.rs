@@ -1,7 +1,7 @@
 //! The estimators that can be replayed, by name.
 
-mod agent;
 mod baselines;
+mod product;
 
 use std::fmt;
 use std::str::FromStr;
@@ -9,12 +9,13 @@ use std::str::FromStr;
 use plimsoll_core::Resource;
 use plimsoll_core::estimate::{Method, TargetLoad};
 
-use crate::simulation::{Case, MAX_RATIO, Policy};
+use crate::case::Case;
+use crate::simulation::{MAX_RATIO, Policy};
 
 /// `warm` and `history` are in steps.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Spec {
-    /// The agent's two, with their defaults.
+    /// The product's two, with their defaults.
     Peak,
     TargetLoad,
     Static(f64),
@@ -55,20 +56,24 @@ impl Spec {
         ]
     }
 
-    pub(crate) fn start(self, case: Case<'_>) -> Box<dyn Policy> {
-        let steps = case.trace.steps;
+    /// Only the product has relief.
+    pub(crate) fn evicts(self) -> bool {
+        matches!(self, Self::Peak | Self::TargetLoad)
+    }
+
+    pub(crate) fn start(self, case: Case<'_>) -> Box<dyn Policy + '_> {
         match self {
-            Self::Peak => Box::new(agent::Agent::new(Method::Peak, case)),
+            Self::Peak => Box::new(product::Product::new(Method::Peak, case)),
             Self::TargetLoad => {
-                Box::new(agent::Agent::new(Method::TargetLoad(TargetLoad::katalysts(case.resource)), case))
+                Box::new(product::Product::new(Method::TargetLoad(TargetLoad::katalysts(case.resource)), case))
             }
             Self::Static(ratio) => Box::new(baselines::Static(ratio)),
             Self::Katalyst(loads) => Box::new(loads),
-            Self::NSigma { n, warm, history } => Box::new(baselines::NSigma::new(n, warm, history, steps)),
+            Self::NSigma { n, warm, history } => Box::new(baselines::NSigma::new(n, warm, history, case)),
             Self::Percentile { margin, percent, warm, history } => {
-                Box::new(baselines::Percentile::new(margin, percent, warm, history))
+                Box::new(baselines::Percentile::new(margin, percent, warm, history, case))
             }
-            Self::Oracle => Box::new(baselines::Oracle::new(steps)),
+            Self::Oracle => Box::new(baselines::Oracle::new(case)),
         }
     }
 }

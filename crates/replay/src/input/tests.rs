@@ -184,9 +184,7 @@ fn hash(parts: [usize; 3]) -> String {
 
 fn overload_at_ratio_two(text: &str) -> f64 {
     let trace = &of(text).unwrap();
-    Case { trace, resource: Resource::Cpu, fleet: Fleet::Large, longevity: 1.0 }
-        .run(Spec::Static(2.0), 10.0, 0)
-        .overload
+    Case::new(trace, Resource::Cpu, Fleet::Large).run(Spec::Static(2.0), 10.0, 0).overload
 }
 
 #[test]
@@ -281,7 +279,7 @@ proptest! {
         rows in prop::collection::vec("(-?[0-9]{1,19}|[0-9]{3}),[ab](,([0-9]{0,3}(Gi|m)?|[1-9]|\"[0-9., é]{1,6}\")){4}", 0..4),
     ) {
         if let Ok(trace) = of(&format!("{HEADER}{ROWS}{}", rows.join("\n"))) {
-            let case = Case { trace: &trace, resource: Resource::Cpu, fleet: Fleet::Large, longevity: 1.0 };
+            let case = Case::new(&trace, Resource::Cpu, Fleet::Large);
             for spec in Spec::all(Resource::Cpu, trace.step_seconds) {
                 let outcome = case.run(spec, 10.0, 0);
                 prop_assert!((0.0..=10.01).contains(&outcome.gain) && (0.0..=1.0).contains(&outcome.overload));

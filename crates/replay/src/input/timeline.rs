@@ -65,10 +65,16 @@ impl Samples {
                     resource.name()
                 ));
             }
-            let replicas = succession::join(replicas).into_iter();
-            Workload::all(replicas.map(|replica| (replica.request, replica.points)).collect(), &clock)
+            let joined = succession::join(replicas).into_iter().map(|it| (it.name, (it.request, it.points)));
+            let (names, replicas): (Vec<_>, Vec<_>) = joined.unzip();
+            let mut workloads = Workload::all(replicas, &clock);
+            let mut owners = BTreeMap::new();
+            for (name, workload) in names.iter().zip(&mut workloads).filter(|(name, _)| !name.workload.is_empty()) {
+                workload.owner = *owners.entry((&name.scope, &name.workload)).or_insert(workload.owner);
+            }
+            workloads
         });
-        Ok(Trace { step_seconds, steps: clock.slots.len(), workloads, notes })
+        Ok(Trace { step_seconds, steps: clock.slots.len(), clock, workloads, notes })
     }
 }
 

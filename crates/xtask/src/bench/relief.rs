@@ -44,7 +44,7 @@ async fn overload(plimsoll: Plimsoll<'_>, cluster: &Cluster, name: &str, rank: u
     let mut pods = Vec::new();
     for round in 0..=ROUNDS {
         let app = format!("{name}-{round}");
-        let on_the_node = json!({ "kubernetes.io/hostname": name });
+        let on_the_node = json!({ "katalyst.kubewharf.io/overcommit_node_pool": name });
         Pod::burstable(&app, json!({ "memory": "70Gi" })).with("nodeSelector", on_the_node).deploy(api, 1).await?;
         pods.extend(api.until_replicas_on(&app, &[name]).await?);
     }

@@ -21,6 +21,8 @@ const CLOCK_TICK_MILLIS: u64 = 10;
 pub(crate) struct Reading {
     /// By the UID that the kubelet knows. `None` if there is no cgroup for pods at all.
     pub(crate) pods: Option<BTreeMap<String, PodReading>>,
+    /// How many of their bytes are swapped out.
+    pub(crate) swapped: u64,
     pub(crate) machine: MachineReading,
     /// The share of the last ten seconds in which some task waited.
     pub(crate) stalls: PerResource<Option<f64>>,
@@ -46,8 +48,13 @@ pub(crate) struct MachineReading {
 pub(crate) fn read(mount: &Path, proc: &Path) -> Reading {
     // The kills come first: the kernel counts a limit's hit before its kill, and no kill must be seen without it.
     let mut oom = OomCounters { kills: field(&read_file(&proc.join("vmstat")), "oom_kill"), ..OomCounters::default() };
+    let swapped;
     let (cpu_times, memory, roots) = if is_v2(mount) {
         let roots = find_roots(mount);
+        swapped = roots
+            .iter()
+            .map(|root| swap_in_v2(root, &read_file(&root.join("memory.stat"))))
+            .fold(0, u64::saturating_add);
         oom.kills_in_pods = Some(count_events(&roots, "memory.events", "oom_kill"));
         oom.group_kills = Some(count_events(&roots, "memory.events", "oom_group_kill"));
         oom.limit_hits = Some(count_events(&paths(children(mount)), "memory.events", "oom"));
@@ -59,6 +66,7 @@ pub(crate) fn read(mount: &Path, proc: &Path) -> Reading {
             ["cpuacct", "cpu,cpuacct", "cpuacct,cpu"].into_iter().map(|name| find_roots(&mount.join(name)));
         let cpu_roots = candidates.find(|roots| !roots.is_empty()).unwrap_or_default();
         let memory_roots = find_roots(&mount.join("memory"));
+        swapped = count_events(&memory_roots, "memory.stat", "total_swap");
         let cpu_times = per_pod(&cpu_roots, |cgroup| number(&cgroup.join("cpuacct.usage")));
         (cpu_times, per_pod(&memory_roots, memory_in_v1), [cpu_roots, memory_roots].concat())
     };
@@ -76,6 +84,7 @@ pub(crate) fn read(mount: &Path, proc: &Path) -> Reading {
     };
     Reading {
         pods: (!roots.is_empty()).then_some(pods),
+        swapped,
         machine: MachineReading { cpu_time: machine_cpu_time(proc), memory_share: machine_memory_share(proc) },
         stalls: PerResource::from_fn(stalls),
         oom,
@@ -143,9 +152,12 @@ fn per_pod(roots: &[PathBuf], read: impl Fn(&Path) -> Option<u64>) -> BTreeMap<S
 fn memory_in_v2(cgroup: &Path) -> Option<u64> {
     let stat = read_file(&cgroup.join("memory.stat"));
     let working_set = number(&cgroup.join("memory.current"))?.saturating_sub(field(&stat, "inactive_file")?);
-    // A page in the swap cache is counted in both places.
-    let swap = number(&cgroup.join("memory.swap.current")).unwrap_or(0);
-    working_set.checked_add(swap.saturating_sub(field(&stat, "swapcached").unwrap_or(0)))
+    working_set.checked_add(swap_in_v2(cgroup, &stat))
+}
+
+/// A page in the swap cache is in the working set too, and is left out.
+fn swap_in_v2(cgroup: &Path, stat: &str) -> u64 {
+    number(&cgroup.join("memory.swap.current")).unwrap_or(0).saturating_sub(field(stat, "swapcached").unwrap_or(0))
 }
 
 fn memory_in_v1(cgroup: &Path) -> Option<u64> {

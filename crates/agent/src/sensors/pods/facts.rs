@@ -30,6 +30,7 @@ pub(super) fn read(pod: &Pod) -> (PodKey, PodFacts) {
         PodFacts {
             uid: pod.uid().unwrap_or_default(),
             static_uid: pod.annotations().get(MIRROR_ANNOTATION).cloned(),
+            workload: pod.controller().map(|controller| controller.workload),
             requests: plimsoll_api::pod::size(pod).requested,
             phase,
             is_accepted: status.is_some_and(|status| status.start_time.is_some()),

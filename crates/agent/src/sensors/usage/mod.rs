@@ -31,6 +31,8 @@ pub(crate) struct Usage {
     /// Since the sample before.
     pub(crate) elapsed: Duration,
     pub(crate) pods: PodUsage,
+    /// How many of their bytes are swapped out.
+    pub(crate) swapped: f64,
     /// The cores that the whole machine keeps busy.
     pub(crate) machine_cores: Option<f64>,
     /// The share of the whole machine's memory that is in use.
@@ -155,6 +157,7 @@ fn between(before: &Reading, after: &Reading, elapsed: Duration) -> Usage {
     Usage {
         elapsed,
         pods: pods.collect(),
+        swapped: after.swapped as f64,
         machine_cores: cores(before.machine.cpu_time, after.machine.cpu_time),
         machine_memory_share: after.machine.memory_share,
         stalls: after.stalls,

@@ -149,6 +149,7 @@ async fn swapping_is_no_fall_in_use(observer: &mut Observer) -> Result<()> {
     let (usage, _) = observer.until("swap in use", |_, _| swapped().is_ok_and(|bytes| bytes > 30.0 * MEBIBYTE)).await?;
     let after = usage.pods["swapped"].memory.unwrap() / MEBIBYTE;
     assert!((39.0..45.0).contains(&before) && (39.0..45.0).contains(&after), "{before} MiB, then {after}");
+    assert!(usage.swapped > 25.0 * MEBIBYTE, "{usage:?}");
     Ok(())
 }
 

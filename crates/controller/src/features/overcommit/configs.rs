@@ -112,9 +112,14 @@ impl Overcommit<'_> {
         if !overloads.is_empty() {
             self.config_queue.add_after(&config.name, WHILE_OVERLOADED);
         }
+        let relief = config.setting.as_ref().map(|setting| setting.relief).unwrap_or_default();
+        // A pool may well run at full CPU on purpose, unless relief is asked to end that.
+        let matters = |resource: &Resource| *resource == Resource::Memory || relief.covers(*resource);
+        let sizes =
+            Resource::ALL.into_iter().filter(matters).map(|resource| cluster.pool_size(&config.pool, resource, now()));
         let pool = PoolStatus {
             overloads,
-            size: cluster.pool_size(&config.pool, now()),
+            size: sizes.max_by_key(|size| size.overloaded).unwrap_or_default(),
             config,
             is_released: entry.is_released,
             generation: entry.generation,

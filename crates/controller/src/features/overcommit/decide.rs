@@ -1,8 +1,9 @@
 //! From the state to the core's decision. The reconciler and the commands both come through here, so they agree.
 
 use plimsoll_api::overcommit::annotations;
-use plimsoll_core::Timestamp;
-use plimsoll_core::overcommit::{AdmissionStep, AgentReport, Decision, Guard, NodeInputs, PodDemand, decide};
+use plimsoll_core::estimate::Climb;
+use plimsoll_core::overcommit::{AdmissionStep, Decision, Guard, NodeInputs, PodDemand, decide};
+use plimsoll_core::{PerResource, Timestamp};
 
 use crate::options::DecisionOptions;
 use crate::state::{Cluster, NodeEntry, PodView};
@@ -30,14 +31,19 @@ pub(crate) fn decide_for(
     if !options.overcommit && !node.is_managed() {
         return None;
     }
-    let silent = AgentReport::default();
+    let mut report = cluster.reports.get(&node.name).map(|entry| entry.report.clone()).unwrap_or_default();
+    let climb = cluster.climb(node, now).filter(|_| options.overcommit);
+    if let Some(Climb { rungs, .. }) = climb {
+        report.estimates = PerResource::from_fn(|resource| rungs[resource].ratio.to_string().parse().ok());
+    }
     let mut expected = options.expected_from(&node.labels);
     expected.estimate |= cluster.pool_has_an_estimate(&node.state.pool);
     let pods = &cluster.demand(&node.name, pods, now);
     decide(&NodeInputs {
         node: &node.state,
         configs: &if options.overcommit { cluster.configs_for(node) } else { Vec::new() },
-        report: cluster.reports.get(&node.name).map_or(&silent, |entry| &entry.report),
+        report: &report,
+        climb,
         expected,
         was_managed: node.has_a_lesser_mark() || has_lost_its_marks(cluster, node, pods),
         pods,

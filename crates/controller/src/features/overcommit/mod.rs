@@ -35,6 +35,8 @@ const CONCURRENT_NODES: usize = 16;
 const CONCURRENT_CONFIGS: usize = 2;
 /// Lets one status cover all the nodes that change in this time.
 const STATUS_DELAY: Duration = Duration::from_millis(500);
+/// Lets one decision cover all the shards of an hour.
+const PROFILES_DELAY: Duration = Duration::from_secs(2);
 
 /// The overcommit feature, for one term.
 pub(crate) struct Overcommit<'a> {
@@ -125,6 +127,11 @@ impl<'a> Overcommit<'a> {
             ClusterChange::Config(config) => self.enqueue_for_config(cluster, &config),
             ClusterChange::Pods { node } => self.node_queue.add(&node),
             ClusterChange::Report(report) => self.enqueue_for_report(cluster, &report),
+            ClusterChange::Profiles => {
+                for node in cluster.nodes.values().filter(|node| node.state.estimate().is_some()) {
+                    self.node_queue.add_after(&node.name, PROFILES_DELAY);
+                }
+            }
             // From a pool's first estimate on, its other nodes wait for theirs.
             ClusterChange::FirstEstimate { pool } => self.enqueue_nodes_of(cluster, &pool),
             _ => {}
@@ -145,7 +152,7 @@ impl<'a> Overcommit<'a> {
     }
 
     fn enqueue_for_report(&self, cluster: &Cluster, report: &Update<ReportEntry>) {
-        if report.changes(|entry| &entry.report) {
+        if report.changes(|entry| (&entry.report, &entry.pods)) {
             self.node_queue.add(&report.name);
         }
         if let Some(node) = cluster.nodes.get(&report.name).filter(|_| report.changes(ReportEntry::overloaded_since)) {

@@ -4,15 +4,16 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use plimsoll_api::pod::Pod;
-use plimsoll_core::relief::{Eviction, Exemption, Hindrance, Mover, Record};
+use k8s_openapi::api::core::v1::ObjectReference;
+use plimsoll_core::relief::{Eviction, Exemption, Hindrance, Record};
 use plimsoll_core::{PodTag, Timestamp};
 use plimsoll_kube::{ApiError, lock, now};
 use serde::de::IgnoredAny;
 use tokio::time::Instant;
 
+use super::destination::Needs;
 use super::{Reliever, owner};
-use crate::access::Write;
+use crate::access::{Turn, Write};
 use crate::state::{Cluster, ListedPods, NodeEntry, Overloaded, PodEntry, PodView, Round};
 
 /// After a round in which pods could not be evicted, they are left alone for this long, and longer if they are many.
@@ -20,13 +21,21 @@ const RETRY: Duration = Duration::from_secs(5);
 const RETRY_PER_POD: Duration = Duration::from_millis(500);
 /// How long a victim waits for its destination to be raised. A replacement that finds no room may preempt.
 const RAISE: Duration = Duration::from_secs(1);
+/// How long a Job's status may take to count an eviction.
+const CONTROLLER_LAG: Duration = Duration::from_secs(10);
 
-/// What came of trying one pod.
-enum Outcome {
-    Evicted,
+/// What came of a request, or of a step on the way to it.
+enum Outcome<T = ()> {
+    Done(T),
     Refused(Exemption),
     /// Something has changed, or this is a dry run. The round ends.
     Abandoned,
+}
+
+/// A pod that nothing is known to keep from being evicted.
+struct Cleared {
+    needs: Needs,
+    workload: ObjectReference,
 }
 
 impl Reliever<'_> {
@@ -37,11 +46,22 @@ impl Reliever<'_> {
         let listed = ListedPods::read(&self.context.reader, name).await?;
         let mut round = Round { listed, refusals: self.standing_refusals(name), has_evicted: false };
         let known_refusals = round.refusals.len();
+        let mut cleared = BTreeMap::new();
         while let Some((_, overloaded)) = self.decide(name, &round) {
-            let Some(victim) = overloaded.victims().next() else { break };
-            match self.try_to_evict(name, &victim.entry, &round).await? {
-                Outcome::Evicted => round.has_evicted = true,
-                Outcome::Refused(why) => drop(round.refusals.insert(victim.entry.tag(), why)),
+            // None goes until all are cleared, or a small one might go for nothing.
+            let victims = Vec::from_iter(overloaded.victims().map(|victim| &victim.entry));
+            let victim = *victims.iter().find(|victim| !cleared.contains_key(&victim.tag())).unwrap_or(&victims[0]);
+            let outcome = match cleared.remove(&victim.tag()) {
+                None => self.clear(name, victim).await?.map(|it| drop(cleared.insert(victim.tag(), it))),
+                Some(it) => self.evict(name, &it, &round).await?.map(|()| {
+                    round.has_evicted = true;
+                    // What its budget and its Job allow has changed.
+                    cleared.retain(|_, other: &mut Cleared| other.workload != it.workload);
+                }),
+            };
+            match outcome {
+                Outcome::Done(()) => {}
+                Outcome::Refused(why) => drop(round.refusals.insert(victim.tag(), why)),
                 Outcome::Abandoned => return Ok(()),
             }
         }
@@ -87,41 +107,54 @@ impl Reliever<'_> {
         Some((node.clone(), overloaded))
     }
 
-    async fn try_to_evict(&self, name: &str, victim: &PodEntry, round: &Round) -> Result<Outcome, ApiError> {
+    /// It ends with a trial of the eviction, so that a budget's refusal writes nothing.
+    async fn clear(&self, name: &str, victim: &PodEntry) -> Result<Outcome<Cleared>, ApiError> {
         let reader = &self.context.reader;
-        let is_the_same = |pod: &Pod| PodEntry::new(pod.clone()) == *victim;
-        let Some(pod) = reader.pod(&victim.key()).await?.filter(is_the_same) else { return Ok(Outcome::Abandoned) };
-        let workload = match owner::inspect(reader, victim).await? {
+        let Some(pod) = reader.pod(&victim.key()).await? else { return Ok(Outcome::Abandoned) };
+        let needs = self.needs_of(pod).await?;
+        if needs.pod != *victim {
+            return Ok(Outcome::Abandoned);
+        }
+        if needs.constraints.name_one_node() {
+            return Ok(Outcome::Refused(Exemption::NamesItsNode));
+        }
+        let is_a_sibling = |it: &Eviction| victim.controller().is_some_and(|its| its.uid == it.controller);
+        let is_unseen = |it: &Eviction| is_a_sibling(it) && now() < it.at + CONTROLLER_LAG;
+        let unseen = self.context.state.read().moves.iter().filter(|it| is_unseen(&it.eviction)).count();
+        let workload = match owner::inspect(reader, victim, unseen).await? {
             Ok(workload) => workload,
             Err(why) => return Ok(Outcome::Refused(why)),
         };
-        // A trial comes first, so that a budget's refusal writes nothing.
         let trial = Write::try_eviction(victim.key(), victim.uid()).in_order_to(format!("evict it from {name}"));
-        match self.send(trial).await {
-            Ok(Outcome::Evicted) => {}
+        match send(self.context.writer.turn().await, trial).await {
             // Such as a webhook that fails for this pod's namespace, and may not for the next.
-            Err(error) if error.status().is_some() && !error.is_throttled() => return Ok(denied(&error)),
-            outcome => return outcome,
+            Err(error) if error.status().is_some() && !error.is_throttled() => Ok(denied(&error)),
+            outcome => Ok(outcome?.map(|()| Cleared { needs, workload })),
         }
+    }
 
-        // All that took time, in which the overload may have ended or its sample gone stale.
-        let is_still_due = |(_, it): &(_, Overloaded)| it.victims().next().is_some_and(|next| next.entry == *victim);
-        let Some((node, overloaded)) = self.decide(name, round).filter(is_still_due) else {
+    async fn evict(
+        &self,
+        name: &str,
+        Cleared { needs, workload }: &Cleared,
+        round: &Round,
+    ) -> Result<Outcome, ApiError> {
+        let is_next = |(_, it): &(_, Overloaded)| it.victims().next().is_some_and(|next| next.entry == needs.pod);
+        let Some((node, overloaded)) = self.decide(name, round).filter(is_next) else { return Ok(Outcome::Abandoned) };
+        let Some(mut eviction) = plan(&self.context.state.read(), &node, &overloaded, now()) else {
             return Ok(Outcome::Abandoned);
         };
-        let Some(eviction) = plan(&self.context.state.read(), &node, &overloaded, &pod, now()) else {
-            return Ok(Outcome::Abandoned);
-        };
+        eviction.to = self.destination(needs, eviction.mover(), eviction.resource, &[name.into()]).await;
         let mut record = record_of(&node);
         record.refusals = round.refusals.clone();
         record.evictions.retain(|earlier| earlier.pod != eviction.pod);
         record.evictions.push(eviction.clone());
         let outcome = match self.store(&node, &record).await? {
-            true => self.carry_out(&eviction, victim).await,
+            true => self.carry_out(&eviction, &needs.pod).await,
             false => Ok(Outcome::Abandoned),
         };
         match outcome {
-            Ok(Outcome::Evicted) => self.announcer.evicted(&overloaded, &eviction, victim, &workload).await,
+            Ok(Outcome::Done(())) => self.announcer.evicted(&overloaded, &eviction, &needs.pod, workload).await,
             // With no answer the pod may be evicted all the same, so the record stays.
             Err(ref error) if !error.is_refusal() => {}
             _ => self.retract(&eviction).await?,
@@ -138,7 +171,20 @@ impl Reliever<'_> {
             })
         };
         self.until(RAISE, has_room).await;
-        self.send(Write::evict(victim.key(), victim.uid())).await
+        let turn = self.context.writer.turn().await;
+        if !self.is_still_called_for(eviction) {
+            return Ok(Outcome::Abandoned);
+        }
+        send(turn, Write::evict(victim.key(), victim.uid())).await
+    }
+
+    /// The waits since the decision may have outlasted the overload, its sample or the config.
+    fn is_still_called_for(&self, Eviction { from, resource, .. }: &Eviction) -> bool {
+        let cluster = self.context.state.read();
+        let config = cluster.nodes.get(from).and_then(|node| cluster.config_of(node));
+        let report = cluster.overload_report(from).filter(|report| report.is_fresh(now()));
+        config.is_some_and(|it| it.setting.relief.covers(*resource))
+            && report.is_some_and(|it| it.overloads[*resource].is_some())
     }
 
     async fn retract(&self, eviction: &Eviction) -> Result<(), ApiError> {
@@ -147,16 +193,26 @@ impl Reliever<'_> {
         record.evictions.retain(|it| it.pod != eviction.pod);
         self.store(&node, &record).await.map(drop)
     }
+}
 
-    async fn send(&self, eviction: Write) -> Result<Outcome, ApiError> {
-        match self.context.writer.turn().await.send::<IgnoredAny>(eviction).await {
-            Ok(Some(_)) => Ok(Outcome::Evicted),
-            Ok(None) => Ok(Outcome::Abandoned),
-            Err(error) if error.is_not_found() || error.is_conflict() => Ok(Outcome::Abandoned),
-            Err(error) if is_by_a_budget(&error) => Ok(Outcome::Refused(Exemption::DisruptionBudget)),
-            Err(error) if error.is_refusal() && !error.is_throttled() => Ok(denied(&error)),
-            Err(error) => Err(error),
+impl<T> Outcome<T> {
+    fn map<U>(self, change: impl FnOnce(T) -> U) -> Outcome<U> {
+        match self {
+            Self::Done(value) => Outcome::Done(change(value)),
+            Self::Refused(why) => Outcome::Refused(why),
+            Self::Abandoned => Outcome::Abandoned,
         }
+    }
+}
+
+async fn send(turn: Turn<'_>, eviction: Write) -> Result<Outcome, ApiError> {
+    match turn.send::<IgnoredAny>(eviction).await {
+        Ok(Some(_)) => Ok(Outcome::Done(())),
+        Ok(None) => Ok(Outcome::Abandoned),
+        Err(error) if error.is_not_found() || error.is_conflict() => Ok(Outcome::Abandoned),
+        Err(error) if is_by_a_budget(&error) => Ok(Outcome::Refused(Exemption::DisruptionBudget)),
+        Err(error) if error.is_refusal() && !error.is_throttled() => Ok(denied(&error)),
+        Err(error) => Err(error),
     }
 }
 
@@ -167,7 +223,7 @@ fn is_by_a_budget(error: &ApiError) -> bool {
         .is_some_and(|it| ["disruption budget", "DisruptionBudget"].iter().any(|name| it.message.contains(name)))
 }
 
-fn denied(error: &ApiError) -> Outcome {
+fn denied<T>(error: &ApiError) -> Outcome<T> {
     tracing::warn!("{error}");
     Outcome::Refused(Exemption::Denied)
 }
@@ -176,16 +232,14 @@ fn record_of(node: &NodeEntry) -> Record {
     node.relief.as_ref().map(|record| record.as_of(now())).unwrap_or_default()
 }
 
-/// The record of the overload's first victim, whose object is `pod`.
-fn plan(cluster: &Cluster, node: &NodeEntry, overloaded: &Overloaded, pod: &Pod, now: Timestamp) -> Option<Eviction> {
+/// The record of the overload's first victim, with no destination yet.
+fn plan(cluster: &Cluster, node: &NodeEntry, overloaded: &Overloaded, now: Timestamp) -> Option<Eviction> {
     let victim = overloaded.victims().next()?;
     let report = cluster.overload_report(&node.name)?;
     let controller = victim.entry.controller()?;
     let is_sibling = |other: &&PodEntry| other.controller().is_some_and(|its| its.uid == controller.uid);
     // The replacement of an earlier victim may be from this very second, as this one's will be.
     let siblings = cluster.pods.all().filter(is_sibling).filter(|other| cluster.moves.of(other).is_none());
-    let requests = victim.entry.requests();
-    let mover = Mover { requests: requests.approximate(), used: victim.used };
     Some(Eviction {
         at: now,
         pace: report.pace,
@@ -195,10 +249,10 @@ fn plan(cluster: &Cluster, node: &NodeEntry, overloaded: &Overloaded, pod: &Pod,
         workload: controller.workload.clone(),
         controller: controller.uid.clone(),
         newest_sibling: siblings.chain([&victim.entry]).map(PodEntry::created_at).max()?,
-        requests,
+        requests: victim.entry.requests(),
         used: victim.used,
         pool: node.state.pool.clone(),
         from: node.name.clone(),
-        to: cluster.destination(pod, mover, overloaded.resource, std::slice::from_ref(&node.name), now),
+        to: None,
     })
 }

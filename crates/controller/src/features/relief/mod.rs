@@ -8,6 +8,7 @@
 //! reservation all follow from those records, on any replica.
 
 mod announce;
+mod destination;
 mod evict;
 mod owner;
 #[cfg(test)]
@@ -18,6 +19,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use announce::Announcer;
+use destination::Route;
 use plimsoll_api::config::kind_of;
 use plimsoll_api::node::Node;
 use plimsoll_api::relief::RECORD;
@@ -36,9 +38,6 @@ use crate::state::{Cluster, ClusterChange, NodeEntry, ReportEntry, Update};
 const PERIOD: Duration = Duration::from_secs(3);
 /// How long the watch may take to show a write.
 const WATCH_LAG: Duration = Duration::from_secs(2);
-/// How long the scheduler has to bind a replacement where its room is. It backs off for up to ten seconds.
-const PATIENCE: Duration = Duration::from_secs(20);
-const MOST_DESTINATIONS: usize = 4;
 
 /// The relief feature, for one term.
 struct Reliever<'a> {
@@ -51,12 +50,6 @@ struct Reliever<'a> {
     retry_at: Mutex<HashMap<String, Instant>>,
     /// By the identity of the evicted pod.
     routes: Mutex<HashMap<String, Route>>,
-}
-
-/// Where a waiting replacement has had its reservation.
-struct Route {
-    since: Instant,
-    tried: Vec<String>,
 }
 
 pub(super) async fn run(context: &Context, options: &DecisionOptions) {
@@ -123,41 +116,13 @@ impl<'a> Reliever<'a> {
             record.refusals.clear();
             lock(&self.retry_at).remove(name);
         }
-        for eviction in record.evictions.iter_mut().filter(|it| now() < it.reserved_until(true)) {
-            if let Some(destination) = self.next_destination(&eviction.pod).await? {
-                eviction.to = destination;
-            }
+        for eviction in record.evictions.iter_mut().filter(|it| it.bars_return(now())) {
+            self.reroute(eviction).await?;
         }
         if record != *stored || record == Record::default() {
             self.store(&node, &record).await?;
         }
         Ok(())
-    }
-
-    /// `None` if the reservation stays as it is. The scheduler may turn a node down for what only it knows, such as a
-    /// volume's zone, and a node that could not bear the pod may have cooled.
-    async fn next_destination(&self, victim: &str) -> Result<Option<Option<String>>, ApiError> {
-        let (eviction, mover, waiting, mut ruled_out) = {
-            let cluster = self.context.state.read();
-            let mut routes = lock(&self.routes);
-            let waiting_moves = || cluster.moves.iter().filter(|it| it.waiting_pod().is_some());
-            routes.retain(|pod, _| waiting_moves().any(|it| it.eviction.pod == *pod));
-            let Some(it) = waiting_moves().find(|it| it.eviction.pod == victim) else { return Ok(None) };
-            let route = routes.entry(victim.into()).or_insert(Route { since: Instant::now(), tried: Vec::new() });
-            match &it.eviction.to {
-                Some(_) if route.since.elapsed() < PATIENCE => return Ok(None),
-                Some(node) if !route.tried.contains(node) => route.tried.push(node.clone()),
-                Some(_) => {}
-                None => route.since = Instant::now(),
-            }
-            let waiting = it.waiting_pod().and_then(|pod| cluster.pods.unbound(pod).first()).map(|pod| pod.key());
-            (it.eviction.clone(), it.mover(), waiting, route.tried.clone())
-        };
-        let Some(key) = waiting.filter(|_| ruled_out.len() < MOST_DESTINATIONS) else { return Ok(Some(None)) };
-        let Some(pod) = self.context.reader.pod(&key).await? else { return Ok(None) };
-        ruled_out.push(eviction.from);
-        lock(&self.routes).entry(victim.into()).and_modify(|route| route.since = Instant::now());
-        Ok(Some(self.context.state.read().destination(&pod, mover, eviction.resource, &ruled_out, now())))
     }
 
     /// Writes the node's record, and returns whether the state shows it. A dry run's never does.

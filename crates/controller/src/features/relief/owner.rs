@@ -13,8 +13,13 @@ use crate::state::PodEntry;
 
 const DEFAULT_BACKOFF_LIMIT: u64 = 6;
 
-/// The workload that is to get the Event, or why the pod has to stay.
-pub(super) async fn inspect(reader: &Reader, pod: &PodEntry) -> Result<Result<ObjectReference, Exemption>, ApiError> {
+/// The workload that is to get the Event, or why the pod has to stay. Its controller may not have seen the last
+/// `unseen` evictions yet.
+pub(super) async fn inspect(
+    reader: &Reader,
+    pod: &PodEntry,
+    unseen: usize,
+) -> Result<Result<ObjectReference, Exemption>, ApiError> {
     let Some(controller) = pod.controller() else { return Ok(Err(Exemption::NotReplaced)) };
     let namespace = pod.key().namespace;
     let reference = |api_version: &str, kind: &str, name: &str, uid: &str| ObjectReference {
@@ -37,25 +42,25 @@ pub(super) async fn inspect(reader: &Reader, pod: &PodEntry) -> Result<Result<Ob
     let Some(object) = reader.get(&kind, &ObjectKey::new(&namespace, &controller.name)).await? else {
         return Ok(Ok(own));
     };
-    if let Some(why) = objection(&object, resource == "jobs") {
+    if let Some(why) = objection(&object, resource == "jobs", unseen) {
         return Ok(Err(why));
     }
     let top = object.owner_references().iter().find(|owner| owner.controller == Some(true));
     Ok(Ok(top.map_or(own, |top| reference(&top.api_version, &top.kind, &top.name, &top.uid))))
 }
 
-fn objection(controller: &RawObject, is_a_job: bool) -> Option<Exemption> {
+fn objection(controller: &RawObject, is_a_job: bool, unseen: usize) -> Option<Exemption> {
     let objections = [
         (controller.metadata.deletion_timestamp.is_some(), Exemption::NotReplaced),
         (controller.spec["template"]["spec"]["nodeName"].is_string(), Exemption::NamesItsNode),
-        (is_a_job && !job_survives(&controller.spec, &controller.status), Exemption::NoRetriesLeft),
+        (is_a_job && !job_survives(&controller.spec, &controller.status, unseen), Exemption::NoRetriesLeft),
     ];
     objections.into_iter().find(|&(applies, _)| applies).map(|(_, why)| why)
 }
 
 /// An evicted pod counts as a failure of its Job, unless a rule says otherwise. Of those the first that matches counts,
 /// and one for exit codes may well match.
-fn job_survives(spec: &Value, status: &Value) -> bool {
+fn job_survives(spec: &Value, status: &Value, unseen: usize) -> bool {
     let items = |list: &Value| list.as_array().cloned().unwrap_or_default();
     for rule in items(&spec["podFailurePolicy"]["rules"]) {
         let is_for_evictions = items(&rule["onPodConditions"]).iter().any(|it| it["type"] == "DisruptionTarget");
@@ -67,7 +72,7 @@ fn job_survives(spec: &Value, status: &Value) -> bool {
     }
     let limit =
         spec["backoffLimitPerIndex"].as_u64().or(spec["backoffLimit"].as_u64()).unwrap_or(DEFAULT_BACKOFF_LIMIT);
-    let not_yet_counted = items(&status["uncountedTerminatedPods"]["failed"]).len() as u64;
+    let not_yet_counted = (unseen + items(&status["uncountedTerminatedPods"]["failed"]).len()) as u64;
     let failures = [&status["failed"], &status["terminating"]].into_iter().filter_map(Value::as_u64);
     failures.fold(not_yet_counted, u64::saturating_add) < limit
 }
@@ -91,7 +96,8 @@ mod tests {
             (6, json!([on_eviction("FailJob")]), json!({}), false),
         ] {
             let spec = json!({ "backoffLimit": limit, "podFailurePolicy": { "rules": rules } });
-            assert_eq!(job_survives(&spec, &status), want, "{spec} {status}");
+            assert_eq!(job_survives(&spec, &status, 0), want, "{spec} {status}");
         }
+        assert!(!job_survives(&json!({ "backoffLimit": 1 }), &json!({}), 1));
     }
 }

@@ -22,6 +22,7 @@ use super::{
     AgentReport, Claim, Config, EnforcedAmounts, EstimateState, Expected, Limit, NodeAnnotations, NodeState,
     PersistedState, PodDemand, Reservation, Size, UnmirroredPods, WrittenRatio, reservation,
 };
+use crate::estimate::Climb;
 use crate::{Amounts, PerResource, Quantity, Resource, Timestamp};
 
 /// Everything that a decision rests on.
@@ -32,7 +33,9 @@ pub struct NodeInputs<'a> {
     pub configs: &'a [&'a Config],
     /// Whether something other than its annotations shows that the node has been Plimsoll's.
     pub was_managed: bool,
+    /// Its estimates are those of `climb`, if there is one.
     pub report: &'a AgentReport,
+    pub climb: Option<Climb>,
     pub expected: Expected,
     pub pods: &'a PodDemand,
     pub admission: AdmissionStep,
@@ -129,6 +132,7 @@ fn annotations(
         fall: step.fall,
         fenced_at: step.fenced_at,
         daemons: if is_held_up { reservation::daemons(inputs.node, inputs.pods, inputs.now) } else { BTreeMap::new() },
+        estimate: inputs.climb.map(|climb| climb.rungs),
         covered_on: if is_covered { Some(assignment.capacity()) } else { assignment.earlier.covered_on },
     };
     NodeAnnotations {
@@ -146,7 +150,13 @@ fn annotations(
 
 fn next_deadline(inputs: &NodeInputs<'_>, phase: Phase, reservations: &[Reservation]) -> Option<Timestamp> {
     let rest = inputs.node.rests_until;
-    let ends = [inputs.report.expires, inputs.pods.expires, rest.cpu, rest.memory];
+    let ends = [
+        inputs.report.expires,
+        inputs.pods.expires,
+        rest.cpu,
+        rest.memory,
+        inputs.climb.and_then(|climb| climb.next_at),
+    ];
     let mut deadlines = Vec::from_iter(ends.into_iter().flatten());
     if let Phase::Pausing { until } | Phase::Leaving { until } = phase {
         deadlines.push(until);

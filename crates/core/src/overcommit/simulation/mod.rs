@@ -57,6 +57,7 @@ impl World {
             configs: &configs,
             report,
             expected: Default::default(),
+            climb: None,
             was_managed: false,
             pods,
             admission: self.admission,

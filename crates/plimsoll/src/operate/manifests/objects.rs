@@ -53,6 +53,7 @@ impl Objects {
             "Node" if is_core => self.dump.add_node(object)?,
             "Pod" if is_core => self.dump.add_pod(object)?,
             "CustomNodeResource" => self.dump.add_report(object)?,
+            "ProfileShard" => self.dump.add_shard(object)?,
             CONFIG_KIND => self.configs.push(json!(Config::deserialize(object)?)),
             _ => drop(IgnoredAny::deserialize(object)?),
         }

@@ -1,10 +1,11 @@
 //! What keeps relief from evicting.
 
 use anyhow::Result;
+use plimsoll_lab::{stdout_of, until_equal};
 use serde_json::json;
 
 use super::{GI, Lab, asking};
-use crate::support::{assert_contains, event};
+use crate::support::{as_admin, assert_contains, event};
 
 #[tokio::test]
 async fn a_dry_run_a_budget_and_the_limits_each_hold_and_a_restart_resets_none() -> Result<()> {
@@ -30,7 +31,10 @@ async fn a_dry_run_a_budget_and_the_limits_each_hold_and_a_restart_resets_none()
     api.delete(&format!("{budgets}/web")).await?;
     api.until_allocatable("node-a", "memory", "175Gi").await?;
     lab.start_controller(&[])?;
-    lab.controller.as_ref().expect("it runs").logs("for 7, its workload has reached its limit").await?;
+    lab.controller.as_ref().expect("it runs").logs("Nothing is evicted").await?;
+    let explanation = async || stdout_of(as_admin(&lab.cluster, "explain node-a")).await;
+    let is_limited = async || Ok(explanation().await?.contains("for 7, its workload has reached its limit"));
+    until_equal("the limit is what holds", true, is_limited).await?;
     lab.cluster.let_the_leader_work().await?;
     assert_eq!(lab.evicted()?.len(), 3);
     Ok(())
