@@ -22,6 +22,11 @@ pub(crate) struct Cli {
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum Command {
+    /// Work out how many nodes overcommit would save, and at what risk; it only reads, and needs nothing installed
+    #[command(after_help = "Examples:\n  plimsoll assess --html report.html\n  \
+                            plimsoll assess --prometheus http://localhost:9090 --node-price 0.77 --save history.gz\n  \
+                            plimsoll assess usage.csv --node-size cpu=16,memory=64Gi")]
+    Assess(Box<crate::assess::Options>),
     /// Show what each pool has, advertises, is asked for and uses
     #[command(after_help = "Examples:\n  plimsoll status\n  plimsoll status -l zone=a -o wide")]
     Status(operate::status::Options),

@@ -1,5 +1,6 @@
 //! The `plimsoll` binary, which is also `nfd-topology-updater` when it is invoked by that name.
 
+mod assess;
 mod cli;
 mod config;
 mod copy_settings;
@@ -32,6 +33,7 @@ async fn execute(command: Command) -> Result<ExitCode> {
     match command {
         Command::Doctor(options) => return operate::doctor::run(options).await,
         Command::Release(options) => return Box::pin(operate::release::run(options)).await,
+        Command::Assess(options) => Box::pin(assess::run(*options)).await?,
         Command::Status(options) => operate::status::show(options).await?,
         Command::Explain(options) => operate::explain::show(options).await?,
         Command::Profile(options) => operate::profile::show(options).await?,

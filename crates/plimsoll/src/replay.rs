@@ -1,6 +1,7 @@
 //! `plimsoll replay`.
 
 use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -127,16 +128,20 @@ impl Options {
     }
 }
 
+/// With the start of the file's name, which may say what its series are.
+pub(crate) fn open(path: &Path) -> std::io::Result<(String, Box<dyn Read>)> {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let input: Box<dyn Read> =
+        if path == Path::new("-") { Box::new(std::io::stdin().lock()) } else { Box::new(File::open(path)?) };
+    Ok((name.split('.').next().unwrap_or_default().into(), input))
+}
+
 fn read(files: &[PathBuf]) -> Result<Trace> {
     let mut samples = Samples::default();
     for path in files {
-        let name = path.file_name().unwrap_or_default().to_string_lossy();
-        let stem = name.split('.').next().unwrap_or_default();
-        let read = match path == Path::new("-") {
-            true => samples.read(stem, std::io::stdin().lock()),
-            false => File::open(path).map_err(Into::into).and_then(|file| samples.read(stem, file)),
-        };
-        read.with_context(|| format!("cannot read {path:?}"))?;
+        let cannot_read = || format!("cannot read {path:?}");
+        let (stem, input) = open(path).with_context(cannot_read)?;
+        samples.read(&stem, input).with_context(cannot_read)?;
     }
     samples.into_trace().with_context(|| {
         format!("cannot replay {}", Vec::from_iter(files.iter().map(|path| format!("{path:?}"))).join(", "))

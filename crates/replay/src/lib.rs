@@ -16,7 +16,7 @@ mod trace;
 pub use case::{Case, EVICTION_BUDGET, Fleet, Outcome, Stress, WAIT_BUDGET_SECONDS, budget};
 pub use compare::{Comparison, Experiment, Row, Table, in_parallel};
 pub use estimators::Spec;
-pub use input::{InputError, Samples};
+pub use input::{InputError, PodSamples, Samples, Timeline};
 pub use plot::plot;
 pub use simulation::MAX_PODS;
 pub use trace::Trace;

@@ -5,6 +5,7 @@ mod cargo;
 mod codegen;
 mod demo;
 mod dist;
+mod example;
 mod fuzz;
 mod permissions;
 mod reference;
@@ -46,6 +47,8 @@ enum Task {
     Fuzz(fuzz::Options),
     /// Make the archive, the image and the chart's package in target/dist
     Dist,
+    /// Make up the cluster in examples/made-up-cluster.gz again
+    Example,
     /// Generate the gRPC bindings, the chart's CRDs, the plain manifests, the doctor's permissions and the reference
     Codegen {
         /// Only check that the committed ones are current
@@ -74,6 +77,7 @@ fn main() -> Result<()> {
         }
         Task::Fuzz(options) => fuzz::run(root, &options),
         Task::Dist => dist::run(root),
+        Task::Example => example::write(&root.join("examples/made-up-cluster.gz")),
         Task::Codegen { check } => codegen::run(root, check),
     }
 }

@@ -77,6 +77,24 @@ impl Kubeconfig {
         Ok(merged)
     }
 
+    /// One that names this server alone.
+    pub(super) fn of_server(url: &str, authority: Option<&Path>, is_unverified: bool) -> Self {
+        let cluster = Cluster {
+            server: Some(url.into()),
+            certificate_authority: authority.map(|path| path.to_string_lossy().into_owned()),
+            // Plain HTTP needs no authorities, of which the machine may have none.
+            insecure_skip_tls_verify: Some(is_unverified || url.starts_with("http://")),
+            ..Cluster::default()
+        };
+        let document = Document {
+            current_context: Some("only".into()),
+            contexts: Some(vec![NamedContext { name: "only".into(), context: None }]),
+            clusters: Some(vec![NamedCluster { cluster: Some(cluster), ..NamedCluster::default() }]),
+            users: None,
+        };
+        Self { documents: vec![(document, PathBuf::new())] }
+    }
+
     /// The settings of the context called `chosen`, or else of the current one.
     pub(super) fn into_config(self, chosen: Option<&str>) -> Result<Config, String> {
         let context = self.context(chosen)?;

@@ -9,7 +9,7 @@ mod retry_after;
 mod transport;
 
 use std::env;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 pub(crate) use explain::{certificate_remedy, credential_failure};
 use kube::{Client, Config};
@@ -70,6 +70,12 @@ impl ClusterOptions {
 impl Connection {
     pub fn in_cluster() -> Result<Self, ConnectError> {
         Self::new(Config::incluster().map_err(|error| ConnectError::ServiceAccount(error.into()))?)
+    }
+
+    /// For a server that is no API server, with the same handling of TLS and proxies.
+    pub fn to_server(url: &str, authority: Option<&Path>, is_unverified: bool) -> Result<Self, String> {
+        let config = Kubeconfig::of_server(url, authority, is_unverified).into_config(None)?;
+        Self::new(config).map_err(|error| error.to_string())
     }
 
     fn new(config: Config) -> Result<Self, ConnectError> {

@@ -17,6 +17,7 @@ use std::io::{self, BufRead, BufReader, Read};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 use plimsoll_core::{PerResource, Resource};
+pub use timeline::{PodSamples, Timeline};
 
 /// Prometheus gives at most 50 million samples for one query, unless it is told otherwise.
 const MAX_USAGE_SAMPLES: usize = 100_000_000;

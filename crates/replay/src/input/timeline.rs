@@ -11,37 +11,102 @@ use crate::trace::{Clock, Point, Trace, Workload};
 
 const SHORTEST_STEP_SECONDS: u64 = 300;
 
+/// How times become slots: steps that are counted from the first sample.
+#[derive(Clone, Copy)]
+struct Grid {
+    start_millis: i64,
+    step_seconds: u64,
+}
+
+impl Grid {
+    /// A sample that comes a little early belongs to the step that it was meant for.
+    fn slot(self, sample: &Sample) -> u64 {
+        (sample.millis.saturating_sub(self.start_millis).max(0).unsigned_abs() + self.step_seconds * 20)
+            / (self.step_seconds * 1000)
+    }
+}
+
+/// The samples of one pod or container, each as its slot and its millicores or mebibytes.
+pub struct PodSamples {
+    pub cluster: String,
+    pub namespace: String,
+    /// Empty unless the input names both the pod and its workload.
+    pub workload: String,
+    pub pod: String,
+    /// Of samples that follow each other with one value, only the first and the last.
+    pub requests: PerResource<Vec<(u64, u32)>>,
+    pub usage: PerResource<Vec<(u64, u32)>>,
+}
+
+/// All the samples, as they came and went.
+pub struct Timeline<Pods> {
+    pub start_seconds: i64,
+    pub step_seconds: u64,
+    pub warnings: Vec<String>,
+    /// The containers of one pod follow each other.
+    pub pods: Pods,
+}
+
 impl Samples {
     /// Samples that are closer than five minutes are merged: CPU by their mean, and memory by the highest.
-    pub fn into_trace(self) -> Result<Trace, InputError> {
-        let mut names: Vec<_> = self.places.into_iter().collect();
+    pub fn into_timeline(mut self) -> Result<Timeline<impl Iterator<Item = PodSamples>>, InputError> {
+        let (mut names, grid) = self.put_in_order()?;
+        let key = |name: &PodName| (name.scope[..2].to_vec(), name.workload.clone(), name.pod.clone());
+        names.sort_by_cached_key(|(name, _)| key(name));
+        let pods = names.into_iter().map(move |(PodName { scope: [cluster, namespace, _], workload, pod }, place)| {
+            let series = std::mem::take(&mut self.pods[place]);
+            let requests =
+                PerResource::from_fn(|r| series[r].requests.iter().map(|it| (grid.slot(it), it.value)).collect());
+            let usage = PerResource::from_fn(|resource| {
+                let steps = series[resource].usage.chunk_by(|a, b| grid.slot(a) == grid.slot(b));
+                steps.map(|samples| (grid.slot(&samples[0]), merged(resource, samples))).collect()
+            });
+            PodSamples { cluster, namespace, workload, pod, requests, usage }
+        });
+        Ok(Timeline {
+            start_seconds: grid.start_millis / 1000,
+            step_seconds: grid.step_seconds,
+            warnings: self.warnings,
+            pods,
+        })
+    }
+
+    /// Checks them, and returns the names with their places in the order of the input.
+    fn put_in_order(&mut self) -> Result<(Vec<(PodName, usize)>, Grid), InputError> {
+        let mut names: Vec<_> = std::mem::take(&mut self.places).into_iter().collect();
         names.sort_by_key(|&(_, place)| place);
-        let mut pods = self.pods;
-        for ((name, _), pod) in names.iter().zip(&mut pods) {
+        for ((name, _), pod) in names.iter().zip(&mut self.pods) {
             Resource::ALL.into_iter().try_for_each(|resource| pod[resource].put_in_order(name))?;
         }
-        if looks_like_counters(pods.iter().map(|pod| &pod.cpu)) {
+        if looks_like_counters(self.pods.iter().map(|pod| &pod.cpu)) {
             return Err(InputError::Whole(
                 "its CPU usage only rises, to far above the requests, so it is a counter of seconds and not cores; \
                  export rate(…[5m]) of it"
                     .into(),
             ));
         }
-        let all = || pods.iter().flat_map(|pod| [&pod.cpu.usage, &pod.memory.usage]);
-        let start = all().filter_map(|usage| Some(usage.first()?.millis)).min();
-        let start = start
+        let all = || self.pods.iter().flat_map(|pod| [&pod.cpu.usage, &pod.memory.usage]);
+        let start_millis = all().filter_map(|usage| Some(usage.first()?.millis)).min();
+        let start_millis = start_millis
             .ok_or_else(|| InputError::Whole("it has no usage; export some, as docs/estimator.md shows".into()))?;
-        let step_seconds = usual_spacing(all()).max(SHORTEST_STEP_SECONDS);
-        // A sample that comes a little early belongs to the step that it was meant for.
-        let slot = |sample: &Sample| (sample.millis.abs_diff(start) + step_seconds * 20) / (step_seconds * 1000);
-        let mut slots = BTreeSet::new();
-        for usage in all() {
-            slots.extend(usage.iter().map(slot));
-        }
-        if slots.len() < 2 {
+        let grid = Grid { start_millis, step_seconds: usual_spacing(all()).max(SHORTEST_STEP_SECONDS) };
+        if all().filter_map(|usage| usage.last()).all(|sample| grid.slot(sample) == 0) {
             return Err(InputError::Whole(
                 "it covers less than five minutes; export days, with times in seconds or as dates".into(),
             ));
+        }
+        Ok((names, grid))
+    }
+
+    /// The same, as workloads that run throughout.
+    pub fn into_trace(mut self) -> Result<Trace, InputError> {
+        let (names, grid) = self.put_in_order()?;
+        let step_seconds = grid.step_seconds;
+        let slot = |sample: &Sample| grid.slot(sample);
+        let mut pods = self.pods;
+        let mut slots = BTreeSet::new();
+        for usage in pods.iter().flat_map(|pod| [&pod.cpu.usage, &pod.memory.usage]) {
+            slots.extend(usage.iter().map(slot));
         }
         let clock = Arc::new(Clock { step_seconds, slots: slots.into_iter().collect() });
         let step = |sample: &Sample| clock.slots.partition_point(|&earlier| earlier < slot(sample)) as u32;

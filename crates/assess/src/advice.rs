@@ -1,0 +1,95 @@
+//! The answer in words, and the configs that follow from it.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+
+use crate::{Assessment, PoolResult, count};
+
+const POOL_LABEL: &str = "katalyst.kubewharf.io/overcommit_node_pool";
+const LONGEST_NAME: usize = 50;
+
+pub(crate) fn on_the_length(days: f64) -> Option<String> {
+    let warning = match days {
+        ..0.95 => "The history is too short to rely on: it has less than a day, so it misses the daily peak",
+        ..6.9 => "The history is short: it has less than a week, so it may miss the weekly peak",
+        _ => return None,
+    };
+    Some(format!("{warning}. Assess again when there are two weeks"))
+}
+
+pub(crate) fn verdict(assessment: &Assessment) -> String {
+    let &Assessment { nodes_now, nodes_packed, nodes_after, nodes_bolder, .. } = assessment;
+    let by_packing = nodes_now.saturating_sub(nodes_packed);
+    let by_overcommit = nodes_packed.min(nodes_now).saturating_sub(nodes_after);
+    let mut text = match (by_packing, by_overcommit) {
+        _ if nodes_after > nodes_now => {
+            format!(
+                "There is nothing to gain: at their peak the pods use {} where their requests fill {nodes_now}.",
+                count(nodes_after, "node")
+            )
+        }
+        (0, 0) => format!("There is nothing to gain at low risk: the pods need their {}.", count(nodes_now, "node")),
+        (_, 0) => format!(
+            "Overcommit has nothing to gain at low risk. Tighter packing alone would save {by_packing} of {}.",
+            count(nodes_now, "node")
+        ),
+        (0, _) => format!("Overcommit would save {by_overcommit} of {}.", count(nodes_now, "node")),
+        _ => format!(
+            "{} could be {nodes_after}: tighter packing alone would save {by_packing}, and overcommit {by_overcommit} more.",
+            count(nodes_now, "node")
+        ),
+    };
+    if let Some(money) = assessment.saving_per_month.filter(|&money| money > 0.0) {
+        text += &format!(" At your prices that is {money:.0} a month.");
+    }
+    if nodes_bolder < nodes_after {
+        text += &format!(" The bolder choice needs {nodes_bolder}.");
+    }
+    text
+}
+
+/// One for each pool that gains. A pool with nodes of several sizes gets the most careful of their choices.
+pub(crate) fn configs(pools: &[PoolResult]) -> String {
+    let mut by_name = BTreeMap::<_, Vec<_>>::new();
+    for pool in pools {
+        by_name.entry(as_name(&pool.group)).or_default().push(pool);
+    }
+    let mut yaml = String::new();
+    for (name, sizes) in by_name {
+        let gaining = sizes.iter().filter(|pool| pool.careful.overcommits()).map(|pool| (pool, pool.careful.setting));
+        let Some((pool, setting)) = gaining.min_by(|(_, a), (_, b)| {
+            (a.ceilings.cpu + a.ceilings.memory).total_cmp(&(b.ceilings.cpu + b.ceilings.memory))
+        }) else {
+            continue;
+        };
+        let is_plain = |selector: &&String| selector.chars().all(|c| c.is_ascii_alphanumeric() || "-_./=".contains(c));
+        let nodes =
+            pool.selector.as_ref().filter(is_plain).map_or("NODE...".into(), |selector| format!("-l {selector}"));
+        let _ = write!(
+            yaml,
+            "---
+# kubectl label nodes {nodes} {POOL_LABEL}={name}
+apiVersion: overcommit.katalyst.kubewharf.io/v1alpha1
+kind: NodeOvercommitConfig
+metadata:
+  name: \"{name}\"
+spec:
+  nodeOvercommitSelectorVal: \"{name}\"
+  resourceOvercommitRatio:
+    cpu: \"{}\"
+    memory: \"{}\"
+  enableDynamicOvercommit: true
+  relief: {:?}
+",
+            setting.ceilings.cpu, setting.ceilings.memory, setting.relief
+        );
+    }
+    yaml
+}
+
+/// What can be both an object's name and a label's value.
+fn as_name(text: &str) -> String {
+    let plain = text.chars().map(|c| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' });
+    let name = String::from_iter(plain.take(LONGEST_NAME));
+    Some(name.trim_matches('-')).filter(|name| !name.is_empty()).unwrap_or("pool").into()
+}

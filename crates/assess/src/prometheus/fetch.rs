@@ -1,0 +1,219 @@
+//! Sends a range query in parts that a server can bear: a few at a time, and smaller ones where it refuses.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use serde::Deserialize;
+
+use super::queries::Query;
+use super::server::{Failure, Server};
+use crate::Error;
+
+const CONCURRENT: usize = 3;
+/// A part covers this many points at first, and a day at most.
+const POINTS_PER_PART: u64 = 72;
+/// Below this it is split by names, if they can be split.
+const FEWEST_POINTS: u64 = 12;
+const MAX_WARNINGS: usize = 10;
+/// What a name ends in. The last stands for all else.
+const ENDINGS: &str = "0123456789abcdefghijklmnopqrstuvwxyz*";
+
+/// The times of a range query.
+#[derive(Clone, Copy)]
+pub(super) struct Grid {
+    pub(super) start_seconds: i64,
+    pub(super) step_seconds: u64,
+    pub(super) points: u64,
+}
+
+impl Grid {
+    /// The last `hours` before that point, or before the end.
+    pub(super) fn hours_before(self, point: Option<u64>, hours: u64) -> Self {
+        let end = point.unwrap_or(self.points);
+        let points = (hours * 3600 / self.step_seconds).min(end);
+        Self { start_seconds: self.time(end - points), points, ..self }
+    }
+
+    fn time(self, point: u64) -> i64 {
+        self.start_seconds + (point * self.step_seconds) as i64
+    }
+}
+
+/// A stretch of one series.
+pub(super) struct Series<'a> {
+    pub(super) labels: &'a BTreeMap<String, String>,
+    /// Each is its place in the grid, and a value that is no less than zero.
+    pub(super) points: &'a [(u64, f64)],
+}
+
+impl<'a> Series<'a> {
+    /// Empty if it has none.
+    pub(super) fn label(&self, name: &str) -> &'a str {
+        self.labels.get(name).map_or("", String::as_str)
+    }
+}
+
+#[derive(Deserialize)]
+struct Reply<'a> {
+    #[serde(borrow)]
+    data: Data<'a>,
+    warnings: Option<Vec<String>>,
+    /// VictoriaMetrics says so in place of a warning.
+    #[serde(rename = "isPartial", default)]
+    is_partial: bool,
+}
+
+#[derive(Deserialize)]
+struct Data<'a> {
+    #[serde(borrow)]
+    result: Option<Vec<RawSeries<'a>>>,
+}
+
+#[derive(Deserialize)]
+struct RawSeries<'a> {
+    metric: BTreeMap<String, String>,
+    #[serde(borrow, default)]
+    values: Vec<(f64, &'a str)>,
+}
+
+/// Some points, for the names that have some endings.
+#[derive(Clone)]
+struct Part {
+    points: Range<u64>,
+    endings: Range<usize>,
+}
+
+impl Part {
+    fn size(&self) -> [u64; 2] {
+        [self.points.end - self.points.start, self.endings.len() as u64]
+    }
+
+    fn pattern(&self) -> Option<String> {
+        let chosen = &ENDINGS[self.endings.clone()];
+        match chosen.ends_with('*') {
+            true => (self.endings.start > 0).then(|| format!(".*[^{}]", &ENDINGS[..self.endings.start])),
+            false => Some(format!(".*[{chosen}]")),
+        }
+    }
+
+    /// The later first, or the names in two.
+    fn halves(&self, by_names: bool) -> [Self; 2] {
+        let Self { points, endings } = self.clone();
+        if by_names {
+            let middle = endings.start.midpoint(endings.end);
+            return [middle..endings.end, endings.start..middle]
+                .map(|endings| Self { points: points.clone(), endings });
+        }
+        let middle = points.start.midpoint(points.end);
+        [middle..points.end, points.start..middle].map(|points| Self { points, endings: endings.clone() })
+    }
+}
+
+/// Fetches from one server.
+pub(super) struct Fetcher<'a> {
+    server: &'a Server,
+    warnings: RefCell<BTreeSet<String>>,
+}
+
+impl<'a> Fetcher<'a> {
+    pub(super) fn new(server: &'a Server) -> Self {
+        Self { server, warnings: RefCell::default() }
+    }
+
+    pub(super) fn into_warnings(self) -> BTreeSet<String> {
+        self.warnings.into_inner()
+    }
+
+    pub(super) async fn first_that_has_data<const N: usize>(
+        &self,
+        queries: [Query; N],
+        grid: Grid,
+    ) -> Result<Option<Query>, Error> {
+        for query in queries {
+            if self.fetch(&query, grid, &drop, &mut |_| {}).await? > 0 {
+                return Ok(Some(query));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Returns how many stretches of series `take` has had. `advance` hears the share that has just been done.
+    pub(super) async fn fetch(
+        &self,
+        query: &Query,
+        grid: Grid,
+        advance: &dyn Fn(f64),
+        take: &mut dyn FnMut(Series<'_>),
+    ) -> Result<usize, Error> {
+        // What one part has taught spares the others a refusal.
+        let mut largest = [POINTS_PER_PART.min(86_400 / grid.step_seconds), ENDINGS.len() as u64];
+        let starts = (0..grid.points).step_by(largest[0] as usize);
+        let part = |start| Part { points: start..(start + largest[0]).min(grid.points), endings: 0..ENDINGS.len() };
+        let mut todo = Vec::from_iter(starts.map(part));
+        let mut sent = FuturesUnordered::new();
+        let mut found = 0;
+        loop {
+            while let Some(part) = todo.pop_if(|_| sent.len() < CONCURRENT) {
+                match part.size() {
+                    [points, endings] if points > largest[0] || endings > largest[1] => {
+                        todo.extend(part.halves(endings > largest[1]))
+                    }
+                    _ => sent.push(self.send(query, grid, part)),
+                }
+            }
+            let Some((part, reply)) = sent.next().await else { return Ok(found) };
+            let [points, endings] = part.size();
+            match reply {
+                Ok(body) => {
+                    found += self.unpack(&body, grid, take)?;
+                    advance((points * endings) as f64 / (grid.points * ENDINGS.len() as u64) as f64);
+                }
+                Err(Failure::TooLarge { reason, .. }) if [points, endings] == [1, 1] => {
+                    let metric = query.metric;
+                    return Err(Error(format!(
+                        "{} refuses even the smallest query for {metric}: {reason}; raise that limit",
+                        self.server
+                    )));
+                }
+                Err(Failure::TooLarge { has_too_many_series, .. }) => {
+                    let by_names = endings > 1 && (has_too_many_series || points <= FEWEST_POINTS);
+                    let axis = usize::from(by_names);
+                    largest[axis] = largest[axis].min([points, endings][axis].div_ceil(2));
+                    todo.push(part);
+                }
+                Err(Failure::Final(error)) => return Err(error),
+            }
+        }
+    }
+
+    async fn send(&self, query: &Query, grid: Grid, part: Part) -> (Part, Result<Vec<u8>, Failure>) {
+        let times = grid.time(part.points.start)..=grid.time(part.points.end - 1);
+        let reply = self.server.query_range(&query.text(part.pattern().as_deref()), times, grid.step_seconds).await;
+        (part, reply)
+    }
+
+    fn unpack(&self, body: &[u8], grid: Grid, take: &mut dyn FnMut(Series<'_>)) -> Result<usize, Error> {
+        let text = str::from_utf8(body).map_err(|_| self.server.not_prometheus(body))?;
+        let reply: Reply<'_> = serde_json::from_str(text).map_err(|_| self.server.not_prometheus(body))?;
+        let partial = reply.is_partial.then(|| "a reply is partial, since some storage did not answer".into());
+        let mut warnings = self.warnings.borrow_mut();
+        let room = MAX_WARNINGS.saturating_sub(warnings.len());
+        warnings
+            .extend(reply.warnings.into_iter().flatten().chain(partial).take(room).map(|it| self.server.quote(&it)));
+
+        let point = |&(seconds, value): &(f64, &str)| {
+            // A server may move the times to a grid of its own.
+            let place = ((seconds - grid.start_seconds as f64) / grid.step_seconds as f64).round();
+            let value = value.parse().ok().filter(|value: &f64| value.is_finite() && *value >= 0.0)?;
+            (0.0..grid.points as f64).contains(&place).then_some((place as u64, value))
+        };
+        let all = reply.data.result.unwrap_or_default();
+        for series in &all {
+            take(Series { labels: &series.metric, points: &Vec::from_iter(series.values.iter().filter_map(point)) });
+        }
+        Ok(all.len())
+    }
+}
