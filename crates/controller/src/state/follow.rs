@@ -113,8 +113,7 @@ impl<F: FnMut(Option<String>)> Feeder<'_, F> {
         let stale = needed.into_iter().filter_map(|(resource, freshness)| match freshness {
             Freshness::Current => None,
             Freshness::Awaited => Some(Staleness { since: self.started, cause: format!("listing {resource}") }),
-            // Profiles change slowly, and an estimate can do without them.
-            Freshness::Stale { .. } if resource == PROFILES => None,
+            Freshness::Stale { .. } if resource == PROFILES && cluster.profiles.will_do() => None,
             // Without its CRD a kind has no objects. So nodes step down when the configs' CRD is deleted.
             Freshness::Stale { error, .. } if error.is_kind_missing() && ![NODES, PODS].contains(&resource) => None,
             Freshness::Stale { since, error } => Some(Staleness { since: *since, cause: error.to_string() }),

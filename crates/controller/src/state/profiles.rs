@@ -16,6 +16,7 @@ use super::{Store, Versioned};
 pub(crate) struct Profiles {
     store: Store<String, Arc<ShardEntry>>,
     by_number: HashMap<u32, Arc<ShardEntry>>,
+    has_been_listed: bool,
     /// A command may not list them, or its dump lacks them. It then takes the controller's word for each estimate.
     pub(crate) are_hidden: bool,
 }
@@ -41,6 +42,11 @@ impl Profiles {
         self.store.freshness()
     }
 
+    /// They change slowly, so an old view will do. Where they cannot be had at all, estimates do without them.
+    pub(crate) fn will_do(&self) -> bool {
+        self.has_been_listed || self.store.is_out_of_reach()
+    }
+
     pub(crate) fn entry(&self, number: u32) -> Option<&Arc<ShardEntry>> {
         self.by_number.get(&number)
     }
@@ -60,6 +66,7 @@ impl Profiles {
     /// Returns whether any may have changed.
     pub(crate) fn apply(&mut self, change: Change<Versioned<String, Arc<ShardEntry>>>) -> bool {
         let has_changed = !super::cluster::updates(&mut self.store, change).is_empty();
+        self.has_been_listed |= self.freshness().is_current();
         let stored = |number| Some((number, self.store.get(&ProfileShard::name_of(number))?.clone()));
         self.by_number = (0..Shard::COUNT).filter_map(stored).collect();
         has_changed

@@ -62,41 +62,44 @@ impl Hour {
 
 /// The highest and the mean load of one pod of a workload. This is part of a stored format.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(from = "[f32; 2]", into = "[f32; 2]")]
+#[serde(from = "[f32; 3]", into = "[f32; 3]")]
 pub struct HourUsage {
     pub top: f32,
     pub mean: f32,
+    /// That of the smallest pod.
+    pub request: f32,
 }
 
 impl HourUsage {
     /// What several nodes together say of one workload, such that no single one can make it up.
     ///
-    /// It is the median. Of two in the middle it is the higher, but at most twice the lower or what is already known. A lone
-    /// witness is believed up to the pods' request, or twice the peak so far.
+    /// It is the median. Of two in the middle it is the higher, but at most the pods' request, twice the lower, or what is
+    /// already known. A lone witness is believed up to the request, or twice the peak so far.
     pub fn agreed(witnesses: &mut [Self], request: f64, profile: Option<&Profile>) -> Option<Self> {
         let count = Some(witnesses.len()).filter(|&count| count > 0)?;
         let mut median = |figure: fn(&Self) -> f32, known: fn(&Profile) -> f32| {
             witnesses.sort_unstable_by(|a, b| figure(a).total_cmp(&figure(b)));
             let credible = match count {
-                1 => profile.map_or(f32::INFINITY, |profile| (2.0 * profile.peak).max(request as f32)),
+                1 => profile.map_or(f32::INFINITY, |profile| 2.0 * profile.peak),
                 _ => (2.0 * figure(&witnesses[(count - 1) / 2])).max(profile.map_or(0.0, known)),
             };
-            figure(&witnesses[count / 2]).min(credible)
+            figure(&witnesses[count / 2]).min(credible.max(request as f32))
         };
         let top = median(|it| it.top, |profile| profile.peak);
-        Some(Self { top, mean: median(|it| it.mean, |profile| profile.mean).min(top) })
+        let mean = median(|it| it.mean, |profile| profile.mean).min(top);
+        Some(Self { top, mean, request: witnesses.iter().map(|it| it.request).fold(f32::MAX, f32::min) })
     }
 }
 
-impl From<[f32; 2]> for HourUsage {
-    fn from([top, mean]: [f32; 2]) -> Self {
-        Self { top, mean }
+impl From<[f32; 3]> for HourUsage {
+    fn from([top, mean, request]: [f32; 3]) -> Self {
+        Self { top, mean, request }
     }
 }
 
-impl From<HourUsage> for [f32; 2] {
+impl From<HourUsage> for [f32; 3] {
     fn from(usage: HourUsage) -> Self {
-        [usage.top, usage.mean]
+        [usage.top, usage.mean, usage.request]
     }
 }
 
@@ -107,6 +110,8 @@ pub struct Tally {
     /// Both of these are weighted by the seconds.
     top: f64,
     sum: f64,
+    /// That of the smallest pod. `None` before one is warm, since a pod's first moments say nothing of its workload.
+    request: Option<f64>,
 }
 
 impl Tally {
@@ -118,16 +123,28 @@ impl Tally {
         self.seconds += tick.seconds;
         self.sum += usage * tick.seconds;
         self.top = top * self.seconds;
+        self.request = (pod.observed >= tick.warm_up).then_some(pod.request);
     }
 
     /// Adds another pod's.
     pub fn merge(&mut self, other: Self) {
-        *self = Self { seconds: self.seconds + other.seconds, top: self.top + other.top, sum: self.sum + other.sum };
+        match self.request.zip(other.request) {
+            Some((one, another)) => {
+                *self = Self {
+                    seconds: self.seconds + other.seconds,
+                    top: self.top + other.top,
+                    sum: self.sum + other.sum,
+                    request: Some(one.min(another)),
+                }
+            }
+            None if other.request.is_some() => *self = other,
+            None => {}
+        }
     }
 
     pub fn usage(self) -> Option<HourUsage> {
         let [top, mean] = [self.top.max(self.sum), self.sum].map(|sum| (sum / self.seconds) as f32);
-        (self.seconds > 0.0).then_some(HourUsage { top, mean })
+        self.request.map(|request| HourUsage { top, mean, request: request as f32 })
     }
 }
 
@@ -148,7 +165,7 @@ impl<Name: Ord> HourReport<Name> {
     pub fn read(text: &str, intern: impl Fn(String) -> Name) -> Option<Self> {
         let HourReport { version, hour, overloaded_steps, workloads }: HourReport = serde_json::from_str(text).ok()?;
         let mut figures = workloads.iter().flat_map(|(_, cpu, memory)| cpu.iter().chain(memory));
-        let is_sound = version == VERSION && figures.all(|usage| are_amounts(&[usage.top.into(), usage.mean.into()]));
+        let is_sound = version == VERSION && figures.all(|&usage| are_amounts(&<[f32; 3]>::from(usage).map(f64::from)));
         let workloads =
             workloads.into_iter().take(MAX_WORKLOADS).map(|(name, cpu, memory)| (intern(name), cpu, memory));
         let mut workloads = Vec::from_iter(workloads);
@@ -203,7 +220,7 @@ impl Hours {
             let sum = by_workload.entry(workload).or_default();
             Resource::ALL.into_iter().for_each(|resource| sum[resource].merge(tallies[resource]));
         }
-        let mut longest = Vec::from_iter(by_workload);
+        let mut longest = Vec::from_iter(by_workload.into_iter().filter(|(_, it)| it.any(|it| it.request.is_some())));
         longest.sort_by(|(_, a), (_, b)| b.memory.seconds.total_cmp(&a.memory.seconds));
         let workloads =
             longest.into_iter().take(MAX_WORKLOADS).map(|(name, it)| (name, it.cpu.usage(), it.memory.usage()));

@@ -10,6 +10,8 @@ use crate::Resource;
 use crate::relief::Load;
 
 const FULL_FROM: f64 = 0.7;
+/// A stored request is exact to less than this share.
+const ROUNDING: f64 = 1e-4;
 
 /// The pods of one workload on one node. A pod that has no workload is one by itself.
 #[derive(Clone, Copy, Debug, Default)]
@@ -53,7 +55,8 @@ impl Replicas {
         };
         sums.pods += 1.0;
         sums.request += pod.request;
-        sums.usage += pod.usage.unwrap_or(0.0);
+        // A pod that has not started its work may be using much in an init container.
+        sums.usage += pod.usage.unwrap_or(pod.peak);
         sums.mean += pod.mean;
         sums.peak += pod.peak;
     }
@@ -96,7 +99,8 @@ pub struct Outlook<'a> {
 }
 
 impl<'a> Outlook<'a> {
-    /// A new pod is taken to be like its workload's profile or, failing that, like its replicas on the node.
+    /// A new pod is taken to be like its workload's profile or, failing that, like its replicas on the node. What it
+    /// requests beyond those counts in full.
     #[inline]
     pub fn new(resource: Resource, replicas: &Replicas, profile: Option<&'a Profile>) -> Self {
         let Replicas { warm, new, lost, .. } = replicas;
@@ -111,18 +115,22 @@ impl<'a> Outlook<'a> {
             charge: replicas.charge_of_lost,
             ..Self::default()
         };
-        if let Some(profile) = profile {
+        let per_warm_pod = |sum: f64| if warm.pods > 0.0 { sum / warm.pods } else { 0.0 };
+        let known_request = if let Some(profile) = profile {
             let [mean, peak, high] = [profile.mean, profile.peak, profile.highest_hour].map(f64::from);
+            let mean_here = per_warm_pod(warm.mean);
             outlook.day = Some(&profile.day);
             // Replicas can differ, as a leader does from its followers.
-            outlook.level = (warm.mean - warm.pods * high).max(0.0);
+            outlook.level = count * (mean_here - high).max(0.0);
             outlook.mean = count * mean + outlook.level;
-            outlook.peak = warm.peak.max(warm.pods * peak) + new.peak.max(new.pods * peak);
+            outlook.peak = warm.peak.max(warm.pods * peak) + new.peak.max(new.pods * peak.max(mean_here));
             outlook.hours = outlook.hours.max(profile.hours.into());
+            f64::from(profile.request)
         } else if warm.pods > 0.0 {
-            outlook.mean = warm.mean * count / warm.pods;
-            outlook.peak = warm.peak + new.peak.max(warm.peak * new.pods / warm.pods);
+            outlook.mean = count * per_warm_pod(warm.mean);
+            outlook.peak = warm.peak + new.peak.max(new.pods * per_warm_pod(warm.peak));
             outlook.level = outlook.mean + weights(resource).lone_spikes * (outlook.peak - outlook.mean);
+            per_warm_pod(warm.request)
         } else {
             return Self {
                 unmeasured: replicas.count(),
@@ -130,6 +138,13 @@ impl<'a> Outlook<'a> {
                 charge: replicas.charge_of_lost + replicas.charge_of_new,
                 ..Self::default()
             };
+        };
+        let beyond = new.request - new.pods * known_request;
+        if beyond > ROUNDING * new.request {
+            outlook.request -= beyond;
+            outlook.unmeasured += new.pods as usize;
+            outlook.unmeasured_request += beyond;
+            outlook.charge += beyond;
         }
         if replicas.have_changed {
             outlook.hours = outlook.hours.min(Profile::HOURS_AFTER_A_CHANGE.into());
@@ -230,7 +245,7 @@ pub fn predict<'a>(resource: Resource, workloads: impl Iterator<Item = Outlook<'
     let usual = mean + on_highs * weights.highs * (level + f64::from(day[hour]) - mean).max(0.0);
     // Relief can do little when all nodes fill at once, so no good record shrinks what is kept for that.
     let reserve = on_reserve * squares.sqrt() + on_reserve.max(1.0) * weights.common_surprise * surprises;
-    let most = (peak * weights.usage + weights.most_surprise * never_used * on_highs.max(1.0)).max(usual);
+    let most = (peak * weights.usage + weights.most_surprise * never_used * caution.margin.value().max(1.0)).max(usual);
     prediction.hour = (day[hour] > 0.0).then_some(hour);
     prediction.usual = usual;
     prediction.reserve = reserve.min(most - usual);

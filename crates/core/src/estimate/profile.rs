@@ -22,6 +22,8 @@ pub struct Profile {
     pub(super) highest_hour: f32,
     pub(super) mean: f32,
     pub(super) peak: f32,
+    /// The least that the pods of its last hour requested. It says nothing of larger ones.
+    pub(super) request: f32,
     /// For how many hours it has been watched, fewer after a change.
     pub(super) hours: f32,
     /// A bit for each hour of the day that has been seen. The others have a guess.
@@ -32,6 +34,7 @@ pub struct Profile {
 struct Stored {
     mean: f32,
     peak: f32,
+    request: f32,
     hours: f32,
     seen: u32,
     day: [u16; 24],
@@ -43,7 +46,13 @@ impl Profile {
 
     pub(super) fn flat(resource: Resource, mean: f64, peak: f64, hours: f64) -> Self {
         let high = (mean + weights(resource).lone_spikes * (peak - mean)) as f32;
-        Self { day: [high; 24], highest_hour: high, mean: mean as f32, peak: peak as f32, hours: hours as f32, seen: 0 }
+        let [mean, peak, hours] = [mean, peak, hours].map(|figure| figure as f32);
+        Self { day: [high; 24], highest_hour: high, mean, peak, hours, ..Self::default() }
+    }
+
+    /// Only a first hour can follow, which brings the rest in line.
+    pub(super) fn at_most(self, limit: f32) -> Self {
+        Self { mean: self.mean.min(limit), peak: self.peak.min(limit), ..self }
     }
 
     /// Takes in an hour in which the workload ran.
@@ -53,6 +62,7 @@ impl Profile {
             self.day = [high; 24];
         }
         self.hours += 1.0;
+        self.request = usage.request;
         self.mean += (usage.mean - self.mean) / self.hours.min(MEAN_HOURS);
         let fade = 0.5f64.powf(HOUR / HALF_LIFE) as f32;
         self.peak = usage.top.max(self.mean + (self.peak - self.mean).max(0.0) * fade);
@@ -82,17 +92,19 @@ impl Profile {
 }
 
 impl From<Profile> for Stored {
-    fn from(Profile { day, mean, peak, hours, seen, .. }: Profile) -> Self {
-        Self { mean, peak, hours, seen, day: day.map(|high| (high / peak * PARTS).round() as u16) }
+    fn from(Profile { day, mean, peak, request, hours, seen, .. }: Profile) -> Self {
+        Self { mean, peak, request, hours, seen, day: day.map(|high| (high / peak * PARTS).round() as u16) }
     }
 }
 
 impl TryFrom<Stored> for Profile {
     type Error = &'static str;
 
-    fn try_from(Stored { mean, peak, hours, seen, day }: Stored) -> Result<Self, Self::Error> {
+    fn try_from(Stored { mean, peak, request, hours, seen, day }: Stored) -> Result<Self, Self::Error> {
         let day = day.map(|parts| (f32::from(parts) / PARTS).min(1.0) * peak);
-        let profile = Self { day, highest_hour: day.into_iter().fold(0.0, f32::max), mean, peak, hours, seen };
-        super::are_amounts(&[mean, peak, hours].map(f64::from)).then_some(profile).ok_or("a figure is out of range")
+        let profile = Self { day, highest_hour: day.into_iter().fold(0.0, f32::max), mean, peak, request, hours, seen };
+        super::are_amounts(&[mean, peak, request, hours].map(f64::from))
+            .then_some(profile)
+            .ok_or("a figure is out of range")
     }
 }

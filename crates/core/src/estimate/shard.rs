@@ -16,6 +16,8 @@ const KEPT_HOURS: u32 = 14 * 24;
 /// A Job that no CronJob made does not come again.
 const KEPT_HOURS_OF_A_JOB: u32 = 2;
 const KEPT_HOURS_OF_A_POOL: u32 = 90 * 24;
+/// What agents remember of a workload is believed up to this many times its request, or its first hour.
+const CREDIBLE_PAST: f32 = 3.0;
 /// No pace makes anything expire sooner.
 const SHORTEST_KEEPING: Duration = Duration::from_secs(3600);
 
@@ -101,14 +103,14 @@ impl WorkloadProfile {
     fn learn(&mut self, lesson: &Lesson, hour: Hour) {
         let has_changed = lesson.newest_pod.is_some_and(|(template, _)| self.differs_from(template));
         for (resource, known) in [(Resource::Cpu, &mut self.cpu), (Resource::Memory, &mut self.memory)] {
-            // A workload that has no pod now is held to what it has used.
-            let request = lesson.newest_pod.map_or(0.0, |(_, requests)| requests[resource]);
+            // A job's pods may be gone by now.
+            let known_request = known.map_or(0.0, |profile| profile.request.into());
+            let request = lesson.newest_pod.map_or(known_request, |(_, requests)| requests[resource]);
             let mut witnesses =
                 Vec::from_iter(lesson.credible().filter(|it| it.hour == hour).filter_map(|it| it.usage[resource]));
             let Some(usage) = HourUsage::agreed(&mut witnesses, request, known.as_ref()) else { continue };
-            let is_credible =
-                |earlier: &Profile| earlier.hours() > 2.0 && earlier.peak() <= request.max(2.0 * f64::from(usage.top));
-            let profile = known.get_or_insert_with(|| lesson.earlier[resource].filter(is_credible).unwrap_or_default());
+            let earlier = lesson.earlier[resource].filter(|earlier| earlier.hours() > 2.0).unwrap_or_default();
+            let profile = known.get_or_insert_with(|| earlier.at_most(CREDIBLE_PAST * usage.top.max(request as f32)));
             if has_changed {
                 profile.hours = profile.hours.min(Profile::HOURS_AFTER_A_CHANGE);
             }
@@ -149,7 +151,9 @@ impl Shard {
         let Some(hour) = Hour::to_learn(lesson.credible().map(|testimony| testimony.hour), now) else { return };
         let new = || WorkloadProfile { known_since: hour.start(), ..WorkloadProfile::default() };
         let profile = self.workloads.entry(workload.into()).or_insert_with(new);
-        if hour.end() > profile.hour.end() {
+        // One node that is on trial with quick hours would make a profile expire within a real one.
+        let keeps_pace = hour.length() >= profile.hour.length() || profile.hour == Hour::default();
+        if keeps_pace && hour.end() > profile.hour.end() {
             profile.learn(lesson, hour);
         }
     }

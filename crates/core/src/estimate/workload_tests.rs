@@ -11,7 +11,7 @@ fn hour(number: i64) -> Hour {
 }
 
 fn testimony(hour: Hour, cores: f32, has_a_pod: bool) -> Testimony {
-    Testimony { hour, usage: PerResource { cpu: Some([cores; 2].into()), memory: None }, has_a_pod }
+    Testimony { hour, usage: PerResource { cpu: Some([cores, cores, 4.0].into()), memory: None }, has_a_pod }
 }
 
 /// Its pods request 4 CPUs.
@@ -87,6 +87,52 @@ fn a_replica_that_works_harder_than_its_profile_counts_as_it_is() {
 }
 
 #[test]
+fn a_new_pod_is_not_taken_for_a_smaller_or_idler_one() {
+    let tick = Tick::new(Duration::from_secs(10), DEFAULT_WARM_UP);
+    let idle = cpu(&learnt(|_| 0.1));
+    let mut restoring = PodHistory::new(4.0);
+    restoring.record_prelude(Some(3.9));
+    for (case, beside, pod, profile, least) in [
+        ("it is larger than its profile", replicas(0, None), PodHistory::new(30.0), Some(&idle), 26.0),
+        ("it is larger than its replicas", replicas(1, Some(0.1)), PodHistory::new(30.0), None, 26.0),
+        ("its init container is busy", replicas(0, None), restoring, Some(&idle), 3.9),
+        ("its replicas are busier than its profile", replicas(1, Some(3.5)), PodHistory::new(4.0), Some(&idle), 7.0),
+    ] {
+        let mut all = beside;
+        all.add(CPU, &pod, tick);
+        let prediction = predict(CPU, [Outlook::new(CPU, &all, profile)].into_iter(), Caution::default());
+        assert!(prediction.peak >= least, "{case}: {prediction:?}");
+        assert_eq!(prediction.requested, 4.0 * beside.count() as f64 + pod.request, "{case}");
+    }
+}
+
+#[test]
+fn a_standby_does_not_hide_the_active_replica_and_a_job_that_has_ended_is_learnt_in_one_run() {
+    let standby_and_active = lesson(vec![testimony(hour(169), 0.1, true), testimony(hour(169), 3.0, true)]);
+    let ended = Lesson { testimonies: vec![testimony(hour(169), 3.0, false)], ..Lesson::default() };
+    for lesson in [standby_and_active, ended] {
+        let mut shard = learnt(|_| 0.1);
+        shard.learn(WEB, &lesson, hour(169).reported_by());
+        assert_eq!(cpu(&shard).peak(), 3.0);
+    }
+}
+
+#[test]
+fn the_first_moments_of_a_pod_teach_nothing() {
+    let [starting, warm] = [(30, 0.1), (300, 3.0)].map(|(seconds, cores)| {
+        let tick = Tick::new(Duration::from_secs(seconds), DEFAULT_WARM_UP);
+        let mut pod = PodHistory::new(4.0);
+        pod.record(CPU, Some(cores), tick);
+        let mut tally = Tally::default();
+        tally.count(&pod, tick);
+        tally
+    });
+    let mut both = starting;
+    both.merge(warm);
+    assert_eq!([starting.usage(), both.usage()], [None, Some([3.0, 3.0, 4.0].into())]);
+}
+
+#[test]
 fn no_single_node_ruins_a_profile() {
     let next = hour(169);
     let quick = Hour::at(next.start(), 300.0.into());
@@ -94,10 +140,11 @@ fn no_single_node_ruins_a_profile() {
     for (case, others, now, highest) in [
         ("it exaggerates", vec![honest, honest, testimony(next, 30.0, true)], next.reported_by(), 1.0),
         ("it belittles", vec![honest, testimony(next, 0.0, true)], next.reported_by(), 1.0),
-        ("it has one other against it", vec![honest, testimony(next, 30.0, true)], next.reported_by(), 2.0),
+        ("it has one other against it", vec![honest, testimony(next, 30.0, true)], next.reported_by(), 4.0),
         ("it is alone", vec![testimony(next, 30.0, true)], next.reported_by(), 4.0),
         ("it runs no such pod", vec![honest, testimony(next, 30.0, false)], next.reported_by(), 1.0),
         ("its clock is ahead", vec![honest, testimony(hour(999), 30.0, true)], next.reported_by(), 1.0),
+        ("it alone has short hours", vec![testimony(quick, 30.0, true)], quick.reported_by(), 1.0),
         (
             "its hours are short",
             vec![testimony(hour(168), 1.0, true), testimony(quick, 30.0, true)],
@@ -129,9 +176,9 @@ fn an_hour_counts_once_and_a_change_takes_certainty_away() {
 #[test]
 fn a_first_profile_starts_from_what_the_agents_remember() {
     let mut shard = Shard::default();
-    let earlier = PerResource { cpu: Some(Profile::flat(CPU, 0.5, 3.0, 500.0)), memory: None };
+    let earlier = PerResource { cpu: Some(Profile::flat(CPU, 0.5, 10.0, 500.0)), memory: None };
     shard.learn(WEB, &Lesson { earlier, ..lesson(vec![testimony(hour(1), 0.5, true)]) }, hour(1).reported_by());
-    assert_eq!((cpu(&shard).peak().round(), cpu(&shard).hours()), (3.0, 501.0));
+    assert_eq!((cpu(&shard).peak().round(), cpu(&shard).hours()), (10.0, 501.0));
 }
 
 #[test]
@@ -178,7 +225,7 @@ fn an_hour_has_the_pods_that_left_in_it() {
         hours.count(uid, WEB, &pod, tick);
     }
     let report = hours.last.unwrap();
-    assert_eq!(report.workloads, [(WEB.into(), Some([11.0 / 3.0, 3.0].into()), None)]);
+    assert_eq!(report.workloads, [(WEB.into(), Some([11.0 / 3.0, 3.0, 0.0].into()), None)]);
     assert_eq!(report.overloaded_hours(CPU), 2.0 / 12.0);
 }
 

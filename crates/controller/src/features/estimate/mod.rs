@@ -27,6 +27,7 @@ use crate::state::{ClusterChange, ReportEntry};
 const HOUR: &str = "hour";
 /// Lets one pass cover the reports that come late.
 const SHORTEST_PAUSE: Duration = Duration::from_secs(2);
+const PAUSE_WHILE_STALE: Duration = Duration::from_secs(30);
 const NODES_PER_SLICE: usize = 32;
 
 struct Learner<'a> {
@@ -72,6 +73,7 @@ impl Learner<'_> {
     async fn learn(&self) -> Result<(), ApiError> {
         self.measure();
         if !self.context.state.read().profiles.freshness().is_current() {
+            self.queue.add_after(HOUR, PAUSE_WHILE_STALE);
             return Ok(());
         }
         let mut lessons = Lessons::new(now());
