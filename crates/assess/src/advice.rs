@@ -1,12 +1,13 @@
 //! The answer in words, and the configs that follow from it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
-use crate::{Assessment, PoolResult, count};
+use crate::{Assessment, History, Pod, PoolResult, count};
 
 const POOL_LABEL: &str = "katalyst.kubewharf.io/overcommit_node_pool";
 const LONGEST_NAME: usize = 50;
+const NOTABLE_SHARE: f64 = 0.05;
 
 pub(crate) fn on_the_length(days: f64) -> Option<String> {
     let warning = match days {
@@ -17,6 +18,21 @@ pub(crate) fn on_the_length(days: f64) -> Option<String> {
     Some(format!("{warning}. Assess again when there are two weeks"))
 }
 
+/// A pod that requests nothing cannot be told from one whose requests were not scraped.
+pub(crate) fn on_missing_requests(history: &History) -> Option<String> {
+    let has_none = |pod: &&Pod| !pod.requests.any(|&request| request > 0);
+    let memory = |pod: &Pod| pod.usage.memory.iter().copied().map(f64::from).sum::<f64>();
+    let share =
+        history.pods.iter().filter(has_none).map(memory).sum::<f64>() / history.pods.iter().map(memory).sum::<f64>();
+    (share >= NOTABLE_SHARE).then(|| {
+        format!(
+            "{:.0}% of the memory was used by {} with no requests on record. If any are missing, the savings are too high",
+            share * 100.0,
+            count(history.pods.iter().filter(has_none).count(), "pod")
+        )
+    })
+}
+
 pub(crate) fn verdict(assessment: &Assessment) -> String {
     let &Assessment { nodes_now, nodes_packed, nodes_after, nodes_bolder, .. } = assessment;
     let by_packing = nodes_now.saturating_sub(nodes_packed);
@@ -24,7 +40,7 @@ pub(crate) fn verdict(assessment: &Assessment) -> String {
     let mut text = match (by_packing, by_overcommit) {
         _ if nodes_after > nodes_now => {
             format!(
-                "There is nothing to gain: at their peak the pods use {} where their requests fill {nodes_now}.",
+                "There is nothing to gain: at their peak the pods use enough for {}, and have {nodes_now}.",
                 count(nodes_after, "node")
             )
         }
@@ -48,20 +64,17 @@ pub(crate) fn verdict(assessment: &Assessment) -> String {
     text
 }
 
-/// One for each pool that gains. A pool with nodes of several sizes gets the most careful of their choices.
+/// One for each label whose nodes gain.
 pub(crate) fn configs(pools: &[PoolResult]) -> String {
-    let mut by_name = BTreeMap::<_, Vec<_>>::new();
-    for pool in pools {
-        by_name.entry(as_name(&pool.group)).or_default().push(pool);
-    }
+    let gaining = pools.iter().filter(|pool| pool.careful.overcommits());
+    let mut names = BTreeSet::new();
     let mut yaml = String::new();
-    for (name, sizes) in by_name {
-        let gaining = sizes.iter().filter(|pool| pool.careful.overcommits()).map(|pool| (pool, pool.careful.setting));
-        let Some((pool, setting)) = gaining.min_by(|(_, a), (_, b)| {
-            (a.ceilings.cpu + a.ceilings.memory).total_cmp(&(b.ceilings.cpu + b.ceilings.memory))
-        }) else {
-            continue;
-        };
+    for pool in BTreeMap::from_iter(gaining.map(|pool| (&pool.group, pool))).into_values() {
+        let mut name = as_name(&pool.group);
+        while !names.insert(name.clone()) {
+            name.push('2');
+        }
+        let setting = pool.careful.setting;
         let is_plain = |selector: &&String| selector.chars().all(|c| c.is_ascii_alphanumeric() || "-_./=".contains(c));
         let nodes =
             pool.selector.as_ref().filter(is_plain).map_or("NODE...".into(), |selector| format!("-l {selector}"));

@@ -56,7 +56,7 @@ pub struct Pod {
     /// With its namespace. A pod that has none is a workload by itself.
     pub workload: String,
     pub role: Role,
-    /// It is Guaranteed and asks for whole CPUs, which a static CPU manager would pin.
+    /// It is Guaranteed and a container asks for whole CPUs, which a static CPU manager would pin.
     pub may_be_pinned: bool,
     /// A place in the nodes.
     pub node: Option<usize>,

@@ -10,6 +10,7 @@
 
 mod advice;
 mod assessment;
+mod choice;
 mod files;
 mod history;
 mod html;
@@ -23,7 +24,8 @@ mod simulation;
 mod tests;
 mod workloads;
 
-pub use assessment::{Assessment, Choice, Options, PoolResult};
+pub use assessment::{Assessment, Options, PoolResult};
+pub use choice::Choice;
 pub use files::from_samples;
 pub use history::{History, Node, NodeSize, Pod, Role};
 pub use html::page;

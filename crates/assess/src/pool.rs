@@ -1,6 +1,6 @@
 //! Sorts a history's pods into pools of nodes that are alike. Amounts are in cores and bytes.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use plimsoll_core::{PerResource, Resource};
 
@@ -22,6 +22,9 @@ const POOL_LABELS: [&str; 8] = [
 const ALIKE: f64 = 0.05;
 /// Stands for a resource of which neither the nodes nor the pods say anything.
 const PLENTY: u32 = 1 << 20;
+
+/// The place of each pod's pool, unless its node is left out.
+type Homes = Vec<Option<usize>>;
 
 /// Nodes of one size, and the pods that ran on them.
 pub(crate) struct Pool<'a> {
@@ -61,7 +64,7 @@ impl<'a> Pool<'a> {
         let (mut pools, homes) =
             if is_placed { Self::by_nodes(history, options, notes)? } else { Self::by_clusters(history, options)? };
         let mut pods = vec![Vec::new(); pools.len()];
-        for (pod, home) in history.pods.iter().zip(homes) {
+        for (pod, home) in history.pods.iter().zip(homes).filter_map(|(pod, home)| Some((pod, home?))) {
             pods[home].push(pod);
         }
         for (pool, pods) in pools.iter_mut().zip(pods) {
@@ -99,12 +102,7 @@ impl<'a> Pool<'a> {
         Self { group, selector, size, nodes: Vec::new(), members: Vec::new(), workloads: Vec::new(), overhead, history }
     }
 
-    /// With the place of each pod's pool.
-    fn by_nodes(
-        history: &'a History,
-        options: &Options,
-        notes: &mut Vec<String>,
-    ) -> Result<(Vec<Self>, Vec<usize>), Error> {
+    fn by_nodes(history: &'a History, options: &Options, notes: &mut Vec<String>) -> Result<(Vec<Self>, Homes), Error> {
         let labels = options.pool_label.as_deref().map_or(POOL_LABELS.to_vec(), |label| vec![label]);
         let label_of =
             |node: &'a Node| labels.iter().find_map(|&label| Some((label, node.labels.get(&as_exported(label))?)));
@@ -122,7 +120,23 @@ impl<'a> Pool<'a> {
         notes.extend(options.node_size.map(|_| "--node-size is not used, since the data has nodes".into()));
         let mut pools = Vec::<Self>::new();
         let mut places = Vec::new();
-        for node in &history.nodes {
+        let hosts = |is_daemon: bool| {
+            BTreeSet::from_iter(
+                history.pods.iter().filter(|it| (it.role == Role::Daemon) == is_daemon).flat_map(|it| it.node),
+            )
+        };
+        let apart = &hosts(true) - &hosts(false);
+        notes.extend((!apart.is_empty()).then(|| {
+            format!(
+                "Left out: {} that ran only DaemonSets and static pods, as a control plane does",
+                count(apart.len(), "node")
+            )
+        }));
+        for (number, node) in history.nodes.iter().enumerate() {
+            if apart.contains(&number) {
+                places.push(None);
+                continue;
+            }
             let selector = label_of(node).map(|(label, value)| format!("{label}={value}"));
             let is_alike =
                 |pool: &Self| Resource::ALL.iter().all(|&r| (pool.size.of(r) / node.size.of(r) - 1.0).abs() <= ALIKE);
@@ -136,18 +150,18 @@ impl<'a> Pool<'a> {
             pool.size.amounts = PerResource::from_fn(|r| pool.size.amounts[r].min(node.size.amounts[r]));
             pool.size.pods = pool.size.pods.min(node.size.pods);
             pool.nodes.push(node);
-            places.push(place);
+            places.push(Some(place));
         }
-        let largest = (0..pools.len()).max_by_key(|&place| pools[place].nodes.len()).unwrap_or(0);
+        let largest = (0..pools.len()).max_by_key(|&place| pools[place].nodes.len());
         let homeless = history.pods.iter().filter(|pod| pod.node.is_none()).count();
         notes.extend(
             (homeless > 0)
-                .then(|| format!("{} ran on no known node, and count in the largest pool", count(homeless, "pod"))),
+                .then(|| format!("{} ran on no known node, and went to the largest pool", count(homeless, "pod"))),
         );
         Ok((pools, history.pods.iter().map(|pod| pod.node.map_or(largest, |node| places[node])).collect()))
     }
 
-    fn by_clusters(history: &'a History, options: &Options) -> Result<(Vec<Self>, Vec<usize>), Error> {
+    fn by_clusters(history: &'a History, options: &Options) -> Result<(Vec<Self>, Homes), Error> {
         let lacks_nodes = || {
             Error(
                 "the data does not say which nodes its pods ran on; pass --node-size, as in cpu=16,memory=64Gi".into(),
@@ -174,18 +188,19 @@ impl<'a> Pool<'a> {
                 pools.len() - 1
             })
         });
-        let homes = homes.collect();
+        let homes = homes.map(Some).collect();
         Ok((pools, homes))
     }
 
     fn take(&mut self, pods: &[&'a Pod], options: &Options) {
         let mut numbers = HashMap::new();
         let mut daemons = BTreeMap::<_, Vec<_>>::new();
-        for &pod in pods {
-            if pod.role == Role::Daemon {
-                daemons.entry(&pod.workload).or_default().push(pod);
-                continue;
-            }
+        for &pod in pods.iter().filter(|pod| pod.role == Role::Daemon) {
+            daemons.entry(&pod.workload).or_default().push(pod);
+        }
+        // One that runs on few of the nodes takes room only where it is.
+        daemons.retain(|_, pods| 2 * BTreeSet::from_iter(pods.iter().map(|pod| pod.node)).len() >= self.nodes.len());
+        for &pod in pods.iter().filter(|pod| pod.role != Role::Daemon || !daemons.contains_key(&pod.workload)) {
             let workload = *numbers.entry(&pod.workload).or_insert_with(|| {
                 self.workloads.push(&pod.workload);
                 self.workloads.len() - 1

@@ -37,11 +37,15 @@ pub(crate) struct PodSeries {
     pub(crate) workload: Option<String>,
     pub(crate) role: Role,
     pub(crate) is_guaranteed: bool,
+    /// One of its containers has.
+    pub(crate) has_whole_cpus: bool,
     /// Each of these holds from its slot on.
     pub(crate) nodes: BTreeMap<u64, String>,
     pub(crate) requests: PerResource<Vec<(u64, u32)>>,
     /// The slots in which it had requests.
     pub(crate) requested: Range<u64>,
+    /// Those in which it is known to have run, whether or not it was measured.
+    pub(crate) running: Vec<Range<u64>>,
     pub(crate) usage: PerResource<Series>,
 }
 
@@ -101,6 +105,13 @@ impl Recording {
         };
         let has_a_size = |node: &Node| !node.size.amounts.any(|&amount| amount == 0) && node.size.pods > 0;
         let nodes = Vec::from_iter(nodes.into_iter().map(node).filter(has_a_size));
+        let with_gaps = pods.iter().filter(|series| clock.has_a_gap(series)).count();
+        notes.extend((with_gaps > 0).then(|| {
+            format!(
+                "{} ran for some time with no usage on record, which counts at the request",
+                count(with_gaps, "pod")
+            )
+        }));
         let mut history = History { step_seconds, times, nodes, notes, pods: Vec::new() };
         let mut samples = 0;
         for series in pods {
@@ -119,7 +130,7 @@ impl Recording {
                 history.pods.iter().filter(|pod| pod.requests[resource] > 0 && pod.usage[resource].is_empty());
             let note = |pods| {
                 format!(
-                    "{} had no {} usage on record, and count at their requests",
+                    "{} had no {} usage on record, which counts at the request",
                     count(pods, "pod"),
                     resource.name()
                 )
@@ -153,19 +164,26 @@ impl Clock<'_> {
         start..end
     }
 
-    /// A pod runs while it has samples. One that never has any runs while it has requests.
+    /// Whether a pod that has samples also ran for long with none.
+    fn has_a_gap(&self, series: &PodSeries) -> bool {
+        let measured: usize = series.usage.memory.slots().map(|slots| self.steps(&slots).len()).sum();
+        let running: usize = series.running.iter().map(|slots| self.steps(slots).len()).sum();
+        measured > 0 && running > measured + self.short_gap as usize
+    }
+
+    /// A pod runs while it has samples or is known to run. One that never has any runs while it has requests.
     fn lives(&self, mut series: PodSeries, nodes: &[Node]) -> Vec<Pod> {
-        let usage = PerResource::from_fn(|resource| std::mem::take(&mut series.usage[resource]).into_points());
-        let mut sampled = Vec::from_iter(usage.cpu.iter().chain(&usage.memory).map(|&(slot, _)| slot));
-        sampled.sort();
-        let runs = sampled.chunk_by(|a, b| b - a <= 1).map(|run| self.steps(&(run[0]..run[run.len() - 1] + 1)));
+        let mut runs = Vec::from_iter(series.usage.cpu.slots().chain(series.usage.memory.slots()));
+        runs.extend(if runs.is_empty() { vec![series.requested.clone()] } else { series.running.clone() });
+        runs.sort_by_key(|slots| slots.start);
         let mut spans = Vec::<Range<usize>>::new();
-        for steps in runs.chain(sampled.is_empty().then(|| self.steps(&series.requested))) {
-            match spans.last_mut().filter(|last| (steps.start - last.end) as u64 <= self.short_gap) {
-                Some(last) => last.end = steps.end,
+        for steps in runs.iter().map(|slots| self.steps(slots)) {
+            match spans.last_mut().filter(|last| steps.start.saturating_sub(last.end) as u64 <= self.short_gap) {
+                Some(last) => last.end = steps.end.max(last.end),
                 None => spans.push(steps),
             }
         }
+        let usage = PerResource::from_fn(|resource| std::mem::take(&mut series.usage[resource]).into_points());
         let requests_at =
             |step: usize| PerResource::from_fn(|resource| value_at(&series.requests[resource], self.slots[step]));
         let workload = series.workload.clone().unwrap_or_else(|| workload_of(&series.name).into());
@@ -182,7 +200,7 @@ impl Clock<'_> {
                     format!("{}/{workload}", series.namespace)
                 },
                 role: series.role,
-                may_be_pinned: series.is_guaranteed && requests.cpu > 0 && requests.cpu.is_multiple_of(1000),
+                may_be_pinned: series.is_guaranteed && series.has_whole_cpus,
                 node: node.and_then(|(_, name)| nodes.binary_search_by(|node| node.name.cmp(name)).ok()),
                 usage: PerResource::from_fn(|resource| {
                     self.filled(&usage[resource], steps.clone(), requests[resource])

@@ -1,5 +1,7 @@
 //! Clusters whose true answer is known.
 
+use std::ops::Range;
+
 use plimsoll_core::{PerResource, Resource};
 use plimsoll_replay::Samples;
 use proptest::prelude::*;
@@ -40,20 +42,20 @@ fn the_answer_lies_between_what_the_peak_needs_and_what_the_requests_do() {
     let daemon = Pod { role: Role::Daemon, ..pod("logs", [4.0, 1.0], |_| [4.0, 1.0]) };
     let heavy = |pod: Pod| Pod { requests: PerResource { memory: 16 << 10, ..pod.requests }, ..pod };
     for (case, pods, now, after, limit) in [
-        ("idle", forty(|_| [0.4, 1.0]), 10, 4..=5, "cpu"),
-        ("busy", forty(|_| [3.9, 1.0]), 10, 10..=10, "cpu"),
-        ("all busy for an hour a day", forty(|step| [if step % 288 < 12 { 3.2 } else { 0.2 }, 1.0]), 10, 8..=10, "cpu"),
-        ("all busy once, without warning", forty(|step| [if step == 500 { 3.2 } else { 0.2 }, 1.0]), 10, 8..=10, "cpu"),
+        ("idle", forty(|_| [0.4, 1.0]), 10, 4..=5, "CPU"),
+        ("busy", forty(|_| [3.9, 1.0]), 10, 10..=10, "CPU"),
+        ("all busy for an hour a day", forty(|step| [if step % 288 < 12 { 3.2 } else { 0.2 }, 1.0]), 10, 8..=10, "CPU"),
+        ("all busy once, without warning", forty(|step| [if step == 500 { 3.2 } else { 0.2 }, 1.0]), 10, 8..=10, "CPU"),
         ("full of memory", forty(|_| [0.2, 12.0]).into_iter().map(heavy).collect(), 10, 8..=10, "memory"),
-        ("above their requests", forty(|_| [6.0, 1.0]), 10, 15..=15, "cpu"),
-        ("pinned", forty(|_| [0.4, 1.0]).into_iter().map(pinned).collect(), 10, 10..=10, "cpu"),
-        ("with a DaemonSet", [forty(|_| [3.9, 1.0]), vec![daemon]].concat(), 14, 14..=14, "cpu"),
+        ("above their requests", forty(|_| [6.0, 1.0]), 10, 20..=20, "CPU"),
+        ("pinned", forty(|_| [0.4, 1.0]).into_iter().map(pinned).collect(), 10, 10..=10, "CPU"),
+        ("with a DaemonSet", [forty(|_| [3.9, 1.0]), vec![daemon]].concat(), 14, 14..=14, "CPU"),
         (
             "not measured",
             forty(|_| [0.0; 2]).into_iter().map(|it| Pod { usage: PerResource::default(), ..it }).collect(),
             10,
             10..=10,
-            "cpu",
+            "CPU",
         ),
     ] {
         let Assessment { nodes_now, nodes_after, pools, verdict, configs, .. } = assess(pods);
@@ -73,18 +75,77 @@ fn the_limit_on_pods_holds() {
     assert_eq!((assessment.nodes_bolder, assessment.pools[0].limit()), (8, "the limit on pods"));
 }
 
+fn nodes(count: usize, pool: &str, steps: Range<usize>) -> Vec<Node> {
+    let labels = [("karpenter_sh_nodepool".into(), pool.into())].into();
+    vec![Node { name: String::new(), labels, size: "cpu=16,memory=64Gi".parse().unwrap(), steps: vec![steps] }; count]
+}
+
+/// In turn, and for those steps.
+fn spread(pods: Vec<Pod>, over: Range<usize>, steps: Range<usize>) -> Vec<Pod> {
+    let place = |(pod, node): (Pod, usize)| {
+        let usage = PerResource::from_fn(|resource| pod.usage[resource][steps.clone()].to_vec());
+        Pod { node: Some(node), steps: steps.clone(), usage, ..pod }
+    };
+    pods.into_iter().zip(over.cycle()).map(place).collect()
+}
+
+fn assess_placed(nodes: &[Vec<Node>], pods: &[Vec<Pod>]) -> Assessment {
+    assess_on("", &History { nodes: nodes.concat(), ..history(pods.concat()) }).unwrap()
+}
+
+#[test]
+fn ten_nodes_that_are_needed_are_not_saved_whatever_else_the_history_has() {
+    let ten = nodes(10, "a", 0..STEPS);
+    let busy = |over, steps| spread(forty(|_| [3.9, 1.0]), over, steps);
+    let greedy = vec![pod("db", [1.0, 4.0], |_| [0.5, 40.0]); 10];
+    let api_servers = vec![Pod { role: Role::Daemon, ..pod("api", [1.0, 1.0], |_| [9.0, 40.0]) }; 3];
+    for (case, nodes, pods) in [
+        ("usage far above requests", vec![ten.clone()], vec![spread(greedy, 0..10, 0..STEPS)]),
+        (
+            "an upgrade",
+            vec![nodes(10, "a", 0..110), nodes(10, "a", 100..STEPS)],
+            vec![busy(0..10, 0..105), busy(10..20, 105..STEPS)],
+        ),
+        (
+            "a new pool",
+            vec![nodes(10, "a", 0..110), nodes(10, "b", 100..STEPS)],
+            vec![busy(0..10, 0..105), busy(10..20, 105..STEPS)],
+        ),
+        (
+            "a control plane",
+            vec![ten, nodes(3, "a", 0..STEPS)],
+            vec![busy(0..10, 0..STEPS), spread(api_servers, 10..13, 0..STEPS)],
+        ),
+    ] {
+        let assessment = assess_placed(&nodes, &pods);
+        assert_eq!([assessment.nodes_now, assessment.nodes_packed, assessment.nodes_bolder], [10; 3], "{case}");
+        assert!(assessment.pools.iter().all(|pool| pool.careful.risk == 0.0), "{case}: {:?}", assessment.pools);
+    }
+}
+
+#[test]
+fn nodes_that_share_a_label_get_only_a_config_that_all_their_sizes_bear() {
+    let larger = |node: Node| Node { size: "cpu=20,memory=80Gi".parse().unwrap(), ..node };
+    let nodes = [nodes(10, "a", 0..STEPS), nodes(8, "a", 0..STEPS).into_iter().map(larger).collect()];
+    let waking = spread(forty(|step| [if (400..460).contains(&step) { 4.0 } else { 0.1 }, 1.0]), 10..18, 0..STEPS);
+    let assessment = assess_placed(&nodes, &[spread(forty(|_| [0.4, 1.0]), 0..10, 0..STEPS), waking]);
+    assert!(assessment.pools[0].tried.iter().any(|choice| choice.nodes < 10 && choice.risk == 0.0));
+    assert_eq!((assessment.nodes_after, assessment.configs.as_str()), (18, ""));
+}
+
+#[test]
+fn pods_with_no_requests_are_pointed_out() {
+    let unrequested = vec![pod("unscraped", [0.0; 2], |_| [0.1, 1.0]); 10];
+    let notes = assess([forty(|_| [0.4, 1.0]), unrequested].concat()).notes;
+    assert!(notes[1].starts_with("20% of the memory was used by 10 pods with no requests"), "{notes:?}");
+}
+
 #[test]
 fn packing_and_overcommit_are_kept_apart_for_each_pool() {
-    let node = |number: usize| Node {
-        name: format!("{number:02}"),
-        labels: [("karpenter_sh_nodepool".into(), if number < 14 { "idle" } else { "busy" }.into())].into(),
-        size: "cpu=16,memory=64Gi".parse().unwrap(),
-        steps: std::iter::once(0..STEPS).collect(),
-    };
-    let on = |first: usize| move |(number, pod): (usize, Pod)| Pod { node: Some(first + number % 10), ..pod };
-    let idle = forty(|_| [0.4, 1.0]).into_iter().enumerate().map(on(0));
-    let pods = idle.chain(forty(|_| [3.9, 1.0]).into_iter().enumerate().map(on(14))).collect();
-    let assessment = assess_on("", &History { nodes: (0..24).map(node).collect(), ..history(pods) }).unwrap();
+    let assessment = assess_placed(
+        &[nodes(14, "idle", 0..STEPS), nodes(10, "busy", 0..STEPS)],
+        &[spread(forty(|_| [0.4, 1.0]), 0..10, 0..STEPS), spread(forty(|_| [3.9, 1.0]), 14..24, 0..STEPS)],
+    );
     let [idle, busy] = &assessment.pools[..] else { unreachable!("{assessment:?}") };
     assert_eq!((idle.nodes_now, idle.nodes_packed, busy.nodes_now, busy.nodes_after), (14, 10, 10, 10));
     assert_eq!(assessment.saving_per_month, Some((14 - idle.nodes_after) as f64 * 730.0));
@@ -100,7 +161,7 @@ fn the_wasteful_and_the_risky_are_named() {
     pods.push(pod("leak", [1.0, 2.0], |step| [0.5, (step % 288) as f64 / 10.0]));
     let pool = &assess(pods).pools[0];
     assert_eq!((pool.wasteful[0].workload.as_str(), pool.risky.len()), ("hoarder", 1));
-    assert_eq!(pool.risky[0].why, "uses up to 28.6Gi of memory where it requests 2Gi");
+    assert_eq!(pool.risky[0].why, "uses up to 28.6Gi where it requests 2Gi");
 }
 
 #[test]

@@ -63,7 +63,7 @@ pub(crate) fn notable(pool: &Pool<'_>, evictions: &[usize]) -> (Vec<Waste>, Vec<
         let (resource, nodes) = worst(&|resource| requested[resource] - used[resource]);
         if nodes >= NOTABLE_WASTE {
             let [requested, used, peak] =
-                [requested[resource], used[resource], peak[resource].1].map(|it| resource.rounded(it));
+                [requested[resource], used[resource], peak[resource].1].map(|it| resource.rounded(rough(resource, it)));
             wastes.push(Waste { workload: workload.clone(), pods, resource, requested, used, peak, nodes });
         }
 
@@ -81,10 +81,10 @@ pub(crate) fn notable(pool: &Pool<'_>, evictions: &[usize]) -> (Vec<Waste>, Vec<
         if weight >= NOTABLE_BURST {
             let (step, peak) = peak[resource];
             let request = demand.requested[resource][step];
-            let [name, shown] = [resource.name().into(), resource.show(peak)];
+            let [shown, requested, usual] = [peak, request, usual(resource)].map(|it| with_its_unit(resource, it));
             let why = match peak > request {
-                true => format!("uses up to {shown} of {name} where it requests {}", resource.show(request)),
-                false => format!("jumps to {shown} of {name} from a usual {}", resource.show(usual(resource))),
+                true => format!("uses up to {shown} where it requests {requested}"),
+                false => format!("jumps to {shown} from a usual {usual}"),
             };
             risks.push(Risk { workload, pods, resource, why, evictions: evictions[number], weight });
         }
@@ -94,4 +94,14 @@ pub(crate) fn notable(pool: &Pool<'_>, evictions: &[usize]) -> (Vec<Waste>, Vec<
     wastes.truncate(NAMED);
     risks.truncate(NAMED);
     (wastes, risks)
+}
+
+/// A workload's millicores are noise.
+fn rough(resource: Resource, amount: f64) -> f64 {
+    if resource == Resource::Cpu { (amount * 10.0).round() / 10.0 } else { amount }
+}
+
+/// Such as `2.5 CPUs` or `4Gi`.
+pub(crate) fn with_its_unit(resource: Resource, amount: f64) -> String {
+    resource.show(rough(resource, amount)) + if resource == Resource::Cpu { " CPUs" } else { "" }
 }

@@ -4,6 +4,7 @@ use std::fmt::{Debug, Display};
 use std::str::FromStr;
 use std::time::Duration;
 
+use plimsoll_assess::{Assessment, History, page};
 use plimsoll_core::config::{Content, Selector};
 use plimsoll_core::estimate::{
     self, Caution, Estimator, HourReport, Lesson, Method, Outlook, PodHistory, PodReport, Replicas, Shard, SharedPool,
@@ -26,7 +27,7 @@ pub struct Target {
     pub seeds: &'static [&'static str],
 }
 
-pub const TARGETS: [Target; 12] = [
+pub const TARGETS: [Target; 13] = [
     Target {
         name: "quantity",
         check: reads_back::<Quantity>,
@@ -80,6 +81,7 @@ pub const TARGETS: [Target; 12] = [
             include_str!("../../core/src/estimate/shard-v1.json"),
         ],
     },
+    Target { name: "history", check: history, seeds: &[include_str!("../../assess/src/history-v1.jsonl")] },
     Target {
         name: "trace",
         check: trace,
@@ -242,6 +244,12 @@ fn trace(bytes: &[u8]) -> Option<()> {
     let outcome =
         Case { relief: Relief::All, ..Case::new(trace, Resource::Cpu, Fleet::Large) }.run(Spec::Peak, 10.0, 0);
     assert!((0.0..=10.01).contains(&outcome.gain) && (0.0..=1.0).contains(&outcome.overload), "{outcome:?}");
+    Some(())
+}
+
+fn history(bytes: &[u8]) -> Option<()> {
+    let assessment = Assessment::of(&History::load(bytes, bytes).ok()?, &Default::default(), &drop).ok()?;
+    assert!(assessment.nodes_bolder <= assessment.nodes_after && !page(&assessment).contains("NaN"), "{assessment:?}");
     Some(())
 }
 

@@ -1,5 +1,6 @@
 //! `plimsoll assess`.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
@@ -17,6 +18,8 @@ use crate::output::{self, OutputOptions, amount, count, printable, table};
 
 /// The length of a progress bar whose work comes in shares.
 const WHOLE: f64 = 1e6;
+/// This much of a file tells its kind.
+const HEAD_BYTES: u64 = 4096;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Options {
@@ -64,11 +67,11 @@ fn price(text: &str) -> Result<(Option<String>, f64), &'static str> {
 pub(crate) async fn run(options: Options) -> Result<()> {
     let Options { files, html, configs, save, .. } = &options;
     ensure!(files.is_empty() || options.access.prometheus.is_none(), "give either files or --prometheus, and not both");
-    for target in [html, configs, save].into_iter().flatten() {
-        let is_an_input =
-            |target: PathBuf| files.iter().any(|file| file.canonicalize().is_ok_and(|file| file == target));
-        ensure!(!target.canonicalize().is_ok_and(is_an_input), "{target:?} is an input; write to another file");
-    }
+    check_targets(&[
+        (html, |head| head.starts_with(b"<!DOCTYPE html>")),
+        (configs, |head| head.starts_with(b"---\n# kubectl label nodes")),
+        (save, is_saved),
+    ])?;
     let history = if files.is_empty() { ask_prometheus(&options).await? } else { read(files)? };
     write(save.as_deref(), |file| history.save(file))?;
 
@@ -84,6 +87,28 @@ pub(crate) async fn run(options: Options) -> Result<()> {
     options.output.show(&assessment, |assessment| Ok(render(assessment)))?;
     write(html.as_deref(), |mut file| file.write_all(page(&assessment).as_bytes()))?;
     write(configs.as_deref(), |mut file| file.write_all(assessment.configs.as_bytes()))
+}
+
+/// Tells from its start whether a file is of one kind.
+type Kind = fn(&[u8]) -> bool;
+
+/// Before the work, which may be long. A file replaces only an earlier one of its kind.
+fn check_targets(targets: &[(&Option<PathBuf>, Kind)]) -> Result<()> {
+    let mut seen = HashSet::new();
+    for (path, is_of_its_kind) in targets.iter().filter_map(|&(path, kind)| Some((path.as_ref()?, kind))) {
+        let whole = std::path::absolute(path)?;
+        ensure!(whole.parent().is_some_and(Path::is_dir), "cannot write {path:?}; make its directory first");
+        ensure!(seen.insert(whole), "{path:?} is named twice; give each output a file of its own");
+        if path.is_file() {
+            let mut head = Vec::new();
+            File::open(path)?.take(HEAD_BYTES).read_to_end(&mut head)?;
+            ensure!(
+                head.is_empty() || is_of_its_kind(&head),
+                "{path:?} holds something else; remove it, or name another"
+            );
+        }
+    }
+    Ok(())
 }
 
 fn write(path: Option<&Path>, fill: impl FnOnce(File) -> std::io::Result<()>) -> Result<()> {
@@ -112,7 +137,7 @@ fn read(files: &[PathBuf]) -> Result<History> {
         let cannot_read = || format!("cannot read {path:?}");
         let (stem, mut input) = crate::replay::open(path).with_context(cannot_read)?;
         let mut head = Vec::new();
-        input.by_ref().take(4096).read_to_end(&mut head).with_context(cannot_read)?;
+        input.by_ref().take(HEAD_BYTES).read_to_end(&mut head).with_context(cannot_read)?;
         let whole = head.as_slice().chain(input);
         if is_saved(&head) {
             ensure!(files.len() == 1, "{path:?} is a saved history; assess it by itself");

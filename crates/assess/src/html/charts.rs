@@ -7,7 +7,7 @@ use crate::assessment::Charts;
 use crate::{Choice, PoolResult};
 
 /// The area in which values are drawn, inside a picture of 360 by 190.
-const LEFT: f64 = 52.0;
+const LEFT: f64 = 56.0;
 const RIGHT: f64 = 348.0;
 const TOP: f64 = 14.0;
 const BOTTOM: f64 = 156.0;
@@ -20,7 +20,12 @@ fn point(x: f64, y: f64) -> [f64; 2] {
 }
 
 fn figure(title: &str, key: Markup, drawing: Markup) -> Markup {
-    html! { figure { figcaption { b { (title) } (key) } svg viewBox="0 0 360 190" role="img" aria-label=(title) { (drawing) } } }
+    html! {
+        figure {
+            figcaption { b { (title) } (key) }
+            svg viewBox="0 0 360 190" role="img" aria-label=(title) { (drawing) }
+        }
+    }
 }
 
 /// Each has its labels from end to end.
@@ -30,7 +35,7 @@ fn axes(x_labels: &[String], y_labels: &[String], x_title: &str) -> Markup {
         @for (place, label) in y_labels.iter().enumerate() {
             @let [_, y] = point(0.0, share(place, y_labels));
             line.grid x1=(LEFT) x2=(RIGHT) y1=(y) y2=(y) {}
-            text x=(LEFT - 5.0) y=(y + 4.0) text-anchor="end" { (label) }
+            text x=(LEFT - 10.0) y=(y + 4.0) text-anchor="end" { (label) }
         }
         @for (place, label) in x_labels.iter().enumerate() {
             @let anchor = if place + 1 == x_labels.len() { "end" } else { "middle" };
@@ -60,8 +65,10 @@ pub(super) fn over_time(charts: &Charts, resource: Resource, days: f64) -> Marku
         let points = series.iter().enumerate().map(|(place, value)| point(place as f64 / last, value / top));
         Vec::from_iter(points.map(|[x, y]| format!("{x},{y}"))).join(" ")
     };
+    let times = [0.0, 0.5, 1.0].map(|share| ((days * share * 10.0).round() / 10.0).to_string());
+    let amounts = [0.0, 0.5, 1.0].map(|share| resource.show(top * share));
     let drawing = html! {
-        (axes(&[0.0, 0.5, 1.0].map(|share| ((days * share * 10.0).round() / 10.0).to_string()), &[0.0, 0.5, 1.0].map(|share| resource.show(top * share)), "days"))
+        (axes(&times, &amounts, "days"))
         polygon.used points={ (LEFT) "," (BOTTOM) " " (line(used)) " " (RIGHT) "," (BOTTOM) } {}
         polyline.requested points=(line(requested)) {}
     };
@@ -97,13 +104,14 @@ pub(super) fn saving_against_risk(pool: &PoolResult) -> Markup {
         html! { circle class=(class) cx=(x) cy=(y) r=(radius) { title { (choice.config()) } } }
     };
     let [budget, _] = point(1.0 / GREATEST_RISK, 0.0);
+    let risks = ["none", "the budget", "twice, or more"].map(Into::into);
     let drawing = html! {
-        (axes(&["none", "the budget", "twice, or more"].map(Into::into), &[0, top / 2, top].map(|it| it.to_string()), "overload and evictions"))
+        (axes(&risks, &[0, top / 2, top].map(|it| it.to_string()), "risk: overload and evictions"))
         line.budget x1=(budget) x2=(budget) y1=(TOP) y2=(BOTTOM) {}
         @for choice in &pool.tried { (dot(choice, "plain", 4)) }
         (dot(&pool.bolder, "bolder", 8))
         (dot(&pool.careful, "careful", 6))
     };
     let key = html! { span.key.careful { "careful" } span.key.bolder { "bolder" } span.key.plain { "also tried" } };
-    figure("Nodes saved against risk", key, drawing)
+    figure("Nodes saved", key, drawing)
 }

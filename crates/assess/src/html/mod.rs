@@ -5,6 +5,7 @@ mod charts;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use plimsoll_core::Resource;
 
+use crate::workloads::with_its_unit;
 use crate::{Assessment, Choice, PoolResult, count};
 
 pub fn page(assessment: &Assessment) -> String {
@@ -39,7 +40,10 @@ pub fn page(assessment: &Assessment) -> String {
                 @for pool in pools { (section(pool, *days)) }
                 @if !configs.is_empty() {
                     h2 { "What to do next" }
-                    p { "These are the careful configs. Label the nodes, check them with " code { "plimsoll plan -f" } ", and apply them." }
+                    p {
+                        "These are the careful configs. Label the nodes, check the configs with "
+                        code { "plimsoll plan -f" } ", and apply them."
+                    }
                     pre { (configs) }
                 }
                 h2 { "What is not modelled" }
@@ -55,7 +59,10 @@ fn section(pool: &PoolResult, days: f64) -> Markup {
     html! {
         section {
             h2 { "Pool " (pool.name) }
-            p { "Up to " (count(pool.pods, "pod")) " on nodes of " (cpu) " CPUs and " (memory) ". What limits it is " (pool.limit()) "." }
+            p {
+                "Up to " (count(pool.pods, "pod")) " on nodes of " (cpu) " CPUs and " (memory) ". "
+                "What keeps it from shrinking further is " (pool.limit()) "."
+            }
             div.charts {
                 @for resource in Resource::ALL { (charts::over_time(&pool.charts, resource, days)) }
                 (charts::nodes(pool))
@@ -67,10 +74,11 @@ fn section(pool: &PoolResult, days: f64) -> Markup {
                     caption { "The workloads that waste the most" }
                     tr { th { "Workload" } th.number { "Requests" } th.number { "Uses" } th.number { "Idle nodes" } }
                     @for waste in &pool.wasteful {
-                        @let unit = if waste.resource == Resource::Cpu { " CPUs" } else { "" };
                         tr {
                             td.name { (waste.workload) }
-                            @for amount in [waste.requested, waste.used] { td.number { (waste.resource.show(amount.approximate())) (unit) } }
+                            @for amount in [waste.requested, waste.used] {
+                                td.number { (with_its_unit(waste.resource, amount.approximate())) }
+                            }
                             td.number { (format!("{:.1}", waste.nodes)) }
                         }
                     }

@@ -17,6 +17,8 @@ const CONCURRENT: usize = 3;
 const POINTS_PER_PART: u64 = 72;
 /// Below this it is split by names, if they can be split.
 const FEWEST_POINTS: u64 = 12;
+/// After this many parts in a row with no answer, smaller ones will not help.
+const MAX_SILENCES: usize = 2 * CONCURRENT;
 const MAX_WARNINGS: usize = 10;
 /// What a name ends in. The last stands for all else.
 const ENDINGS: &str = "0123456789abcdefghijklmnopqrstuvwxyz*";
@@ -155,6 +157,7 @@ impl<'a> Fetcher<'a> {
         let mut todo = Vec::from_iter(starts.map(part));
         let mut sent = FuturesUnordered::new();
         let mut found = 0;
+        let mut silences = 0;
         loop {
             while let Some(part) = todo.pop_if(|_| sent.len() < CONCURRENT) {
                 match part.size() {
@@ -166,6 +169,7 @@ impl<'a> Fetcher<'a> {
             }
             let Some((part, reply)) = sent.next().await else { return Ok(found) };
             let [points, endings] = part.size();
+            silences = if matches!(reply, Err(Failure::Silent)) { silences + 1 } else { 0 };
             match reply {
                 Ok(body) => {
                     found += self.unpack(&body, grid, take)?;
@@ -178,7 +182,9 @@ impl<'a> Fetcher<'a> {
                         self.server
                     )));
                 }
-                Err(Failure::TooLarge { has_too_many_series, .. }) => {
+                Err(Failure::Silent) if silences >= MAX_SILENCES => return Err(self.server.silence()),
+                Err(failure @ (Failure::TooLarge { .. } | Failure::Silent)) => {
+                    let has_too_many_series = matches!(failure, Failure::TooLarge { has_too_many_series: true, .. });
                     let by_names = endings > 1 && (has_too_many_series || points <= FEWEST_POINTS);
                     let axis = usize::from(by_names);
                     largest[axis] = largest[axis].min([points, endings][axis].div_ceil(2));

@@ -85,9 +85,12 @@ pub async fn read(server: &Server, span: Duration, now_seconds: i64, advance: &d
     run(queries.node_labels(), hourly, 0.01, &mut collector, &Collector::take_labels).await?;
     run(queries.pod_info(), hourly, 0.03, &mut collector, &Collector::take_info).await?;
     run(queries.owners(), hourly, 0.03, &mut collector, &Collector::take_info).await?;
-    run(queries.limits(), hourly, 0.03, &mut collector, &Collector::take_limit).await?;
+    run(queries.limits(), hourly, 0.02, &mut collector, &Collector::take_limit).await?;
     run(queries.guaranteed(), hourly, 0.01, &mut collector, &|it, series| it.pod(&series).series.is_guaranteed = true)
         .await?;
+    let take_whole =
+        |collector: &mut Collector, series: Series<'_>| collector.pod(&series).series.has_whole_cpus = true;
+    run(queries.whole_cpus(), hourly, 0.01, &mut collector, &take_whole).await?;
 
     let mut recording = collector.into_recording();
     (recording.start_seconds, recording.step_seconds) = (start_seconds, STEP_SECONDS);
@@ -194,6 +197,10 @@ impl Collector {
             let hours = || requests.cpu.keys().chain(requests.memory.keys()).map(|hour| hour * STEPS_AN_HOUR);
             series.requested =
                 hours().min().zip(hours().max()).map_or(0..0, |(first, last)| first..last + STEPS_AN_HOUR);
+            // It may have come at any time in its first hour, and gone in its last.
+            let requested_hours = Vec::from_iter(requests.memory.keys().copied());
+            let stays = requested_hours.chunk_by(|a, b| a + 1 == *b).filter(|stay| stay.len() > 2);
+            series.running = stays.map(|stay| stay[1] * STEPS_AN_HOUR..stay[stay.len() - 1] * STEPS_AN_HOUR).collect();
             let is_at_its_limit =
                 |r: Resource| requests[r].last_key_value().is_some_and(|(_, &it)| it == limits[r] && it > 0);
             series.is_guaranteed |= Resource::ALL.into_iter().all(is_at_its_limit);

@@ -82,6 +82,12 @@ impl Queries {
         self.hourly("kube_pod_status_qos_class", r#"qos_class="Guaranteed""#, "namespace, pod")
     }
 
+    /// The kubelet pins containers and not pods.
+    pub(super) fn whole_cpus(&self) -> Query {
+        let limits = in_the_hour(LIMITS, r#"resource="cpu""#);
+        self.query("containers with whole CPUs", "pod", format!("max by (namespace, pod) ({limits} % 1 == 0)"))
+    }
+
     pub(super) fn pod_info(&self) -> Query {
         self.hourly(POD_INFO, r#"pod!="""#, "namespace, pod, node, created_by_kind, created_by_name, priority_class")
     }

@@ -95,7 +95,12 @@ pub struct Server {
 
 /// Why a query has no result.
 pub(super) enum Failure {
-    TooLarge { reason: String, has_too_many_series: bool },
+    TooLarge {
+        reason: String,
+        has_too_many_series: bool,
+    },
+    /// No answer came in time, which may be for the same reason.
+    Silent,
     Final(Error),
 }
 
@@ -108,6 +113,9 @@ impl fmt::Display for Server {
 impl Server {
     pub async fn connect(access: &Access, cluster: &ClusterOptions) -> Result<Self, Error> {
         let Some(text) = &access.prometheus else { return Self::discover(access, cluster).await };
+        if text.rsplit_once('@').is_some_and(|(before, _)| before.replacen("://", "", 1).contains(['/', '?', '#'])) {
+            return Err(Error("--prometheus has a password with a /, ? or #; pass that with --basic-auth".into()));
+        }
         // A query is no part of the address, and may hold a token.
         let url = text.trim().split(['?', '#']).next().and_then(|text| text.parse::<Uri>().ok());
         let url = url.filter(|url| matches!(url.scheme_str(), Some("http" | "https")));
@@ -138,6 +146,7 @@ impl Server {
             server.is_proxied = true;
             match server.query_range("vector(1)", 0..=0, 1).await {
                 Err(Failure::Final(error)) => drop(first_failure.get_or_insert(error)),
+                Err(Failure::Silent) => drop(first_failure.get_or_insert(server.silence())),
                 _ => return Ok(server),
             }
         }
@@ -206,7 +215,7 @@ impl Server {
         let mut attempt = 1;
         loop {
             let (failure, pause) = match tokio::time::timeout(PATIENCE, self.get(&uri)).await {
-                Err(_) => return Err(too_large("it does not answer in time".into())),
+                Err(_) => return Err(Failure::Silent),
                 Ok(Ok((StatusCode::OK, _, body))) => return Ok(body),
                 Ok(Ok((status, pause, body))) => {
                     let failure = self.failure(status, &body);
@@ -270,6 +279,8 @@ impl Server {
                 "has no Prometheus API there ({status}); check the URL, and --path-prefix, which is /prometheus for Mimir"
             ),
             413 | 504 => return too_large(reason),
+            // A proxy's own words may be of a timeout too.
+            502 | 503 if json["error"].is_null() => format!("keeps answering {reason}; try again later"),
             code if code != 429 && TOO_LARGE.iter().any(|sign| said.to_lowercase().contains(sign)) => {
                 return too_large(reason);
             }
@@ -277,6 +288,10 @@ impl Server {
             _ => format!("refuses a query with {reason}; check that it speaks PromQL"),
         };
         Failure::Final(Error(format!("{self} {message}")))
+    }
+
+    pub(super) fn silence(&self) -> Error {
+        Error(format!("{self} does not answer within {} seconds; check that it is up", PATIENCE.as_secs()))
     }
 
     pub(super) fn not_prometheus(&self, body: &[u8]) -> Error {

@@ -1,5 +1,6 @@
 //! The real binary against a real API server and real kubelets. It is one test binary, so that it links once.
 
+mod assess;
 mod chart;
 mod commands;
 mod config;

@@ -7,7 +7,7 @@ use std::process::Command;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
-use plimsoll_lab::{Sandbox, http_get, items, require, stdout_of, until_equal};
+use plimsoll_lab::{Process, Sandbox, http_get, items, require, stdout_of, until_equal};
 use serde_json::Value;
 
 use crate::support::{plimsoll, project};
@@ -21,16 +21,17 @@ const APP: f64 = 0.9;
 const SIDECAR: f64 = 0.3;
 
 /// As two replicas of kube-state-metrics and two scrape jobs of cAdvisor give them. Each app restarts half-way.
-fn scrapes(end: u64) -> Result<String> {
-    let start = end - HOURS * 3600;
-    let restart = start + HOURS * 1800;
+pub(crate) fn scrapes(pods: &[&str], hours: u64) -> Result<String> {
+    let end = now()?;
+    let start = end - hours * 3600;
+    let restart = start + hours * 1800;
     let mut text = String::new();
     let mut series = |name: String, from: u64, to: u64, value: &dyn Fn(f64) -> f64| {
         (from..to)
             .step_by(SCRAPE_SECONDS)
             .try_for_each(|at| writeln!(text, "{name} {} {at}", value((at - from) as f64)))
     };
-    for (pod, copy) in PODS.into_iter().flat_map(|pod| [(pod, "one"), (pod, "other")]) {
+    for (pod, copy) in pods.iter().flat_map(|pod| [(pod, "one"), (pod, "other")]) {
         let labels = |container| format!(r#"namespace="shop",pod="{pod}",container="{container}",job="{copy}""#);
         for (metric, container, request) in
             [("container", "app", 1.5), ("init_container", "sidecar", 0.5), ("init_container", "setup", 8.0)]
@@ -58,7 +59,37 @@ fn scrapes(end: u64) -> Result<String> {
             series(format!("container_memory_working_set_bytes{{{labels}}}"), from, to, &|_| usage * GIBIBYTE)?;
         }
     }
-    Ok(text + "# EOF\n")
+    Ok(text)
+}
+
+/// The same pods, each once.
+pub(crate) fn as_csv(pods: &[&str], hours: u64) -> String {
+    let row = |step: u64| pods.iter().map(move |pod| format!("{},shop,{pod},2,1200m,2Gi,1.2Gi\n", step * 300));
+    "time,namespace,pod,cpu_request,cpu_usage,memory_request,memory_usage\n".to_owned()
+        + &String::from_iter((0..hours * 12).flat_map(row))
+}
+
+pub(crate) fn now() -> Result<u64> {
+    Ok(SystemTime::now().duration_since(UNIX_EPOCH)?.as_secs())
+}
+
+/// Starts a Prometheus that has scraped this, and returns its port.
+pub(crate) async fn start(sandbox: &Sandbox, scrapes: &str, flags: &[&str]) -> Result<(Process, u16)> {
+    let directory = sandbox.dir();
+    fs::write(directory.join("scrapes"), format!("{scrapes}# EOF\n"))?;
+    fs::write(directory.join("config"), "")?;
+    let mut backfill = Command::new(require("promtool")?);
+    backfill
+        .args(["tsdb", "create-blocks-from", "--max-block-duration=54h", "openmetrics", "scrapes", "data"])
+        .current_dir(directory);
+    stdout_of(backfill).await?;
+    let port = sandbox.port()?;
+    let mut server = Command::new(require("prometheus")?);
+    server.arg("--config.file").arg(directory.join("config")).arg("--storage.tsdb.path").arg(directory.join("data"));
+    let server =
+        sandbox.spawn("prometheus", server.args(flags).arg(format!("--web.listen-address=127.0.0.1:{port}")))?;
+    until_equal("Prometheus is ready", 200, async || Ok(http_get(port, "/-/ready").await?.0)).await?;
+    Ok((server, port))
 }
 
 /// The shell block of the manual that exports, less its last line, which replays.
@@ -78,22 +109,9 @@ async fn ceilings(directory: &Path, files: &[&str]) -> Result<Vec<Value>> {
 
 #[tokio::test]
 async fn the_manuals_queries_count_each_container_once() -> Result<()> {
-    let prometheus = require("prometheus")?;
-    let promtool = require("promtool")?;
     let sandbox = Sandbox::new()?;
     let directory = sandbox.dir();
-    fs::write(directory.join("scrapes"), scrapes(SystemTime::now().duration_since(UNIX_EPOCH)?.as_secs())?)?;
-    fs::write(directory.join("config"), "")?;
-    let mut backfill = Command::new(promtool);
-    backfill
-        .args(["tsdb", "create-blocks-from", "--max-block-duration=54h", "openmetrics", "scrapes", "data"])
-        .current_dir(directory);
-    stdout_of(backfill).await?;
-    let port = sandbox.port()?;
-    let mut server = Command::new(prometheus);
-    server.arg("--config.file").arg(directory.join("config")).arg("--storage.tsdb.path").arg(directory.join("data"));
-    let _server = sandbox.spawn("prometheus", server.arg(format!("--web.listen-address=127.0.0.1:{port}")))?;
-    until_equal("Prometheus is ready", 200, async || Ok(http_get(port, "/-/ready").await?.0)).await?;
+    let (_server, port) = start(&sandbox, &scrapes(&PODS, HOURS)?, &[]).await?;
 
     let mut export = Command::new("sh");
     export
@@ -122,11 +140,7 @@ async fn the_manuals_queries_count_each_container_once() -> Result<()> {
         }
     }
 
-    let mut clean = "time,pod,cpu_request,cpu_usage,memory_request,memory_usage\n".to_owned();
-    for (step, pod) in (0..HOURS * 12).flat_map(|step| PODS.map(|pod| (step, pod))) {
-        writeln!(clean, "{},{pod},2,1200m,2Gi,1.2Gi", step * 300)?;
-    }
-    fs::write(directory.join("clean.csv"), clean)?;
+    fs::write(directory.join("clean.csv"), as_csv(&PODS, HOURS))?;
     assert_eq!(ceilings(directory, &exports.map(|(file, _)| file)).await?, ceilings(directory, &["clean.csv"]).await?);
     Ok(())
 }

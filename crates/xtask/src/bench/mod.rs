@@ -2,6 +2,7 @@
 
 mod admission;
 mod agent;
+mod assess;
 mod config;
 mod dump;
 mod fleet;
@@ -55,6 +56,8 @@ enum Case {
     Scale,
     /// The time and memory of `plan` on a dump of the largest of those clusters
     Dump,
+    /// The time and memory of `assess` on 20,000 pods over 14 days
+    Assess,
 }
 
 pub(crate) async fn run(plimsoll: &Path, options: Options) -> Result<()> {
@@ -69,6 +72,7 @@ pub(crate) async fn run(plimsoll: &Path, options: Options) -> Result<()> {
                 Case::Placement => placement::run(plimsoll, options.upstream_scheduler.as_deref()).await?,
                 Case::Relief => relief::run(plimsoll).await?,
                 Case::Scale => scale::run(plimsoll, &options.nodes, options.pods_per_node).await?,
+                Case::Assess => assess::run(plimsoll).await?,
                 Case::Dump => dump::run(plimsoll, options.nodes.last().copied().unwrap_or(0), options.pods_per_node)?,
             }
         }
