@@ -11,14 +11,13 @@ use crate::pool::Pool;
 use crate::simulation::{Outcome, Setting};
 
 /// What is tried, from the most careful on. The careful choice is among those that evict for memory alone.
-pub(crate) const LADDER: [Setting; 7] = [
+pub(crate) const LADDER: [Setting; 6] = [
     NO_OVERCOMMIT,
     setting(1.5, 1.0, Relief::Memory),
     setting(1.5, 1.5, Relief::Memory),
     setting(2.0, 1.5, Relief::Memory),
     setting(3.0, 2.0, Relief::Memory),
     setting(4.0, 2.5, Relief::All),
-    setting(6.0, 4.0, Relief::All),
 ];
 const NO_OVERCOMMIT: Setting = setting(1.0, 1.0, Relief::Off);
 /// The careful choice may use this share of each budget.

@@ -83,13 +83,13 @@ impl Pod {
         f64::from(self.requests[resource]) * UNIT[resource]
     }
 
-    pub(crate) fn sample(&self, resource: Resource, step: usize) -> Option<f64> {
-        Some(f64::from(*self.usage[resource].get(step.checked_sub(self.steps.start)?)?) * UNIT[resource])
+    pub(crate) fn units(&self, resource: Resource, step: usize) -> Option<u32> {
+        self.usage[resource].get(step.checked_sub(self.steps.start)?).copied()
     }
 
     /// What was not measured counts at its request.
     pub(crate) fn used(&self, resource: Resource, step: usize) -> f64 {
-        self.sample(resource, step).unwrap_or_else(|| self.request(resource))
+        f64::from(self.units(resource, step).unwrap_or(self.requests[resource])) * UNIT[resource]
     }
 }
 

@@ -6,9 +6,11 @@ use plimsoll_core::relief::{Haven, Load};
 use plimsoll_core::{PerResource, Resource, Timestamp};
 use plimsoll_replay::product::{Agent, Estimation, Patient, Resident};
 
-use crate::history::Role;
+use crate::history::{Role, UNIT};
 use crate::packing::TOLERANCE;
 use crate::pool::Pool;
+
+const BLOCK: usize = 8;
 
 /// A node with its pods and its agent. The agent's first pod is the overhead, and the tenants follow in their order.
 pub(super) struct Machine {
@@ -18,6 +20,10 @@ pub(super) struct Machine {
     pub(super) tenants: Vec<Tenant>,
     /// With the overhead and the pinned CPUs.
     pub(super) requested: PerResource<f64>,
+    /// By the pods that relief may move.
+    evictable: PerResource<f64>,
+    /// In these steps all its pods run.
+    steady: Range<usize>,
     pinned_cpus: f64,
     /// Of the shared pool, in the last step.
     used: PerResource<f64>,
@@ -33,7 +39,7 @@ pub(super) struct Tenant {
     /// A place in the pool's members.
     member: usize,
     pub(super) workload: usize,
-    pub(super) steps: Range<usize>,
+    steps: Range<usize>,
     pub(super) requests: PerResource<f64>,
     pinned_cpus: f64,
     is_evictable: bool,
@@ -41,6 +47,8 @@ pub(super) struct Tenant {
     pub(super) used: PerResource<f64>,
     /// When relief moved it.
     pub(super) moved_at: Option<Timestamp>,
+    /// A copy of the samples from that step on. Fetching each by itself would miss the processor's caches.
+    block: Option<(usize, PerResource<[Option<u32>; BLOCK]>)>,
 }
 
 impl Tenant {
@@ -55,7 +63,22 @@ impl Tenant {
             is_evictable: member.pod.role == Role::Replica,
             used: PerResource::default(),
             moved_at: None,
+            block: None,
         }
+    }
+
+    fn sample(&mut self, resource: Resource, step: usize, pool: &Pool<'_>) -> Option<f64> {
+        let first = step - step % BLOCK;
+        self.block.take_if(|(from, _)| *from != first);
+        let (_, samples) = self.block.get_or_insert_with(|| {
+            let pod = pool.members[self.member].pod;
+            (first, PerResource::from_fn(|resource| std::array::from_fn(|later| pod.units(resource, first + later))))
+        });
+        samples[resource][step - first].map(|units| f64::from(units) * UNIT[resource])
+    }
+
+    fn evictable(&self, resource: Resource) -> f64 {
+        if self.is_evictable { self.requests[resource] } else { 0.0 }
     }
 
     fn shared_request(&self, resource: Resource) -> f64 {
@@ -76,6 +99,8 @@ impl Machine {
             room_for_pods: pool.room_for_pods(),
             tenants: Vec::new(),
             requested: pool.overhead.requests,
+            evictable: PerResource::default(),
+            steady: 0..0,
             pinned_cpus: 0.0,
             used: PerResource::default(),
             ratios: PerResource { cpu: 1.0, memory: 1.0 },
@@ -125,7 +150,9 @@ impl Machine {
             estimation[resource].arrive(&mut self.agents[resource], workload, request);
             self.requested[resource] += tenant.requests[resource];
             self.used[resource] += tenant.used[resource];
+            self.evictable[resource] += tenant.evictable(resource);
         }
+        self.steady = 0..0;
         self.pinned_cpus += tenant.pinned_cpus;
         self.tenants.push(tenant);
     }
@@ -136,9 +163,22 @@ impl Machine {
             self.agents[resource].leave(index + 1);
             self.requested[resource] -= tenant.requests[resource];
             self.used[resource] -= tenant.used[resource];
+            self.evictable[resource] -= tenant.evictable(resource);
         }
         self.pinned_cpus -= tenant.pinned_cpus;
         tenant
+    }
+
+    /// Removes the pods that do not run in that step.
+    pub(super) fn dismiss(&mut self, step: usize) {
+        if self.steady.contains(&step) {
+            return;
+        }
+        while let Some(index) = self.tenants.iter().rposition(|tenant| !tenant.steps.contains(&step)) {
+            self.remove(index);
+        }
+        let overlap = |all: Range<usize>, it: &Tenant| all.start.max(it.steps.start)..all.end.min(it.steps.end);
+        self.steady = self.tenants.iter().fold(0..usize::MAX, overlap);
     }
 
     /// Has its pods use what they used in that step, and its agent see that.
@@ -150,7 +190,7 @@ impl Machine {
         for tenant in &mut self.tenants {
             let request = tenant.shared_request(resource);
             let is_shared = request == tenant.requests[resource];
-            let sample = if is_shared { pool.members[tenant.member].pod.sample(resource, step) } else { None };
+            let sample = if is_shared { tenant.sample(resource, step, pool) } else { None };
             tenant.used[resource] = sample.unwrap_or(request);
             self.used[resource] += tenant.used[resource];
             samples.push(sample);
@@ -170,9 +210,7 @@ impl Machine {
     }
 
     pub(super) fn is_mostly_evictable(&self, resource: Resource) -> bool {
-        let evictable =
-            self.tenants.iter().filter(|tenant| tenant.is_evictable).map(|tenant| tenant.requests[resource]);
-        evictable.sum::<f64>() > self.requested[resource] / 2.0
+        self.evictable[resource] > self.requested[resource] / 2.0
     }
 
     /// Its residents are its tenants, and last the overhead.

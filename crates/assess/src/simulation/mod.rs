@@ -106,11 +106,7 @@ impl Simulation<'_> {
         }
         self.step = step;
         self.now = self.now + Duration::from_secs(self.pool.history.step_seconds);
-        for machine in &mut self.machines {
-            while let Some(index) = machine.tenants.iter().rposition(|tenant| !tenant.steps.contains(&step)) {
-                machine.remove(index);
-            }
-        }
+        self.machines.iter_mut().for_each(|machine| machine.dismiss(step));
         self.machines.retain(|machine| !machine.tenants.is_empty());
         let evicted = self.relieve();
         self.estimate();
@@ -156,16 +152,18 @@ impl Simulation<'_> {
 
     fn measure(&mut self) {
         self.outcome.nodes.push(self.machines.len());
-        for resource in Resource::ALL {
-            let [mut requested, mut advertised] = [0.0; 2];
-            for machine in &mut self.machines {
+        let [mut requested, mut advertised] = [PerResource::<f64>::default(); 2];
+        for machine in &mut self.machines {
+            for resource in Resource::ALL {
                 machine.sample(resource, self.step, self.pool, &mut self.estimation[resource]);
                 let load = machine.load(resource);
                 self.outcome.overloaded_steps[resource] += usize::from(load.used > load.size * (1.0 + TOLERANCE));
-                requested += machine.requested[resource];
-                advertised += machine.target(resource).max(machine.requested[resource]);
+                requested[resource] += machine.requested[resource];
+                advertised[resource] += machine.target(resource).max(machine.requested[resource]);
             }
-            self.outcome.fullness[resource] += if advertised > 0.0 { requested / advertised } else { 0.0 };
+        }
+        for resource in Resource::ALL.into_iter().filter(|&resource| advertised[resource] > 0.0) {
+            self.outcome.fullness[resource] += requested[resource] / advertised[resource];
         }
     }
 }

@@ -37,7 +37,7 @@ pub(super) async fn run(plimsoll: Plimsoll<'_>) -> Result<()> {
     server.abort();
     ensure!(assess.exit().await?.success(), "{}", assess.log_tail());
     let answer: Value = serde_json::from_str(&assess.log())?;
-    ensure!(answer["pools"][0]["pods"] == PODS && answer["days"] == 14.0, "{answer}");
+    ensure!(answer["pools"][0]["pods"].as_u64() >= Some(PODS) && answer["days"] == 14.0, "{answer}");
     println!(
         "assess on {PODS} pods over 14 days: {:.0} s with the server's time, {:.0} s of CPU, peak memory {peak:.0} MiB\n{}",
         start.elapsed().as_secs_f64(),
@@ -72,7 +72,7 @@ fn reply(asked: &HashMap<String, String>) -> String {
             let daylight = 0.5 + 0.5 * ((time + workload % 5 * 3600) as f64 / 86_400.0 * TAU).sin();
             (0.05 + 0.1 * (workload % 7) as f64) * daylight + 0.1 * fastrand::Rng::with_seed(pod << 32 | time).f64()
         };
-        for life in (start + offset) / LIFE_SECONDS..=(end + offset) / LIFE_SECONDS {
+        for life in (start - step + offset) / LIFE_SECONDS..=(end + offset) / LIFE_SECONDS {
             let [from, to] = [life, life + 1].map(|life| life * LIFE_SECONDS - offset);
             let labels =
                 format!(r#""namespace":"shop","pod":"app{workload}-{life}-{pod}","node":"node-{}""#, pod % NODES);
@@ -89,7 +89,7 @@ fn reply(asked: &HashMap<String, String>) -> String {
                 );
             } else if is_for("resource_requests") {
                 for (resource, amount) in [("cpu", cpus), ("memory", 3.0 * cpus * GIBIBYTE)] {
-                    series(&format!(r#"{labels},"resource":"{resource}""#), from, to, &|_| amount);
+                    series(&format!(r#"{labels},"resource":"{resource}""#), from, to + step, &|_| amount);
                 }
             }
         }
