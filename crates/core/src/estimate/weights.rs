@@ -55,7 +55,7 @@ const CPU: Weights = Weights {
     youth_hours: 12.0,
     most_surprise: 0.45,
     usage: 1.15,
-    careful: 2.75,
+    careful: 2.9,
     tolerated: 0.0005,
     learning_days: 14.0,
     least_margin: 0.3,
