@@ -8,6 +8,8 @@ use plimsoll_replay::{PodSamples, Samples, Timeline};
 use crate::recording::{PodSeries, Recording, value_at};
 use crate::{Error, History};
 
+const FEWEST_DAYS: f64 = 1.0 / 24.0;
+
 pub fn from_samples(samples: Samples) -> Result<History, Error> {
     let Timeline { start_seconds, step_seconds, warnings, pods } =
         samples.into_timeline().map_err(|error| Error(error.to_string()))?;
@@ -22,7 +24,11 @@ pub fn from_samples(samples: Samples) -> Result<History, Error> {
         }
         recording.pods.push(sum(&containers));
     }
-    recording.into_history()
+    let history = recording.into_history()?;
+    if history.days() < FEWEST_DAYS {
+        return Err(Error("it covers less than an hour; check that its times have no thousands separator".into()));
+    }
+    Ok(history)
 }
 
 fn sum(containers: &[PodSamples]) -> PodSeries {

@@ -190,6 +190,13 @@ fn a_file_gives_each_pod_its_lives_and_the_sum_of_its_containers() {
 }
 
 #[test]
+fn hours_with_a_thousands_point_are_not_taken_for_seconds() {
+    let mut samples = Samples::default();
+    samples.read("", "time;pod;cpu_request;cpu_usage\n0;a;2;1\n3.600;a;2;1\n604.800;a;2;1\n".as_bytes()).unwrap();
+    assert!(from_samples(samples).unwrap_err().to_string().contains("thousands separator"));
+}
+
+#[test]
 fn a_saved_history_reads_back_and_one_that_was_cut_off_does_not() {
     let first = include_bytes!("history-v1.jsonl");
     let history = History::load(first, &first[..]).unwrap();
