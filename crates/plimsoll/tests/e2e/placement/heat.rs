@@ -17,7 +17,7 @@ async fn new_pods_avoid_a_hot_node_while_a_cooler_one_has_room() -> Result<()> {
     let _controller = Daemon::start(&cluster, plimsoll().controller(&cluster, cluster.sandbox.port()?))?;
     api.set_ratio(POOL, "2").await?;
     let mut running = Vec::new();
-    for (name, request, used) in [("node-a", "1", 29.0), ("node-b", "20", 1.0)] {
+    for (name, request, used) in [("node-a", "1", 27.0), ("node-b", "20", 1.0)] {
         let mut node = Node::new(&cluster, name, Machine::default())?.without_pinning();
         node.start(&cluster).await?;
         api.set_pool(name, Some(POOL)).await?;
