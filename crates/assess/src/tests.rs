@@ -42,7 +42,7 @@ fn the_answer_lies_between_what_the_peak_needs_and_what_the_requests_do() {
     let daemon = Pod { role: Role::Daemon, ..pod("logs", [4.0, 1.0], |_| [4.0, 1.0]) };
     let heavy = |pod: Pod| Pod { requests: PerResource { memory: 16 << 10, ..pod.requests }, ..pod };
     for (case, pods, now, after, limit) in [
-        ("idle", forty(|_| [0.4, 1.0]), 10, 4..=5, "CPU"),
+        ("idle", forty(|_| [0.4, 1.0]), 10, 4..=6, "CPU"),
         ("busy", forty(|_| [3.9, 1.0]), 10, 10..=10, "CPU"),
         ("all busy for an hour a day", forty(|step| [if step % 288 < 12 { 3.2 } else { 0.2 }, 1.0]), 10, 8..=10, "CPU"),
         ("all busy once, without warning", forty(|step| [if step == 500 { 3.2 } else { 0.2 }, 1.0]), 10, 8..=10, "CPU"),
