@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
+use plimsoll_api::overcommit::katalyst::POOL_LABEL;
+
 use crate::{Assessment, History, Pod, PoolResult, count};
 
-const POOL_LABEL: &str = "katalyst.kubewharf.io/overcommit_node_pool";
 const LONGEST_NAME: usize = 50;
 const NOTABLE_SHARE: f64 = 0.05;
 

@@ -5,7 +5,7 @@ use plimsoll_replay::in_parallel;
 use serde::Serialize;
 
 use crate::choice::{Baseline, Choice, LADDER, Trials};
-use crate::packing::Demand;
+use crate::packing::{Demand, highest};
 use crate::pool::Pool;
 use crate::simulation::{Outcome, simulate};
 use crate::workloads::{self, Risk, Waste};
@@ -118,12 +118,10 @@ impl Assessment {
         let total = |figure: fn(&PoolResult) -> usize| {
             Baseline::peak_together(tried.iter().map(|it| &it.trials.baseline).zip(results.iter().map(figure)))
         };
-        let [nodes_now, nodes_packed, nodes_after, nodes_bolder] = [
-            total(|it| it.nodes_now),
-            total(|it| it.nodes_packed),
-            total(|it| it.nodes_after),
-            total(|it| it.bolder.nodes),
-        ];
+        let nodes_now = total(|pool| pool.nodes_now);
+        let nodes_packed = total(|pool| pool.nodes_packed);
+        let nodes_after = total(|pool| pool.nodes_after);
+        let nodes_bolder = total(|pool| pool.bolder.nodes);
         results.sort_by_key(|pool| std::cmp::Reverse(pool.nodes_now));
 
         if nodes_now < results.iter().map(|pool| pool.nodes_now).sum() {
@@ -168,8 +166,9 @@ impl PoolResult {
         let (wasteful, risky) = workloads::notable(pool, &outcomes[bolder].evictions);
         let [cpu, memory] = Resource::ALL.map(|resource| resource.show(pool.size.of(resource)));
         let thinned = |series: &PerResource<Vec<f64>>| {
-            let highest = |stretch: &[f64]| stretch.iter().copied().fold(0.0, f64::max);
-            PerResource::from_fn(|resource| series[resource].chunks(steps.div_ceil(POINTS)).map(highest).collect())
+            PerResource::from_fn(|resource| {
+                series[resource].chunks(steps.div_ceil(POINTS)).map(|it| highest(it).1).collect()
+            })
         };
         Self {
             name: if namesakes.len() > 1 {

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use plimsoll_api::overcommit::katalyst::POOL_LABEL;
 use plimsoll_core::{PerResource, Resource};
 
 use crate::history::{History, Node, NodeSize, Pod, Role};
@@ -9,7 +10,7 @@ use crate::{Error, Options, count};
 
 /// The labels by which nodes are known to be pooled, with Plimsoll's own first.
 const POOL_LABELS: [&str; 8] = [
-    "katalyst.kubewharf.io/overcommit_node_pool",
+    POOL_LABEL,
     "karpenter.sh/nodepool",
     "eks.amazonaws.com/nodegroup",
     "alpha.eksctl.io/nodegroup-name",

@@ -60,7 +60,8 @@ fn candidate(service: &Service) -> Option<Candidate> {
         .find(|port| matches!(port.name.as_deref(), Some("http-web" | "web" | "http")))
         .or(ports.first())?
         .port;
-    let [namespace, name] = [service.namespace()?, service.name_any()];
+    let namespace = service.namespace()?;
+    let name = service.name_any();
     Some(Candidate {
         rank,
         path: format!("/api/v1/namespaces/{namespace}/services/{name}:{port}/proxy"),

@@ -204,7 +204,7 @@ impl Server {
         times: RangeInclusive<i64>,
         step: u64,
     ) -> Result<Vec<u8>, Failure> {
-        let [start, end] = [times.start(), times.end()];
+        let (start, end) = times.into_inner();
         let query = utf8_percent_encode(query, NON_ALPHANUMERIC);
         // Thanos would otherwise leave out a store that fails.
         let uri = format!(

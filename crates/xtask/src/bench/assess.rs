@@ -28,7 +28,8 @@ pub(super) async fn run(plimsoll: Plimsoll<'_>) -> Result<()> {
     let mut command = plimsoll.command(&["assess", "-o=json", &format!("--prometheus=http://127.0.0.1:{port}")]);
     let start = Instant::now();
     let mut assess = sandbox.spawn("assess", command.env("no_proxy", "127.0.0.1"))?;
-    let (mut peak, mut cpu) = (0.0, Duration::ZERO);
+    let mut peak = 0.0;
+    let mut cpu = Duration::ZERO;
     while assess.is_running() {
         peak = assess.mebibytes("VmHWM").unwrap_or(peak);
         cpu = assess.cpu_time().unwrap_or(cpu);
