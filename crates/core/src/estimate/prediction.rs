@@ -85,6 +85,8 @@ pub struct Outlook<'a> {
     replicas: f64,
     /// What they use on top of that at any hour.
     level: f64,
+    /// Their high in their own worst hour.
+    high: f64,
     pub mean: f64,
     pub peak: f64,
     /// For how long the workload has been watched as it is now.
@@ -122,6 +124,7 @@ impl<'a> Outlook<'a> {
             outlook.day = Some(&profile.day);
             // Replicas can differ, as a leader does from its followers.
             outlook.level = count * (mean_here - high).max(0.0);
+            outlook.high = count * high + outlook.level;
             outlook.mean = count * mean + outlook.level;
             outlook.peak = warm.peak.max(warm.pods * peak) + new.peak.max(new.pods * peak.max(mean_here));
             outlook.hours = outlook.hours.max(profile.hours.into());
@@ -130,6 +133,7 @@ impl<'a> Outlook<'a> {
             outlook.mean = count * per_warm_pod(warm.mean);
             outlook.peak = warm.peak + new.peak.max(new.pods * per_warm_pod(warm.peak));
             outlook.level = outlook.mean + weights(resource).lone_spikes * (outlook.peak - outlook.mean);
+            outlook.high = outlook.level;
             per_warm_pod(warm.request)
         } else {
             return Self {
@@ -213,38 +217,65 @@ impl Prediction {
     }
 }
 
-#[inline]
-pub fn predict<'a>(resource: Resource, workloads: impl Iterator<Item = Outlook<'a>>, caution: Caution) -> Prediction {
-    let weights = weights(resource);
-    let mut prediction = Prediction::default();
-    let mut day = [0.0f32; 24];
-    let [mut level, mut mean, mut peak, mut never_used, mut usage, mut squares, mut surprises] = [0.0; 7];
-    for workload in workloads {
+/// Over the workloads of one node.
+#[derive(Default)]
+struct Totals {
+    day: [f32; 24],
+    level: f64,
+    mean: f64,
+    peak: f64,
+    never_used: f64,
+    usage: f64,
+    surprise: f64,
+    /// Of their reserves, which add up as independent errors do.
+    squares: f64,
+    /// The same for how far their peaks lie above their highs.
+    squared_spikes: f64,
+}
+
+impl Totals {
+    #[inline]
+    fn add(&mut self, resource: Resource, workload: &Outlook<'_>) {
+        let weights = weights(resource);
         if let Some(highs) = workload.day {
             let replicas = workload.replicas as f32;
-            for hour in 0..24 {
-                day[hour] += replicas * highs[hour];
+            for (total, high) in self.day.iter_mut().zip(highs) {
+                *total += replicas * high;
             }
         }
         let surprise = workload.surprise(resource);
         let burst = (workload.peak - workload.mean).max(0.0);
-        squares += (weights.burst * burst).powi(2) + (weights.mean * workload.mean).powi(2);
-        squares += (weights.surprise * surprise).powi(2);
-        surprises += surprise;
-        level += workload.level;
-        mean += workload.mean;
-        peak += workload.peak;
-        never_used += workload.never_used();
-        usage += workload.usage;
+        self.squares += (weights.burst * burst).powi(2) + (weights.mean * workload.mean).powi(2);
+        self.squares += (weights.surprise * surprise).powi(2);
+        self.squared_spikes += (workload.peak - workload.high).max(0.0).powi(2);
+        self.surprise += surprise;
+        self.level += workload.level;
+        self.mean += workload.mean;
+        self.peak += workload.peak;
+        self.never_used += workload.never_used();
+        self.usage += workload.usage;
+    }
+}
+
+#[inline]
+pub fn predict<'a>(resource: Resource, workloads: impl Iterator<Item = Outlook<'a>>, caution: Caution) -> Prediction {
+    let weights = weights(resource);
+    let mut prediction = Prediction::default();
+    let mut totals = Totals::default();
+    for workload in workloads {
+        totals.add(resource, &workload);
         prediction.unmeasured += workload.unmeasured;
         prediction.charge += workload.charge;
         prediction.requested += workload.request + workload.unmeasured_request;
     }
+    let Totals { day, level, mean, peak, never_used, usage, surprise, squares, squared_spikes } = totals;
     let hour = (0..24).rev().max_by(|&a, &b| day[a].total_cmp(&day[b])).unwrap_or(0);
     let (on_highs, on_reserve) = caution.factors(resource);
     let usual = mean + on_highs * weights.highs * (level + f64::from(day[hour]) - mean).max(0.0);
+    let on_spikes = if caution.has_relief { 0.0 } else { weights.lasting_spikes };
+    let apart = (on_reserve.powi(2) * squares + on_spikes.powi(2) * squared_spikes).sqrt();
     // Relief can do little when all nodes fill at once, so no good record shrinks what is kept for that.
-    let reserve = on_reserve * squares.sqrt() + on_reserve.max(1.0) * weights.common_surprise * surprises;
+    let reserve = apart + on_reserve.max(1.0) * weights.common_surprise * surprise;
     let most = (peak * weights.usage + weights.most_surprise * never_used * caution.margin.value().max(1.0)).max(usual);
     prediction.hour = (day[hour] > 0.0).then_some(hour);
     prediction.usual = usual;

@@ -32,6 +32,8 @@ pub(super) struct Weights {
     pub(super) usage: f64,
     /// On the reserve, where relief cannot act.
     pub(super) careful: f64,
+    /// There the reserve is also for this much of a workload's peak above its highs, since nothing ends a spike that lasts.
+    pub(super) lasting_spikes: f64,
     /// The share of a full node's time for which it may be overloaded. Above that the pool's margin grows.
     pub(super) tolerated: f64,
     /// With no overload, the margin falls to about a third in this many days.
@@ -55,7 +57,8 @@ const CPU: Weights = Weights {
     youth_hours: 12.0,
     most_surprise: 0.45,
     usage: 1.15,
-    careful: 2.9,
+    careful: 2.6,
+    lasting_spikes: 1.0,
     tolerated: 0.0005,
     learning_days: 14.0,
     least_margin: 0.3,
@@ -76,6 +79,7 @@ const MEMORY: Weights = Weights {
     most_surprise: 0.45,
     usage: 1.06,
     careful: 1.4,
+    lasting_spikes: 0.0,
     tolerated: 0.0001,
     learning_days: 10.0,
     least_margin: 0.1,
