@@ -212,13 +212,16 @@ impl<'a> Fetcher<'a> {
 
         let point = |&(seconds, value): &(f64, &str)| {
             // A server may move the times to a grid of its own.
-            let place = ((seconds - grid.start_seconds as f64) / grid.step_seconds as f64).round();
+            let place = (seconds - grid.start_seconds as f64) / grid.step_seconds as f64 + 0.5;
             let value = value.parse().ok().filter(|value: &f64| value.is_finite() && *value >= 0.0)?;
             (0.0..grid.points as f64).contains(&place).then_some((place as u64, value))
         };
         let all = reply.data.result.unwrap_or_default();
+        let mut points = Vec::new();
         for series in &all {
-            take(Series { labels: &series.metric, points: &Vec::from_iter(series.values.iter().filter_map(point)) });
+            points.clear();
+            points.extend(series.values.iter().filter_map(point));
+            take(Series { labels: &series.metric, points: &points });
         }
         Ok(all.len())
     }

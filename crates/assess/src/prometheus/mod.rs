@@ -93,7 +93,8 @@ pub async fn read(server: &Server, span: Duration, now_seconds: i64, advance: &d
     run(queries.whole_cpus(), hourly, 0.01, &mut collector, &take_whole).await?;
 
     let mut recording = collector.into_recording();
-    (recording.start_seconds, recording.step_seconds) = (start_seconds, STEP_SECONDS);
+    recording.start_seconds = start_seconds;
+    recording.step_seconds = STEP_SECONDS;
     recording.notes.extend(queries::notes_on(&missing));
     recording.notes.extend(fetcher.into_warnings().into_iter().map(|warning| format!("Prometheus warned: {warning}")));
     recording.into_history()
@@ -104,7 +105,8 @@ fn resource_of(series: &Series<'_>) -> Option<Resource> {
 }
 
 fn units(resource: Resource, amount: f64) -> u32 {
-    (amount / UNIT[resource]).round() as u32
+    // No amount is negative, so this rounds. `round` would be a call for each sample.
+    (amount / UNIT[resource] + 0.5) as u32
 }
 
 impl Collector {
@@ -120,8 +122,9 @@ impl Collector {
     fn take_request(&mut self, series: Series<'_>) {
         let Some(resource) = resource_of(&series) else { return };
         self.clusters.insert(series.label("cluster").into());
+        let requests = &mut self.pod(&series).requests[resource];
         for &(hour, amount) in series.points {
-            let request = self.pod(&series).requests[resource].entry(hour).or_default();
+            let request = requests.entry(hour).or_default();
             *request = units(resource, amount).max(*request);
         }
         self.take_info(series);

@@ -6,11 +6,10 @@ use plimsoll_core::relief::{Haven, Load};
 use plimsoll_core::{PerResource, Resource, Timestamp};
 use plimsoll_replay::product::{Agent, Estimation, Patient, Resident};
 
-use crate::history::{Role, UNIT};
+use super::samples::Samples;
+use crate::history::{Pod, Role, UNIT};
 use crate::packing::TOLERANCE;
 use crate::pool::Pool;
-
-const BLOCK: usize = 8;
 
 /// A node with its pods and its agent. The agent's first pod is the overhead, and the tenants follow in their order.
 pub(super) struct Machine {
@@ -31,6 +30,7 @@ pub(super) struct Machine {
     pub(super) agents: PerResource<Agent>,
     /// The autoscaler is moving its pods away.
     pub(super) is_draining: bool,
+    samples: PerResource<Samples>,
 }
 
 /// A pod on a node, or on its way to one.
@@ -47,8 +47,6 @@ pub(super) struct Tenant {
     pub(super) used: PerResource<f64>,
     /// When relief moved it.
     pub(super) moved_at: Option<Timestamp>,
-    /// A copy of the samples from that step on. Fetching each by itself would miss the processor's caches.
-    block: Option<(usize, PerResource<[Option<u32>; BLOCK]>)>,
 }
 
 impl Tenant {
@@ -63,18 +61,16 @@ impl Tenant {
             is_evictable: member.pod.role == Role::Replica,
             used: PerResource::default(),
             moved_at: None,
-            block: None,
         }
     }
 
-    fn sample(&mut self, resource: Resource, step: usize, pool: &Pool<'_>) -> Option<f64> {
-        let first = step - step % BLOCK;
-        self.block.take_if(|(from, _)| *from != first);
-        let (_, samples) = self.block.get_or_insert_with(|| {
-            let pod = pool.members[self.member].pod;
-            (first, PerResource::from_fn(|resource| std::array::from_fn(|later| pod.units(resource, first + later))))
-        });
-        samples[resource][step - first].map(|units| f64::from(units) * UNIT[resource])
+    fn is_shared(&self, resource: Resource) -> bool {
+        self.shared_request(resource) == self.requests[resource]
+    }
+
+    /// `None` if its samples are not of the shared pool.
+    fn source<'a>(&self, resource: Resource, pool: &Pool<'a>) -> Option<&'a Pod> {
+        self.is_shared(resource).then(|| pool.members[self.member].pod)
     }
 
     fn evictable(&self, resource: Resource) -> f64 {
@@ -106,6 +102,7 @@ impl Machine {
             ratios: PerResource { cpu: 1.0, memory: 1.0 },
             agents,
             is_draining: false,
+            samples: PerResource::default(),
         }
     }
 
@@ -142,12 +139,13 @@ impl Machine {
         shares[0].max(shares[1]).max(self.tenants.len() as f64 / self.room_for_pods as f64)
     }
 
-    pub(super) fn add(&mut self, tenant: Tenant, estimation: &mut PerResource<Estimation>) {
+    pub(super) fn add(&mut self, tenant: Tenant, pool: &Pool<'_>, estimation: &mut PerResource<Estimation>) {
         for resource in Resource::ALL {
             let request = tenant.shared_request(resource);
             // A pinned pod has no part in the shared pool, whatever its workload's other pods use.
-            let workload = Some(tenant.workload).filter(|_| request == tenant.requests[resource]);
+            let workload = Some(tenant.workload).filter(|_| tenant.is_shared(resource));
             estimation[resource].arrive(&mut self.agents[resource], workload, request);
+            self.samples[resource].push(resource, tenant.source(resource, pool));
             self.requested[resource] += tenant.requests[resource];
             self.used[resource] += tenant.used[resource];
             self.evictable[resource] += tenant.evictable(resource);
@@ -161,6 +159,7 @@ impl Machine {
         let tenant = self.tenants.remove(index);
         for resource in Resource::ALL {
             self.agents[resource].leave(index + 1);
+            self.samples[resource].remove(index);
             self.requested[resource] -= tenant.requests[resource];
             self.used[resource] -= tenant.used[resource];
             self.evictable[resource] -= tenant.evictable(resource);
@@ -181,23 +180,30 @@ impl Machine {
         self.steady = self.tenants.iter().fold(0..usize::MAX, overlap);
     }
 
-    /// Has its pods use what they used in that step, and its agent see that.
-    pub(super) fn sample(&mut self, resource: Resource, step: usize, pool: &Pool<'_>, estimation: &mut Estimation) {
+    /// Has its pods use what they used in that step, and its agent see that if the resource is estimated.
+    pub(super) fn sample(
+        &mut self,
+        resource: Resource,
+        step: usize,
+        pool: &Pool<'_>,
+        estimation: Option<&mut Estimation>,
+    ) {
         let overhead = pool.overhead.usage[resource][step];
-        let mut samples = Vec::with_capacity(self.tenants.len() + 1);
-        samples.push(Some(overhead));
-        self.used[resource] = overhead;
-        for tenant in &mut self.tenants {
-            let request = tenant.shared_request(resource);
-            let is_shared = request == tenant.requests[resource];
-            let sample = if is_shared { tenant.sample(resource, step, pool) } else { None };
-            tenant.used[resource] = sample.unwrap_or(request);
-            self.used[resource] += tenant.used[resource];
-            samples.push(sample);
-        }
-        let load = self.load(resource);
+        let size = self.shared_pool(resource);
         let requested = self.requested[resource] - self.pinned(resource);
-        estimation.record(&mut self.agents[resource], samples.into_iter(), load, requested);
+        let pods = self.tenants.iter().map(|tenant| tenant.source(resource, pool));
+        let units = self.samples[resource].at(resource, step, pods);
+        let samples = units.iter().map(|units| units.map(|units| f64::from(units) * UNIT[resource]));
+        let mut used = overhead;
+        for (tenant, sample) in self.tenants.iter_mut().zip(samples.clone()) {
+            tenant.used[resource] = sample.unwrap_or(tenant.shared_request(resource));
+            used += tenant.used[resource];
+        }
+        self.used[resource] = used;
+        if let Some(estimation) = estimation {
+            let samples = std::iter::once(Some(overhead)).chain(samples);
+            estimation.record(&mut self.agents[resource], samples, Load { used, size }, requested);
+        }
     }
 
     pub(super) fn load(&self, resource: Resource) -> Load {

@@ -5,6 +5,7 @@
 
 mod machine;
 mod placement;
+mod samples;
 
 use std::time::Duration;
 
@@ -25,6 +26,13 @@ const DAY_SECONDS: u64 = 86_400;
 pub struct Setting {
     pub ceilings: PerResource<f64>,
     pub relief: Relief,
+}
+
+impl Setting {
+    /// At a ceiling of 1 an estimate changes nothing, and the autoscaler goes by requests alone.
+    fn needs_an_estimate(self, resource: Resource) -> bool {
+        self.ceilings[resource] > 1.0
+    }
 }
 
 /// What one run comes to.
@@ -137,7 +145,7 @@ impl Simulation<'_> {
     }
 
     fn estimate(&mut self) {
-        for resource in Resource::ALL {
+        for resource in Resource::ALL.into_iter().filter(|&resource| self.setting.needs_an_estimate(resource)) {
             let estimation = &mut self.estimation[resource];
             estimation.set_nodes(self.machines.len());
             for machine in &mut self.machines {
@@ -152,10 +160,12 @@ impl Simulation<'_> {
 
     fn measure(&mut self) {
         self.outcome.nodes.push(self.machines.len());
-        let [mut requested, mut advertised] = [PerResource::<f64>::default(); 2];
+        let mut requested = PerResource::<f64>::default();
+        let mut advertised = PerResource::<f64>::default();
         for machine in &mut self.machines {
             for resource in Resource::ALL {
-                machine.sample(resource, self.step, self.pool, &mut self.estimation[resource]);
+                let estimation = self.setting.needs_an_estimate(resource).then_some(&mut self.estimation[resource]);
+                machine.sample(resource, self.step, self.pool, estimation);
                 let load = machine.load(resource);
                 self.outcome.overloaded_steps[resource] += usize::from(load.used > load.size * (1.0 + TOLERANCE));
                 requested[resource] += machine.requested[resource];

@@ -86,7 +86,7 @@ impl Simulation<'_> {
     fn put(&mut self, tenant: Tenant, place: Option<usize>) {
         let place = place.unwrap_or_else(|| self.add_a_machine());
         self.machines[place].is_draining = false;
-        self.machines[place].add(tenant, &mut self.estimation);
+        self.machines[place].add(tenant, self.pool, &mut self.estimation);
     }
 
     fn add_a_machine(&mut self) -> usize {

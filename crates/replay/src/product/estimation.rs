@@ -16,14 +16,15 @@ pub struct Estimation {
     step: Duration,
     tick: Tick,
     workloads: Vec<Workload>,
+    /// The workloads on the node that is being predicted, and for each workload its place among them.
+    present: Vec<(usize, Replicas)>,
+    places: Vec<u32>,
     caution: Caution,
     trial: Trial,
 }
 
 #[derive(Clone, Default)]
 struct Workload {
-    /// Those on the node that is being predicted.
-    replicas: Replicas,
     profile: Option<Profile>,
     request: f64,
     witnesses: Vec<HourUsage>,
@@ -65,6 +66,8 @@ impl Estimation {
             step,
             tick: Tick::new(step, DEFAULT_WARM_UP),
             workloads: vec![Workload::default(); workloads],
+            present: Vec::new(),
+            places: vec![0; workloads],
             caution: Caution { has_relief, ..Caution::default() },
             trial: Trial::default(),
         }
@@ -131,20 +134,19 @@ impl Estimation {
     /// For a node whose shared pool has that size. Call it once in each step.
     pub fn ratio(&mut self, agent: &mut Agent, allocatable: f64, may_count_on_relief: bool) -> f64 {
         let Self { resource, tick, .. } = *self;
-        for pod in &agent.pods {
-            if let Some(workload) = pod.workload {
-                self.workloads[workload].replicas.add(resource, &pod.history, tick);
+        self.present.clear();
+        for (pod, workload) in agent.pods.iter().filter_map(|pod| Some((pod, pod.workload?))) {
+            let place = &mut self.places[workload];
+            // It may be left over from another node.
+            if self.present.get(*place as usize).is_none_or(|&(other, _)| other != workload) {
+                *place = self.present.len() as u32;
+                self.present.push((workload, Replicas::default()));
             }
+            self.present[*place as usize].1.add(resource, &pod.history, tick);
         }
-        // The first pod of each workload stands for them all.
-        let workloads = &mut self.workloads;
-        let groups = Vec::from_iter(agent.pods.iter().filter_map(|pod| {
-            let workload = pod.workload.filter(|&number| !workloads[number].replicas.is_empty())?;
-            Some((workload, std::mem::take(&mut workloads[workload].replicas)))
-        }));
-        let known = groups
-            .iter()
-            .map(|(number, replicas)| Outlook::new(resource, replicas, workloads[*number].profile.as_ref()));
+        let profile_of = |workload: usize| self.workloads[workload].profile.as_ref();
+        let known =
+            self.present.iter().map(|(workload, replicas)| Outlook::new(resource, replicas, profile_of(*workload)));
         let lone = agent
             .pods
             .iter()
