@@ -6,16 +6,35 @@ metadata:
   labels:
     pod-security.kubernetes.io/enforce: privileged
 ---
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: plimsoll-critical-pods
+  namespace: "plimsoll"
+  labels:
+    app.kubernetes.io/component: critical-pods
+    app.kubernetes.io/instance: plimsoll
+    app.kubernetes.io/name: plimsoll
+    app.kubernetes.io/version: 0.1.0
+  annotations:
+    argocd.argoproj.io/sync-wave: "-1"
+spec:
+  # It is not meant to limit. This is written as the API server would, so that no tool sees a difference.
+  hard: {pods: 1M}
+  scopeSelector:
+    matchExpressions:
+      - {scopeName: PriorityClass, operator: In, values: ["system-node-critical","system-cluster-critical"]}
+---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:
   name: plimsoll-controller
   namespace: "plimsoll"
   labels:
-    app.kubernetes.io/name: plimsoll
     app.kubernetes.io/component: controller
-    app.kubernetes.io/instance: "plimsoll"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/instance: plimsoll
+    app.kubernetes.io/name: plimsoll
+    app.kubernetes.io/version: 0.1.0
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
@@ -30,10 +49,12 @@ metadata:
   name: plimsoll-agent
   namespace: "plimsoll"
   labels:
-    app.kubernetes.io/name: plimsoll
     app.kubernetes.io/component: agent
-    app.kubernetes.io/instance: "plimsoll"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/instance: plimsoll
+    app.kubernetes.io/name: plimsoll
+    app.kubernetes.io/version: 0.1.0
+  annotations:
+    argocd.argoproj.io/sync-wave: "-1"
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -41,10 +62,12 @@ metadata:
   name: plimsoll-controller
   namespace: "plimsoll"
   labels:
-    app.kubernetes.io/name: plimsoll
     app.kubernetes.io/component: controller
-    app.kubernetes.io/instance: "plimsoll"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/instance: plimsoll
+    app.kubernetes.io/name: plimsoll
+    app.kubernetes.io/version: 0.1.0
+  annotations:
+    argocd.argoproj.io/sync-wave: "-1"
 ---
 apiVersion: v1
 kind: Secret
@@ -52,20 +75,22 @@ metadata:
   name: plimsoll-webhook
   namespace: "plimsoll"
   labels:
-    app.kubernetes.io/name: plimsoll
     app.kubernetes.io/component: webhook
-    app.kubernetes.io/instance: "plimsoll"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/instance: plimsoll
+    app.kubernetes.io/name: plimsoll
+    app.kubernetes.io/version: 0.1.0
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: plimsoll-agent
   labels:
-    app.kubernetes.io/name: plimsoll
     app.kubernetes.io/component: agent
-    app.kubernetes.io/instance: "plimsoll"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/instance: plimsoll
+    app.kubernetes.io/name: plimsoll
+    app.kubernetes.io/version: 0.1.0
+  annotations:
+    argocd.argoproj.io/sync-wave: "-1"
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
@@ -83,10 +108,12 @@ kind: ClusterRole
 metadata:
   name: plimsoll-controller
   labels:
-    app.kubernetes.io/name: plimsoll
     app.kubernetes.io/component: controller
-    app.kubernetes.io/instance: "plimsoll"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/instance: plimsoll
+    app.kubernetes.io/name: plimsoll
+    app.kubernetes.io/version: 0.1.0
+  annotations:
+    argocd.argoproj.io/sync-wave: "-1"
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
@@ -120,11 +147,17 @@ rules:
     resourceNames: [overcommit.plimsoll.dev]
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [admissionregistration.k8s.io]
-    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings, validatingwebhookconfigurations]
+    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
     resourceNames: [guard.plimsoll.dev]
     verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingwebhookconfigurations]
+    resourceNames: [guard.plimsoll.dev]
+    verbs: [get, delete, list, watch, create, patch]
   # The controller tests the guard with a dry run, for a pod that does not exist.
   - {apiGroups: [""], resources: [pods/binding], resourceNames: [plimsoll-guard-probe], verbs: [create]}
+  # It makes this role the owner of what it registers.
+  - {apiGroups: [rbac.authorization.k8s.io], resources: [clusterroles], resourceNames: [plimsoll-controller], verbs: [get]}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
     resourceNames: [katalyst-node-mutating-webhook-configuration]
@@ -141,10 +174,12 @@ kind: ClusterRoleBinding
 metadata:
   name: plimsoll-agent
   labels:
-    app.kubernetes.io/name: plimsoll
     app.kubernetes.io/component: agent
-    app.kubernetes.io/instance: "plimsoll"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/instance: plimsoll
+    app.kubernetes.io/name: plimsoll
+    app.kubernetes.io/version: 0.1.0
+  annotations:
+    argocd.argoproj.io/sync-wave: "-1"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: plimsoll-agent}
 subjects:
   - {kind: ServiceAccount, name: plimsoll-agent, namespace: "plimsoll"}
@@ -154,10 +189,12 @@ kind: ClusterRoleBinding
 metadata:
   name: plimsoll-controller
   labels:
-    app.kubernetes.io/name: plimsoll
     app.kubernetes.io/component: controller
-    app.kubernetes.io/instance: "plimsoll"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/instance: plimsoll
+    app.kubernetes.io/name: plimsoll
+    app.kubernetes.io/version: 0.1.0
+  annotations:
+    argocd.argoproj.io/sync-wave: "-1"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: plimsoll-controller}
 subjects:
   - {kind: ServiceAccount, name: plimsoll-controller, namespace: "plimsoll"}
@@ -168,13 +205,16 @@ metadata:
   name: plimsoll-controller
   namespace: "plimsoll"
   labels:
-    app.kubernetes.io/name: plimsoll
     app.kubernetes.io/component: controller
-    app.kubernetes.io/instance: "plimsoll"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/instance: plimsoll
+    app.kubernetes.io/name: plimsoll
+    app.kubernetes.io/version: 0.1.0
+  annotations:
+    argocd.argoproj.io/sync-wave: "-1"
 rules:
   - {apiGroups: [""], resources: [secrets], verbs: [create]}
   - {apiGroups: [""], resources: [secrets], resourceNames: [plimsoll-webhook], verbs: [list, watch, update]}
+  - {apiGroups: [""], resources: [services], resourceNames: [plimsoll-controller], verbs: [list, watch]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [plimsoll-controller], verbs: [get, update, patch]}
 ---
@@ -184,10 +224,12 @@ metadata:
   name: plimsoll-controller
   namespace: "plimsoll"
   labels:
-    app.kubernetes.io/name: plimsoll
     app.kubernetes.io/component: controller
-    app.kubernetes.io/instance: "plimsoll"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/instance: plimsoll
+    app.kubernetes.io/name: plimsoll
+    app.kubernetes.io/version: 0.1.0
+  annotations:
+    argocd.argoproj.io/sync-wave: "-1"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: plimsoll-controller}
 subjects:
   - {kind: ServiceAccount, name: plimsoll-controller, namespace: "plimsoll"}
@@ -198,10 +240,10 @@ metadata:
   name: plimsoll-controller
   namespace: "plimsoll"
   labels:
-    app.kubernetes.io/name: plimsoll
     app.kubernetes.io/component: controller
-    app.kubernetes.io/instance: "plimsoll"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/instance: plimsoll
+    app.kubernetes.io/name: plimsoll
+    app.kubernetes.io/version: 0.1.0
 spec:
   selector:
     app.kubernetes.io/name: plimsoll
@@ -215,11 +257,12 @@ metadata:
   name: plimsoll-agent
   namespace: "plimsoll"
   labels:
-    app.kubernetes.io/name: plimsoll
     app.kubernetes.io/component: agent
-    app.kubernetes.io/instance: "plimsoll"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/instance: plimsoll
+    app.kubernetes.io/name: plimsoll
+    app.kubernetes.io/version: 0.1.0
 spec:
+  revisionHistoryLimit: 10
   selector:
     matchLabels:
       app.kubernetes.io/name: plimsoll
@@ -230,19 +273,33 @@ spec:
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: plimsoll
         app.kubernetes.io/component: agent
-        app.kubernetes.io/instance: "plimsoll"
-        app.kubernetes.io/version: "0.1.0"
+        app.kubernetes.io/instance: plimsoll
+        app.kubernetes.io/name: plimsoll
+        app.kubernetes.io/version: 0.1.0
     spec:
       serviceAccountName: plimsoll-agent
       priorityClassName: "system-node-critical"
       tolerations:
         - operator: Exists
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+            - matchExpressions:
+              - key: eks.amazonaws.com/compute-type
+                operator: NotIn
+                values:
+                - fargate
+              - key: type
+                operator: NotIn
+                values:
+                - virtual-kubelet
       hostNetwork: false
       enableServiceLinks: false
       nodeSelector:
         kubernetes.io/os: linux
+      terminationGracePeriodSeconds: 30
       initContainers:
         # Each distribution keeps the kubelet's settings elsewhere, and a mount of a path that a node lacks can fail.
         # So this sees the whole host for a moment, and the agent gets only what it copies.
@@ -251,12 +308,15 @@ spec:
           imagePullPolicy: IfNotPresent
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
-            runAsUser: 0
-            runAsNonRoot: false
             allowPrivilegeEscalation: false
+            capabilities:
+              drop:
+              - ALL
             readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
-            seccompProfile: {type: RuntimeDefault}
+            runAsNonRoot: false
+            runAsUser: 0
+            seccompProfile:
+              type: RuntimeDefault
           args: [copy-kubelet-settings, /copy/kubelet.json, --host-root=/host, --kubelet-root=/kubelet]
           resources:
             limits:
@@ -269,18 +329,20 @@ spec:
             - {name: kubelet, mountPath: /kubelet, readOnly: true}
             - {name: copy, mountPath: /copy}
       containers:
-        # Only root may use the kubelet's socket.
         - name: plimsoll
           image: "plimsoll:0.1.0"
           imagePullPolicy: IfNotPresent
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
-            runAsUser: 0
-            runAsNonRoot: false
             allowPrivilegeEscalation: false
+            capabilities:
+              drop:
+              - ALL
             readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
-            seccompProfile: {type: RuntimeDefault}
+            runAsNonRoot: false
+            runAsUser: 0
+            seccompProfile:
+              type: RuntimeDefault
           args:
             - agent
             - --host-root=/host
@@ -321,6 +383,8 @@ spec:
             # Hides other pods' volumes and secrets.
             - {name: nothing, mountPath: /host/var/lib/kubelet/pods, readOnly: true}
             - {name: nothing, mountPath: /host/var/lib/kubelet/plugins, readOnly: true}
+            # Hides the kubelet's private keys.
+            - {name: no-keys, mountPath: /host/var/lib/kubelet/pki, readOnly: true}
             - {name: plugins, mountPath: /host/var/lib/katalyst/plugin-socks, readOnly: true}
             - {name: state, mountPath: /host/var/lib/plimsoll}
             - {name: copy, mountPath: /copy, readOnly: true}
@@ -330,6 +394,8 @@ spec:
         - {name: sys, hostPath: {path: /sys, type: Directory}}
         - {name: kubelet, hostPath: {path: "/var/lib/kubelet", type: Directory}}
         - {name: nothing, emptyDir: {}}
+        # An empty directory. Making it makes `pki` too, which some nodes lack and a read-only mount cannot add.
+        - {name: no-keys, hostPath: {path: "/var/lib/kubelet/pki/.empty", type: DirectoryOrCreate}}
         - {name: plugins, hostPath: {path: "/var/lib/katalyst/plugin-socks", type: DirectoryOrCreate}}
         - {name: state, hostPath: {path: "/var/lib/plimsoll", type: DirectoryOrCreate}}
 ---
@@ -339,12 +405,13 @@ metadata:
   name: plimsoll-controller
   namespace: "plimsoll"
   labels:
-    app.kubernetes.io/name: plimsoll
     app.kubernetes.io/component: controller
-    app.kubernetes.io/instance: "plimsoll"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/instance: plimsoll
+    app.kubernetes.io/name: plimsoll
+    app.kubernetes.io/version: 0.1.0
 spec:
   replicas: 2
+  revisionHistoryLimit: 10
   selector:
     matchLabels:
       app.kubernetes.io/name: plimsoll
@@ -354,10 +421,10 @@ spec:
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: plimsoll
         app.kubernetes.io/component: controller
-        app.kubernetes.io/instance: "plimsoll"
-        app.kubernetes.io/version: "0.1.0"
+        app.kubernetes.io/instance: plimsoll
+        app.kubernetes.io/name: plimsoll
+        app.kubernetes.io/version: 0.1.0
     spec:
       serviceAccountName: plimsoll-controller
       priorityClassName: "system-cluster-critical"
@@ -368,6 +435,7 @@ spec:
       enableServiceLinks: false
       nodeSelector:
         kubernetes.io/os: linux
+      terminationGracePeriodSeconds: 30
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
           maxSkew: 1
@@ -391,17 +459,21 @@ spec:
           imagePullPolicy: IfNotPresent
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
-            runAsUser: 65532
-            runAsNonRoot: true
             allowPrivilegeEscalation: false
+            capabilities:
+              drop:
+              - ALL
             readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
-            seccompProfile: {type: RuntimeDefault}
+            runAsNonRoot: true
+            runAsUser: 65532
+            seccompProfile:
+              type: RuntimeDefault
           args:
             - controller
             - "--listen=:9861"
-            - "--webhook-listen=:9443"
+            - "--webhook-listen=:10250"
             - --enforce=auto
+            - --owner-role=plimsoll-controller
             - --guard=true
             - --steering=true
             - --avoid-hot-nodes=true
@@ -410,14 +482,17 @@ spec:
             - --manage-reports=true
             - --expect-from-agents=estimate
             - --dynamic-config=true
+            - "--agent-config-keys=[{\"keyList\":[\"katalyst.kubewharf.io/overcommit_node_pool\"],\"priority\":0},{\"keyList\":[\"node.kubernetes.io/instance-type\",\"topology.kubernetes.io/zone\"],\"priority\":1}]"
             - --config-groups=config.katalyst.kubewharf.io,config.plimsoll.dev
             - "--config-namespaces=plimsoll"
           env:
             - name: PLIMSOLL_ADVERTISE_ADDRESS
               valueFrom: {fieldRef: {fieldPath: status.podIP}}
+            - name: PLIMSOLL_SERVICE_ACCOUNT
+              valueFrom: {fieldRef: {fieldPath: spec.serviceAccountName}}
           ports:
             - {name: http, containerPort: 9861}
-            - {name: webhook, containerPort: 9443}
+            - {name: webhook, containerPort: 10250}
           livenessProbe:
             httpGet:
               path: /healthz
@@ -435,31 +510,6 @@ spec:
               cpu: 20m
               memory: 64Mi
 ---
-apiVersion: config.katalyst.kubewharf.io/v1alpha1
-kind: KatalystCustomConfig
-spec:
-  targetType: {group: config.plimsoll.dev, version: v1alpha1, resource: agentconfigs}
-  nodeLabelSelectorAllowedKeyList:
-    - keyList:
-      - katalyst.kubewharf.io/overcommit_node_pool
-      priority: 0
-    - keyList:
-      - node.kubernetes.io/instance-type
-      - topology.kubernetes.io/zone
-      priority: 1
-metadata:
-  name: plimsoll-agent
-  namespace: "plimsoll"
-  labels:
-    app.kubernetes.io/name: plimsoll
-    app.kubernetes.io/component: agent
-    app.kubernetes.io/instance: "plimsoll"
-    app.kubernetes.io/version: "0.1.0"
-    app.kubernetes.io/managed-by: Helm
-  annotations:
-    # It gets no finalizer, since the controller that would remove one may go at the same moment.
-    plimsoll.dev/released: always
----
 # The controller fills these two in. They are here so that they go with the release.
 apiVersion: coordination.k8s.io/v1
 kind: Lease
@@ -467,20 +517,20 @@ metadata:
   name: plimsoll-controller
   namespace: "plimsoll"
   labels:
-    app.kubernetes.io/name: plimsoll
     app.kubernetes.io/component: controller
-    app.kubernetes.io/instance: "plimsoll"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/instance: plimsoll
+    app.kubernetes.io/name: plimsoll
+    app.kubernetes.io/version: 0.1.0
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: agent.plimsoll.dev
   labels:
-    app.kubernetes.io/name: plimsoll
     app.kubernetes.io/component: agent
-    app.kubernetes.io/instance: "plimsoll"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/instance: plimsoll
+    app.kubernetes.io/name: plimsoll
+    app.kubernetes.io/version: 0.1.0
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -504,10 +554,10 @@ kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: agent.plimsoll.dev
   labels:
-    app.kubernetes.io/name: plimsoll
     app.kubernetes.io/component: agent
-    app.kubernetes.io/instance: "plimsoll"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/instance: plimsoll
+    app.kubernetes.io/name: plimsoll
+    app.kubernetes.io/version: 0.1.0
 spec:
   policyName: agent.plimsoll.dev
   validationActions: [Deny]

@@ -3,8 +3,13 @@ image:
   repository: plimsoll
   # Empty means the chart's appVersion.
   tag: ""
+  # Such as sha256:…, which then decides and not the tag.
+  digest: ""
   pullPolicy: IfNotPresent
   pullSecrets: []
+
+# "selinux" where nodes enforce SELinux, which would keep the agent from the kubelet's socket. "openshift" includes that.
+platform: ""
 
 features:
   # NodeResourceTopologies.
@@ -41,14 +46,15 @@ agent:
   # agent. Without it the agent sees only kubeletDir, which is enough under kubeadm and wherever /configz answers.
   copyKubeletSettings: true
   kubeletDir: /var/lib/kubelet
+  # The agent never sees the kubelet's pki directory. Name any other file in kubeletDir that holds a credential and that
+  # every node has, such as [kubeconfig] under kOps or [config.json] under OpenShift.
+  hiddenKubeletFiles: []
   pluginDir: /var/lib/katalyst/plugin-socks
   stateDir: /var/lib/plimsoll
   # Refuse an agent's writes to the objects of any node but its own.
   confineToNode: true
   port: 9860
   hostNetwork: false
-  extraArgs: []
-  extraEnv: []
   # With 110 pods it uses 1m and 15Mi; see docs/performance.md.
   resources:
     requests: {cpu: 5m, memory: 24Mi}
@@ -58,6 +64,35 @@ agent:
     kubernetes.io/os: linux
   tolerations:
     - operator: Exists
+  # Whatever this says, the agent keeps off Fargate and virtual kubelets.
+  affinity: {}
+  # Empty means a tenth of the nodes at a time.
+  updateStrategy: {}
+  # These are added to what the chart sets.
+  annotations: {}
+  podAnnotations: {}
+  podLabels: {}
+  serviceAccountAnnotations: {}
+  extraArgs: []
+  extraEnv: []
+  extraEnvFrom: []
+  extraVolumes: []
+  extraVolumeMounts: []
+  extraContainers: []
+  extraInitContainers: []
+  # For its ClusterRole.
+  extraRules: []
+  podSecurityContext: {}
+  # The container's. Each field replaces the chart's own.
+  securityContext: {}
+  # These are as in a pod's spec, and empty means Kubernetes' default.
+  dnsPolicy: ""
+  dnsConfig: {}
+  hostAliases: []
+  runtimeClassName: ""
+  schedulerName: ""
+  terminationGracePeriodSeconds: 30
+  revisionHistoryLimit: 10
 
 controller:
   enabled: true
@@ -71,11 +106,11 @@ controller:
   # Have new pods avoid a hot node of a pool while a cooler one has room.
   avoidHotNodes: true
   port: 9861
-  webhookPort: 9443
+  # The API server calls this. Unset, it is 10250, which managed control planes can reach, or 9443 with hostNetwork.
+  # On Fargate, where the kubelet has 10250, set another.
+  webhookPort: null
   # For an API server that cannot reach the pods' network.
   hostNetwork: false
-  extraArgs: []
-  extraEnv: []
   # It has no memory limit, since its need grows with the cluster and a kill would leave nodes without their floor.
   # It peaks at 125Mi with 5,000 nodes and 150,000 pods, so raise the request for such a cluster.
   resources:
@@ -84,15 +119,75 @@ controller:
   nodeSelector:
     kubernetes.io/os: linux
   tolerations: []
+  affinity: {}
+  # Empty means over nodes and zones, where that is possible.
+  topologySpreadConstraints: []
+  # Empty means one replica at a time.
+  strategy: {}
+  # One replica may be disrupted at a time.
+  podDisruptionBudget: true
+  serviceAnnotations: {}
+  # These are added to what the chart sets.
+  annotations: {}
+  podAnnotations: {}
+  podLabels: {}
+  serviceAccountAnnotations: {}
+  extraArgs: []
+  extraEnv: []
+  extraEnvFrom: []
+  extraVolumes: []
+  extraVolumeMounts: []
+  extraContainers: []
+  extraInitContainers: []
+  # For its ClusterRole.
+  extraRules: []
+  podSecurityContext: {}
+  # The container's. Each field replaces the chart's own.
+  securityContext: {}
+  # These are as in a pod's spec, and empty means Kubernetes' default.
+  dnsPolicy: ""
+  dnsConfig: {}
+  hostAliases: []
+  runtimeClassName: ""
+  schedulerName: ""
+  terminationGracePeriodSeconds: 30
+  revisionHistoryLimit: 10
 
-# The address that health, metrics and the webhook are served on. Empty means every IPv4 one; IPv6 needs "::".
+# The address that health, metrics and the webhook are served on. Empty means every one, in IPv4 and IPv6.
 listenHost: ""
 
 # Install and upgrade the CRDs, but for those that another program has installed. They stay after an uninstall.
 installCRDs: true
+# Five of them are shared with Katalyst or NFD. Where the chart is only rendered, as by Argo CD, the controller installs those.
+# This renders them instead, which overwrites another program's. A rendered chart with no controller needs it.
+renderSharedCRDs: false
 
 # Have `helm uninstall` run `plimsoll release` first, and fail while a node is over-full.
 releaseOnUninstall: true
+
+# For both daemons. Empty means info, as text. The other format is json.
+logLevel: ""
+logFormat: ""
+
+# For every object but the CRDs.
+commonLabels: {}
+commonAnnotations: {}
+
+# Lets the pods have their system priority classes on GKE, and limits nothing.
+resourceQuota: true
+
+networkPolicy:
+  enabled: false
+  # Peers, as in a NetworkPolicy. Empty means any. An API server's calls come from its own addresses, or on AKS and GKE from
+  # the konnectivity-agent pods in kube-system.
+  webhookFrom: []
+  metricsFrom: []
+  # Of the API server itself, behind its Service.
+  apiServerPorts: [443, 6443]
+  extraEgress: []
+
+# Further manifests, as they are.
+extraObjects: []
 
 monitoring:
   # These two need the Prometheus Operator's CRDs.
@@ -101,3 +196,7 @@ monitoring:
   # A ConfigMap for Grafana's sidecar.
   dashboard: false
   labels: {}
+  # For the ServiceMonitor. Empty means Prometheus' own interval.
+  interval: ""
+  relabelings: []
+  metricRelabelings: []

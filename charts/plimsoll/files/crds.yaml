@@ -230,6 +230,10 @@ spec:
     - jsonPath: .status.heldUpNodes
       name: Held-Up
       type: integer
+    - jsonPath: .status.canaryNodes
+      name: Canaries
+      priority: 1
+      type: integer
     - jsonPath: .status.conditions[?(@.type=="Ready")].reason
       name: Status
       type: string
@@ -244,6 +248,33 @@ spec:
           spec:
             description: Lets the nodes of one pool advertise more CPU and memory than they have.
             properties:
+              canary:
+                description: >-
+                  Gives some of the nodes other ratios, so that a change can be tried on those
+                  first.
+                nullable: true
+                properties:
+                  nodes:
+                    description: "How many of the config's nodes: a count, or a percentage such as \"10%\", which is rounded up."
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: write a count such as 2, or a percentage such as "10%"
+                      rule: "type(self) == int ? self >= 0 : self.matches('^(100|[0-9]{1,2})%$')"
+                  resourceOvercommitRatio:
+                    additionalProperties:
+                      x-kubernetes-int-or-string: true
+                    description: Their highest ratios. A missing key means the config's own ratio.
+                    type: object
+                    x-kubernetes-validations:
+                    - message: use only the keys cpu and memory, in lower case
+                      rule: "size(self) == (has(self.cpu) ? 1 : 0) + (has(self.memory) ? 1 : 0)"
+                    - message: "write a decimal number in quotes, such as cpu: \"1.5\", from 1 up to the controller's --max-ratio (10 by default, 100 at most)"
+                      rule: "!('cpu' in self) || type(self['cpu']) == string && self['cpu'].matches('^[+]?[0-9]*([0-9][.]?|[.][0-9]+)([eE][+-]?[0-9])?$') && double(self['cpu']) >= 1.0 && double(self['cpu']) <= 100.0"
+                    - message: "write a decimal number in quotes, such as memory: \"1.5\", from 1 up to the controller's --max-ratio (10 by default, 100 at most)"
+                      rule: "!('memory' in self) || type(self['memory']) == string && self['memory'].matches('^[+]?[0-9]*([0-9][.]?|[.][0-9]+)([eE][+-]?[0-9])?$') && double(self['memory']) >= 1.0 && double(self['memory']) <= 100.0"
+                required:
+                - nodes
+                type: object
               enableDynamicOvercommit:
                 description: |-
                   Unset: a node gets the lower of its estimate and the ratio, and stays at 1 while an estimate is to be expected.
@@ -253,12 +284,58 @@ spec:
               nodeOvercommitSelectorVal:
                 description: >-
                   Selects the nodes whose label katalyst.kubewharf.io/overcommit_node_pool has
-                  this value. Empty selects none.
+                  this value.
                 maxLength: 1024
                 type: string
                 x-kubernetes-validations:
                 - message: "write a label value such as batch-pool: up to 63 letters, digits, '-', '_' and '.', with a letter or digit at each end"
                   rule: self.matches('^([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?$')
+              nodeSelector:
+                description: |-
+                  Selects nodes by any labels. With nodeOvercommitSelectorVal too, a node must match both. If both are empty, no node
+                  is selected. Of two configs that select a node, the newer applies.
+                nullable: true
+                properties:
+                  matchExpressions:
+                    description: >-
+                      matchExpressions is a list of label selector requirements. The requirements are
+                      ANDed.
+                    items:
+                      description: >-
+                        A label selector requirement is a selector that contains values, a key, and an
+                        operator that relates the key and values.
+                      properties:
+                        key:
+                          description: key is the label key that the selector applies to.
+                          type: string
+                        operator:
+                          description: >-
+                            operator represents a key's relationship to a set of values. Valid operators
+                            are In, NotIn, Exists and DoesNotExist.
+                          type: string
+                        values:
+                          description: >-
+                            values is an array of string values. If the operator is In or NotIn, the values
+                            array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                            array must be empty. This array is replaced during a strategic merge patch.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: >-
+                      matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                      matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                      "key", the operator is "In", and the values array contains only "value". The
+                      requirements are ANDed.
+                    type: object
+                type: object
               relief:
                 description: "What pods may be evicted for when a node is overloaded: Memory (the default), All (CPU too) or Off."
                 enum:
@@ -299,6 +376,11 @@ spec:
                 type: object
               appliedNodes:
                 description: How many nodes advertise what this config gives them.
+                format: int64
+                nullable: true
+                type: integer
+              canaryNodes:
+                description: How many nodes have the ratios of spec.canary.
                 format: int64
                 nullable: true
                 type: integer
@@ -358,7 +440,7 @@ spec:
                 nullable: true
                 type: integer
               matchedNodeList:
-                description: The nodes with the label value, sorted, whether or not this config governs them.
+                description: The nodes that it selects, sorted, whether or not it governs them.
                 items:
                   type: string
                 type: array

@@ -1,4 +1,7 @@
-{{/* A cluster holds one Plimsoll, so names are fixed, and a second release collides with the first. */}}
+{{/*
+A cluster holds one Plimsoll, so names are fixed, and a second release collides with the first.
+Values that are reused from an earlier chart lack the later keys, so a missing value must mean its default.
+*/}}
 
 {{/* Takes (list $ component). */}}
 {{- define "plimsoll.selector" -}}
@@ -6,18 +9,40 @@ app.kubernetes.io/name: plimsoll
 app.kubernetes.io/component: {{ index . 1 }}
 {{- end }}
 
-{{/* Takes (list $ component). */}}
+{{/* Takes (list $ component) and any number of maps of further labels, which cannot replace the chart's. */}}
 {{- define "plimsoll.labels" -}}
-{{ include "plimsoll.selector" . }}
-app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
-app.kubernetes.io/version: {{ (first .).Chart.AppVersion | quote }}
+{{- $ := first . -}}
+{{- $labels := include "plimsoll.selector" . | fromYaml -}}
+{{- $_ := set $labels "app.kubernetes.io/instance" $.Release.Name -}}
+{{- $_ := set $labels "app.kubernetes.io/version" $.Chart.AppVersion -}}
+{{- range append (slice . 2) $.Values.commonLabels -}}
+{{- $labels = merge $labels (. | default dict) -}}
+{{- end -}}
+{{ toYaml $labels }}
 {{- end }}
 
-{{/* The metadata of a namespaced object that is named after its component. Takes (list $ component). */}}
+{{/* Takes (list $ component) and any number of maps of annotations. */}}
+{{- define "plimsoll.labelsAndAnnotations" -}}
+labels: {{- include "plimsoll.labels" (slice . 0 2) | nindent 2 }}
+{{- $annotations := dict -}}
+{{- range append (slice . 2) (first .).Values.commonAnnotations -}}
+{{- $annotations = merge $annotations (. | default dict) -}}
+{{- end -}}
+{{- with $annotations }}
+annotations: {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+
+{{/* The metadata of a namespaced object that is named after its component. It takes the same. */}}
 {{- define "plimsoll.metadata" -}}
 name: plimsoll-{{ index . 1 }}
 namespace: {{ (first .).Release.Namespace | quote }}
-labels: {{- include "plimsoll.labels" . | nindent 2 }}
+{{ include "plimsoll.labelsAndAnnotations" . }}
+{{- end }}
+
+{{/* Argo CD applies these before the pods that need them, and deletes them after those. */}}
+{{- define "plimsoll.beforePods" -}}
+argocd.argoproj.io/sync-wave: "-1"
 {{- end }}
 
 {{/* Takes (list $ port). */}}
@@ -26,69 +51,74 @@ labels: {{- include "plimsoll.labels" . | nindent 2 }}
 {{ contains ":" $host | ternary (printf "[%s]" $host) $host }}:{{ index . 1 | int }}
 {{- end }}
 
-{{/* Takes (list $ values). */}}
-{{- define "plimsoll.pod" -}}
-{{- $values := index . 1 -}}
-{{- with (first .).Values.image.pullSecrets -}}
-imagePullSecrets: {{- toYaml . | nindent 2 }}
-{{ end -}}
-hostNetwork: {{ $values.hostNetwork }}
-enableServiceLinks: false
-nodeSelector: {{- toYaml ($values.nodeSelector | default dict) | nindent 2 }}
+{{/* Managed control planes can reach the kubelet's port, but on the host's network the kubelet has it. */}}
+{{- define "plimsoll.webhookPort" -}}
+{{ .Values.controller.webhookPort | default (.Values.controller.hostNetwork | ternary 9443 10250) | int }}
 {{- end }}
 
-{{/* Takes (list $ user). */}}
-{{- define "plimsoll.container" -}}
-{{- $ := first . -}}
-image: {{ printf "%s:%s" $.Values.image.repository ($.Values.image.tag | default $.Chart.AppVersion) | quote }}
-imagePullPolicy: {{ $.Values.image.pullPolicy }}
-terminationMessagePolicy: FallbackToLogsOnError
-securityContext:
-  runAsUser: {{ index . 1 }}
-  runAsNonRoot: {{ ne (index . 1) 0 }}
-  allowPrivilegeEscalation: false
-  readOnlyRootFilesystem: true
-  capabilities: {drop: [ALL]}
-  seccompProfile: {type: RuntimeDefault}
+{{/* The next four are empty for no. */}}
+
+{{/* Whether Helm itself is installing, and so can see the cluster and will run hooks. Argo CD only renders. */}}
+{{- define "plimsoll.seesTheCluster" -}}
+{{- if lookup "v1" "Namespace" "" "kube-system" }}true{{ end }}
 {{- end }}
 
-{{/* The second is the first release's taint, which stays until an upgraded controller has started. */}}
-{{- define "plimsoll.heldUpTolerations" -}}
-- {key: status-taint.cluster-autoscaler.kubernetes.io/plimsoll-held-up, operator: Exists}
-- {key: overcommit.plimsoll.dev/held-up, operator: Exists}
+{{/* Whether the cluster has the first release's CRDs. What that rendered must be rendered again, or it is pruned. */}}
+{{- define "plimsoll.hasTheFirstRelease" -}}
+{{- $served := .Capabilities.APIVersions }}
+{{- if and ($served.Has "config.plimsoll.dev/v1alpha1") (not ($served.Has "estimate.plimsoll.dev/v1alpha1")) }}true{{ end }}
 {{- end }}
 
-{{- define "plimsoll.probes" -}}
-{{- range $probe, $path := dict "livenessProbe" "/healthz" "readinessProbe" "/readyz" }}
-{{ $probe }}:
-  httpGet:
-    path: {{ $path }}
-    port: http
-    {{- if not (has $.Values.listenHost (list "" "::" "0.0.0.0")) }}
-    host: {{ $.Values.listenHost | quote }}
-    {{- end }}
-  timeoutSeconds: 5
-  failureThreshold: {{ eq $probe "livenessProbe" | ternary 6 3 }}
-{{- end }}
+{{/* Whether the controller may evict. */}}
+{{- define "plimsoll.relief" -}}
+{{- if and .Values.features.overcommit (ne (toString .Values.features.relief) "false") }}true{{ end }}
 {{- end }}
 
-{{/* Takes (list $ kind component). */}}
-{{- define "plimsoll.binding" -}}
+{{- define "plimsoll.guard" -}}
+{{- if ne (toString .Values.controller.guard) "false" }}true{{ end }}
+{{- end }}
+
+{{/* The names of the CRDs that the controller installs, with commas between. */}}
+{{- define "plimsoll.controllersCRDs" -}}
+{{- $names := list }}
+{{- $seesTheCluster := include "plimsoll.seesTheCluster" . }}
+{{- range .Files.Get "files/crds.yaml" | splitList "\n---\n" }}
+{{- $name := (fromYaml .).metadata.name }}
+{{- $stored := lookup "apiextensions.k8s.io/v1" "CustomResourceDefinition" "" $name }}
+{{- $hasInstalledIt := eq (dig "metadata" "labels" "app.kubernetes.io/managed-by" "" $stored) "plimsoll" }}
+{{- if and $.Values.installCRDs (not $.Values.renderSharedCRDs) (not (hasSuffix ".plimsoll.dev" $name)) (or $hasInstalledIt (not $seesTheCluster)) }}
+{{- $names = append $names $name }}
+{{- end }}
+{{- end }}
+{{- join "," $names }}
+{{- end }}
+
+{{/* Takes (list $ component). */}}
+{{- define "plimsoll.serviceAccount" -}}
+{{- $annotations := (index (first .).Values (index . 1)).serviceAccountAnnotations -}}
+apiVersion: v1
+kind: ServiceAccount
+metadata: {{- include "plimsoll.metadata" (concat . (list $annotations (include "plimsoll.beforePods" . | fromYaml))) | nindent 2 }}
+{{- end }}
+
+{{/* The head of a Role, a ClusterRole or a binding of one. Takes (list $ kind component). */}}
+{{- define "plimsoll.rbac" -}}
 {{- $kind := index . 1 -}}
 apiVersion: rbac.authorization.k8s.io/v1
-kind: {{ $kind }}Binding
+kind: {{ $kind }}
 metadata:
   name: plimsoll-{{ index . 2 }}
-  {{- if eq $kind "Role" }}
+  {{- if hasPrefix "Role" $kind }}
   namespace: {{ (first .).Release.Namespace | quote }}
   {{- end }}
-  labels: {{- include "plimsoll.labels" (list (first .) (index . 2)) | nindent 4 }}
+  {{- include "plimsoll.labelsAndAnnotations" (list (first .) (index . 2) (include "plimsoll.beforePods" . | fromYaml)) | nindent 2 }}
+{{- end }}
+
+{{/* It takes the same, with the kind of the role. */}}
+{{- define "plimsoll.binding" -}}
+{{- $kind := index . 1 -}}
+{{ include "plimsoll.rbac" (list (first .) (printf "%sBinding" $kind) (index . 2)) }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: plimsoll-{{ index . 2 }}}
 subjects:
   - {kind: ServiceAccount, name: plimsoll-{{ index . 2 }}, namespace: {{ (first .).Release.Namespace | quote }}}
-{{- end }}
-
-{{/* Not empty if the controller may evict. Values that are reused from an earlier chart lack the key. */}}
-{{- define "plimsoll.relief" -}}
-{{- if and .Values.features.overcommit (ne (toString .Values.features.relief) "false") }}true{{ end }}
 {{- end }}

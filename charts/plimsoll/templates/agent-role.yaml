@@ -1,13 +1,7 @@
 {{- if .Values.agent.enabled }}
-apiVersion: v1
-kind: ServiceAccount
-metadata: {{- include "plimsoll.metadata" (list $ "agent") | nindent 2 }}
+{{ include "plimsoll.serviceAccount" (list $ "agent") }}
 ---
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: plimsoll-agent
-  labels: {{- include "plimsoll.labels" (list $ "agent") | nindent 4 }}
+{{ include "plimsoll.rbac" (list $ "ClusterRole" "agent") }}
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
@@ -30,6 +24,12 @@ rules:
   {{- end }}
   {{- end }}
   {{- end }}
+  {{- if eq (toString .Values.platform) "openshift" }}
+  - {apiGroups: [security.openshift.io], resources: [securitycontextconstraints], resourceNames: [privileged], verbs: [use]}
+  # OpenShift asks this of whoever makes a Node the owner of an object.
+  - {apiGroups: [""], resources: [nodes/finalizers], verbs: [update]}
+  {{- end }}
+  {{- include "plimsoll.items" .Values.agent.extraRules | indent 2 }}
 ---
 {{ include "plimsoll.binding" (list $ "ClusterRole" "agent") }}
 {{- if .Values.agent.confineToNode }}
@@ -38,7 +38,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: agent.plimsoll.dev
-  labels: {{- include "plimsoll.labels" (list $ "agent") | nindent 4 }}
+  {{- include "plimsoll.labelsAndAnnotations" (list $ "agent") | nindent 2 }}
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -61,7 +61,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: agent.plimsoll.dev
-  labels: {{- include "plimsoll.labels" (list $ "agent") | nindent 4 }}
+  {{- include "plimsoll.labelsAndAnnotations" (list $ "agent") | nindent 2 }}
 spec:
   policyName: agent.plimsoll.dev
   validationActions: [Deny]

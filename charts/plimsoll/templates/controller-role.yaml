@@ -1,13 +1,7 @@
 {{- if .Values.controller.enabled }}
-apiVersion: v1
-kind: ServiceAccount
-metadata: {{- include "plimsoll.metadata" (list $ "controller") | nindent 2 }}
+{{ include "plimsoll.serviceAccount" (list $ "controller") }}
 ---
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: plimsoll-controller
-  labels: {{- include "plimsoll.labels" (list $ "controller") | nindent 4 }}
+{{ include "plimsoll.rbac" (list $ "ClusterRole" "controller") }}
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   {{- if ne (toString .Values.controller.steering) "false" }}
@@ -29,7 +23,7 @@ rules:
   - apiGroups: [node.katalyst.kubewharf.io]
     resources: [customnoderesources]
     verbs: [list, watch{{ if .Values.features.report }}, create, patch, delete{{ end }}]
-  - {apiGroups: [estimate.plimsoll.dev], resources: [profileshards], verbs: [list, watch, create, update]}
+  - {apiGroups: [estimate.plimsoll.dev], resources: [profileshards], verbs: [list, watch{{ if .Values.features.overcommit }}, create, update{{ end }}]}
   # `plimsoll release` patches the configs.
   - apiGroups: [overcommit.katalyst.kubewharf.io]
     resources: [nodeovercommitconfigs]
@@ -45,11 +39,25 @@ rules:
     resourceNames: [overcommit.plimsoll.dev]
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [admissionregistration.k8s.io]
-    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings, validatingwebhookconfigurations]
+    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
     resourceNames: [guard.plimsoll.dev]
     verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingwebhookconfigurations]
+    resourceNames: [guard.plimsoll.dev]
+    verbs: [get, delete{{ if include "plimsoll.guard" . }}, list, watch, create, patch{{ end }}]
+  {{- if include "plimsoll.guard" . }}
   # The controller tests the guard with a dry run, for a pod that does not exist.
   - {apiGroups: [""], resources: [pods/binding], resourceNames: [plimsoll-guard-probe], verbs: [create]}
+  {{- end }}
+  # It makes this role the owner of what it registers.
+  - {apiGroups: [rbac.authorization.k8s.io], resources: [clusterroles], resourceNames: [plimsoll-controller], verbs: [get]}
+  {{- with include "plimsoll.controllersCRDs" . }}
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: {{- splitList "," . | toYaml | nindent 6 }}
+    verbs: [create, patch]
+  {{- end }}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
     resourceNames: [katalyst-node-mutating-webhook-configuration]
@@ -64,15 +72,21 @@ rules:
   - {apiGroups: [{{ quote .group }}], resources: ["{{ .resource }}/status"], verbs: [patch]}
   {{- end }}
   {{- end }}
+  {{- if eq (toString .Values.platform) "openshift" }}
+  - {apiGroups: [""], resources: [nodes/finalizers], verbs: [update]}
+  {{- if .Values.controller.hostNetwork }}
+  - {apiGroups: [security.openshift.io], resources: [securitycontextconstraints], resourceNames: [hostnetwork-v2], verbs: [use]}
+  {{- end }}
+  {{- end }}
+  {{- include "plimsoll.items" .Values.controller.extraRules | indent 2 }}
 ---
 {{ include "plimsoll.binding" (list $ "ClusterRole" "controller") }}
 ---
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata: {{- include "plimsoll.metadata" (list $ "controller") | nindent 2 }}
+{{ include "plimsoll.rbac" (list $ "Role" "controller") }}
 rules:
   - {apiGroups: [""], resources: [secrets], verbs: [create]}
   - {apiGroups: [""], resources: [secrets], resourceNames: [plimsoll-webhook], verbs: [list, watch, update]}
+  - {apiGroups: [""], resources: [services], resourceNames: [plimsoll-controller], verbs: [list, watch]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [plimsoll-controller], verbs: [get, update, patch]}
 ---

@@ -1,3 +1,9 @@
+{{- /* Takes (list $ component labels). */}}
+{{- define "plimsoll.monitoringMetadata" -}}
+{{- $metadata := include "plimsoll.metadata" (slice . 0 2) | fromYaml -}}
+{{ set $metadata "labels" (include "plimsoll.labels" . | fromYaml) | toYaml }}
+{{- end }}
+
 {{- if .Values.monitoring.serviceMonitor }}
 apiVersion: v1
 kind: Service
@@ -13,10 +19,7 @@ spec:
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
-metadata: {{- include "plimsoll.metadata" (list $ "metrics") | nindent 2 }}
-    {{- range $key, $value := .Values.monitoring.labels }}
-    {{ quote $key }}: {{ quote $value }}
-    {{- end }}
+metadata: {{- include "plimsoll.monitoringMetadata" (list $ "metrics" .Values.monitoring.labels) | nindent 2 }}
 spec:
   selector:
     matchLabels: {{- include "plimsoll.selector" (list $ "metrics") | nindent 6 }}
@@ -26,23 +29,26 @@ spec:
       honorLabels: true
       relabelings:
         - {sourceLabels: [__meta_kubernetes_pod_node_name], targetLabel: node}
+        {{- include "plimsoll.items" .Values.monitoring.relabelings | indent 8 }}
+      {{- with .Values.monitoring.metricRelabelings }}
+      metricRelabelings: {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- with .Values.monitoring.interval }}
+      interval: {{ quote . }}
+      {{- end }}
 {{- end }}
 {{- if .Values.monitoring.alerts }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
-metadata: {{- include "plimsoll.metadata" (list $ "alerts") | nindent 2 }}
-    {{- range $key, $value := .Values.monitoring.labels }}
-    {{ quote $key }}: {{ quote $value }}
-    {{- end }}
+metadata: {{- include "plimsoll.monitoringMetadata" (list $ "alerts" .Values.monitoring.labels) | nindent 2 }}
 spec: {{- .Files.Get "files/alerts.yaml" | nindent 2 }}
 {{- end }}
 {{- if .Values.monitoring.dashboard }}
 ---
 apiVersion: v1
 kind: ConfigMap
-metadata: {{- include "plimsoll.metadata" (list $ "dashboard") | nindent 2 }}
-    grafana_dashboard: "1"
+metadata: {{- include "plimsoll.monitoringMetadata" (list $ "dashboard" (dict "grafana_dashboard" "1")) | nindent 2 }}
 data:
   plimsoll.json: {{ .Files.Get "files/dashboard.json" | quote }}
 {{- end }}

@@ -16,6 +16,7 @@
 //! This crate is a part of the `plimsoll` binary and has no stable API of its own.
 
 mod config;
+mod directory_watch;
 mod estimate;
 mod host;
 mod kubelet;

@@ -4,9 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
 use plimsoll_api::overcommit::katalyst::POOL_LABEL;
+use plimsoll_core::{count, is_key, is_label_value};
 
-use crate::{Assessment, History, Pod, PoolResult, count};
+use crate::{Assessment, History, Pod, PoolResult};
 
+/// Each config starts so.
+pub const CONFIGS_HEAD: &str = "---\n# Recommended by `plimsoll assess`.";
 const LONGEST_NAME: usize = 50;
 const NOTABLE_SHARE: f64 = 0.05;
 
@@ -76,19 +79,21 @@ pub(crate) fn configs(pools: &[PoolResult]) -> String {
             name.push('2');
         }
         let setting = pool.careful.setting;
-        let is_plain = |selector: &&String| selector.chars().all(|c| c.is_ascii_alphanumeric() || "-_./=".contains(c));
-        let nodes =
-            pool.selector.as_ref().filter(is_plain).map_or("NODE...".into(), |selector| format!("-l {selector}"));
+        let selection = match pool.label.as_ref().filter(|(key, value)| is_key(key) && is_label_value(value)) {
+            Some((key, value)) => format!("nodeSelector:\n    matchLabels:\n      \"{key}\": \"{value}\""),
+            None => {
+                format!("# kubectl label nodes NODE... {POOL_LABEL}={name}\n  nodeOvercommitSelectorVal: \"{name}\"")
+            }
+        };
         let _ = write!(
             yaml,
-            "---
-# kubectl label nodes {nodes} {POOL_LABEL}={name}
+            "{CONFIGS_HEAD}
 apiVersion: overcommit.katalyst.kubewharf.io/v1alpha1
 kind: NodeOvercommitConfig
 metadata:
   name: \"{name}\"
 spec:
-  nodeOvercommitSelectorVal: \"{name}\"
+  {selection}
   resourceOvercommitRatio:
     cpu: \"{}\"
     memory: \"{}\"

@@ -1,15 +1,15 @@
 //! The answer for each pool, and for the cluster.
 
-use plimsoll_core::{PerResource, Quantity, Resource};
+use plimsoll_core::{PerResource, Quantity, Resource, count};
 use plimsoll_replay::in_parallel;
 use serde::Serialize;
 
-use crate::choice::{Baseline, Choice, LADDER, Trials};
+use crate::choice::{Baseline, Choice, LADDER, Ladder};
 use crate::packing::{Demand, highest};
 use crate::pool::Pool;
 use crate::simulation::{Outcome, simulate};
 use crate::workloads::{self, Risk, Waste};
-use crate::{Error, History, NodeSize, advice, count};
+use crate::{Error, History, NodeSize, advice};
 
 /// A chart has at most this many points.
 const POINTS: usize = 168;
@@ -61,7 +61,7 @@ pub struct PoolResult {
     #[serde(skip)]
     pub(crate) group: String,
     #[serde(skip)]
-    pub(crate) selector: Option<String>,
+    pub(crate) label: Option<(String, String)>,
     pub node_size: PerResource<Quantity>,
     pub pods: usize,
     pub nodes_now: usize,
@@ -87,10 +87,10 @@ pub(crate) struct Charts {
 }
 
 /// A pool that has been replayed under each config.
-struct Tried<'a> {
+struct Replayed<'a> {
     pool: &'a Pool<'a>,
     demand: Demand,
-    trials: Trials,
+    ladder: Ladder,
     outcomes: &'a [Outcome],
 }
 
@@ -110,13 +110,13 @@ impl Assessment {
             advance(runs);
             outcome
         });
-        let tried = Vec::from_iter(pools.iter().zip(outcomes.chunks(LADDER.len())).map(|(pool, outcomes)| {
+        let replayed = Vec::from_iter(pools.iter().zip(outcomes.chunks(LADDER.len())).map(|(pool, outcomes)| {
             let demand = Demand::of(pool.members.iter(), history.times.len());
-            Tried { pool, trials: Trials::new(pool, &demand, outcomes, options), demand, outcomes }
+            Replayed { pool, ladder: Ladder::new(pool, &demand, outcomes, options), demand, outcomes }
         }));
-        let mut results = Vec::from_iter(tried.iter().map(|one| PoolResult::new(one, &tried)));
+        let mut results = Vec::from_iter(replayed.iter().map(|one| PoolResult::new(one, &replayed)));
         let total = |figure: fn(&PoolResult) -> usize| {
-            Baseline::peak_together(tried.iter().map(|it| &it.trials.baseline).zip(results.iter().map(figure)))
+            Baseline::peak_together(replayed.iter().map(|it| &it.ladder.baseline).zip(results.iter().map(figure)))
         };
         let nodes_now = total(|pool| pool.nodes_now);
         let nodes_packed = total(|pool| pool.nodes_packed);
@@ -157,12 +157,12 @@ impl Assessment {
 }
 
 impl PoolResult {
-    fn new(one: &Tried<'_>, all: &[Tried<'_>]) -> Self {
-        let Tried { pool, demand, trials: Trials { baseline, tried }, outcomes } = one;
+    fn new(one: &Replayed<'_>, all: &[Replayed<'_>]) -> Self {
+        let Replayed { pool, demand, ladder: Ladder { baseline, rungs }, outcomes } = one;
         let steps = pool.history.times.len();
-        let namesakes = Vec::from_iter(all.iter().filter(|it| it.pool.group == pool.group).map(|it| &it.trials));
-        let [careful, bolder] = Trials::choose(&namesakes);
-        let careful = &tried[careful];
+        let namesakes = Vec::from_iter(all.iter().filter(|it| it.pool.group == pool.group).map(|it| &it.ladder));
+        let [careful, bolder] = Ladder::choose(&namesakes);
+        let careful = &rungs[careful];
         let (wasteful, risky) = workloads::notable(pool, &outcomes[bolder].evictions);
         let [cpu, memory] = Resource::ALL.map(|resource| resource.show(pool.size.of(resource)));
         let thinned = |series: &PerResource<Vec<f64>>| {
@@ -177,21 +177,21 @@ impl PoolResult {
                 pool.group.clone()
             },
             group: pool.group.clone(),
-            selector: pool.selector.clone(),
+            label: pool.label.clone(),
             node_size: PerResource::from_fn(|resource| resource.rounded(pool.size.of(resource))),
             pods: demand.most_pods(),
             nodes_now: baseline.now,
             nodes_packed: baseline.packed,
             nodes_after: careful.nodes,
             // Where nothing is gained, the boldest run shows what stands in the way.
-            limited_by: if careful.overcommits() { careful } else { &tried[tried.len() - 1] }.limited_by,
+            limited_by: if careful.overcommits() { careful } else { &rungs[rungs.len() - 1] }.limited_by,
             is_at_pod_limit: careful.nodes <= baseline.for_pods && baseline.for_pods > 1,
             careful: careful.clone(),
-            bolder: tried[bolder].clone(),
+            bolder: rungs[bolder].clone(),
             wasteful,
             risky,
             charts: Charts { requested: thinned(&demand.requested), used: thinned(&demand.used) },
-            tried: tried.clone(),
+            tried: rungs.clone(),
         }
     }
 

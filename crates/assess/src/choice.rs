@@ -62,12 +62,12 @@ pub(crate) struct Baseline {
 }
 
 /// A pool with a choice for each rung of the ladder.
-pub(crate) struct Trials {
+pub(crate) struct Ladder {
     pub(crate) baseline: Baseline,
-    pub(crate) tried: Vec<Choice>,
+    pub(crate) rungs: Vec<Choice>,
 }
 
-impl Trials {
+impl Ladder {
     pub(crate) fn new(pool: &Pool<'_>, demand: &Demand, outcomes: &[Outcome], options: &Options) -> Self {
         let mut present = vec![0usize; pool.history.times.len()];
         for node in &pool.nodes {
@@ -85,7 +85,7 @@ impl Trials {
         }
         let others = LADDER.into_iter().zip(outcomes).skip(1);
         let others = others.map(|(setting, outcome)| Choice::new(pool, setting, outcome, &baseline));
-        Self { tried: [plain].into_iter().chain(others).collect(), baseline }
+        Self { rungs: [plain].into_iter().chain(others).collect(), baseline }
     }
 
     /// The rungs of the careful and the bolder choice, for pools that share a label and so a config. Each must bear it.
@@ -93,8 +93,8 @@ impl Trials {
         // Of two that need as many nodes, the earlier has the lower ceilings.
         let best = |is_allowed: fn(&Choice) -> bool| {
             let allowed =
-                (0..LADDER.len()).filter(|&rung| rung == 0 || sizes.iter().all(|it| is_allowed(&it.tried[rung])));
-            allowed.min_by_key(|&rung| sizes.iter().map(|it| it.tried[rung].nodes).sum::<usize>()).unwrap_or(0)
+                (0..LADDER.len()).filter(|&rung| rung == 0 || sizes.iter().all(|it| is_allowed(&it.rungs[rung])));
+            allowed.min_by_key(|&rung| sizes.iter().map(|it| it.rungs[rung].nodes).sum::<usize>()).unwrap_or(0)
         };
         [best(|it| it.setting.relief == Relief::Memory && it.risk <= CAREFUL_SHARE), best(|it| it.risk <= 1.0)]
     }

@@ -24,6 +24,7 @@ mod simulation;
 mod tests;
 mod workloads;
 
+pub use advice::CONFIGS_HEAD;
 pub use assessment::{Assessment, Options, PoolResult};
 pub use choice::Choice;
 pub use files::from_samples;
@@ -37,8 +38,3 @@ pub use workloads::{Risk, Waste};
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Error(String);
-
-/// Such as `1 node` or `3 nodes`.
-fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}

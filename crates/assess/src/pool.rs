@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use plimsoll_api::overcommit::katalyst::POOL_LABEL;
-use plimsoll_core::{PerResource, Resource};
+use plimsoll_core::{PerResource, Resource, count};
 
 use crate::history::{History, Node, NodeSize, Pod, Role};
-use crate::{Error, Options, count};
+use crate::{Error, Options};
 
 /// The labels by which nodes are known to be pooled, with Plimsoll's own first.
 const POOL_LABELS: [&str; 8] = [
@@ -32,7 +32,7 @@ pub(crate) struct Pool<'a> {
     /// The value of its label, or what stands in for one.
     pub(crate) group: String,
     /// The label that its nodes have, and its value.
-    pub(crate) selector: Option<String>,
+    pub(crate) label: Option<(String, String)>,
     pub(crate) size: NodeSize,
     pub(crate) nodes: Vec<&'a Node>,
     pub(crate) members: Vec<Member<'a>>,
@@ -98,9 +98,9 @@ impl<'a> Pool<'a> {
         (self.size.pods as usize).saturating_sub(self.overhead.pods).max(1)
     }
 
-    fn new(history: &'a History, group: String, selector: Option<String>, size: NodeSize) -> Self {
+    fn new(history: &'a History, group: String, label: Option<(String, String)>, size: NodeSize) -> Self {
         let overhead = Overhead::default();
-        Self { group, selector, size, nodes: Vec::new(), members: Vec::new(), workloads: Vec::new(), overhead, history }
+        Self { group, label, size, nodes: Vec::new(), members: Vec::new(), workloads: Vec::new(), overhead, history }
     }
 
     fn by_nodes(history: &'a History, options: &Options, notes: &mut Vec<String>) -> Result<(Vec<Self>, Homes), Error> {
@@ -138,15 +138,14 @@ impl<'a> Pool<'a> {
                 places.push(None);
                 continue;
             }
-            let selector = label_of(node).map(|(label, value)| format!("{label}={value}"));
+            let label = label_of(node).map(|(key, value)| (key.to_owned(), value.clone()));
             let is_alike =
                 |pool: &Self| Resource::ALL.iter().all(|&r| (pool.size.of(r) / node.size.of(r) - 1.0).abs() <= ALIKE);
-            let place =
-                pools.iter().position(|pool| pool.selector == selector && is_alike(pool)).unwrap_or_else(|| {
-                    let group = label_of(node).map_or("default", |(_, value)| value).into();
-                    pools.push(Self::new(history, group, selector, node.size));
-                    pools.len() - 1
-                });
+            let place = pools.iter().position(|pool| pool.label == label && is_alike(pool)).unwrap_or_else(|| {
+                let group = label_of(node).map_or("default", |(_, value)| value).into();
+                pools.push(Self::new(history, group, label, node.size));
+                pools.len() - 1
+            });
             let pool = &mut pools[place];
             pool.size.amounts = PerResource::from_fn(|r| pool.size.amounts[r].min(node.size.amounts[r]));
             pool.size.pods = pool.size.pods.min(node.size.pods);

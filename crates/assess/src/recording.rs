@@ -5,10 +5,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use plimsoll_core::{PerResource, Resource, Timestamp};
+use plimsoll_core::{PerResource, Resource, Timestamp, count};
 
+use crate::Error;
 use crate::history::{History, Node, NodeSize, Pod, Role};
-use crate::{Error, count};
 
 /// Up to this long after a sample, a missing one is a scrape that failed.
 const SHORT_GAP_SECONDS: u64 = 1800;
@@ -71,8 +71,13 @@ impl Series {
     }
 
     /// In order. Of two samples in one slot, the higher counts.
-    fn into_points(self) -> Vec<(u64, u32)> {
-        let mut points = Vec::from_iter(self.0.into_iter().flat_map(|(first, values)| (first..).zip(values)));
+    fn into_points(mut self) -> Vec<(u64, u32)> {
+        self.0.sort_by_key(|&(first, _)| first);
+        let mut points = Vec::with_capacity(self.0.iter().map(|(_, values)| values.len()).sum());
+        for (first, values) in self.0 {
+            points.extend((first..).zip(values));
+        }
+        // This is quick, since only runs that overlap are still out of order.
         points.sort_by_key(|&(slot, value)| (slot, std::cmp::Reverse(value)));
         points.dedup_by_key(|&mut (slot, _)| slot);
         points

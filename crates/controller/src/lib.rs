@@ -21,6 +21,7 @@ mod certificates;
 mod context;
 mod features;
 mod guard;
+mod installation;
 mod metrics;
 mod node_objects;
 mod options;
@@ -35,9 +36,10 @@ mod survey;
 mod testing;
 
 pub use admission::working_admission_step;
-pub use guard::guard_problem;
+pub use guard::{Silence, guard_silence};
 pub use options::{AdmissionOptions, ConfigOptions, DecisionOptions, Enforce, Options, PlacementOptions};
-pub use replica::{Error, LEASE, run};
+pub use registration::LEASE;
+pub use replica::{Error, run};
 pub use snapshot::{
     ClusterSnapshot, Dump, NodeFilter, NodeStanding, NodeView, PodSurvey, SnapshotError, read_profiles,
 };

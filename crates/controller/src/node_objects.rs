@@ -1,11 +1,13 @@
-//! Objects that are named after a Node and live as long as it does.
+//! What belongs to a Node: its taints, and objects that are named after it and live as long as it does.
 
 use std::time::Duration;
 
+use k8s_openapi::api::core::v1::Taint;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::Resource;
 use kube::api::Preconditions;
 use plimsoll_api::config::kind_of;
+use plimsoll_api::node::Node;
 use plimsoll_api::report::owner;
 use plimsoll_core::config::{GroupVersionResource, ObjectKey};
 use plimsoll_kube::ApiError;
@@ -17,6 +19,13 @@ use crate::state::NodeEntry;
 
 /// How long an object outlives its Node, so that a kubelet that is registering again keeps it.
 pub(crate) const ORPHAN_GRACE: Duration = Duration::from_secs(5);
+
+/// Replaces them all, unless the Node has changed since.
+pub(crate) fn set_taints(node: &NodeEntry, taints: impl Iterator<Item = Taint>) -> Write {
+    let patch =
+        json!({ "metadata": { "resourceVersion": node.version }, "spec": { "taints": Vec::from_iter(taints) } });
+    Write::patch(&kind_of::<Node>(), ObjectKey::new("", &node.name), patch).with_only_metadata_back()
+}
 
 /// The owners that an object of this Node should have, unless its `owners` are right as they are.
 pub(crate) fn corrected_owners(node: &NodeEntry, owners: &[OwnerReference]) -> Option<Vec<OwnerReference>> {

@@ -1,12 +1,15 @@
 use std::collections::BTreeMap;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::num::NonZeroU32;
 use std::time::Duration;
 
 use http::Uri;
-use plimsoll_core::config::{GroupVersionResource, ObjectKey, Selector};
+use kube::ResourceExt;
+use plimsoll_api::config::{AgentConfig, kind_of};
+use plimsoll_core::config::{GroupVersionResource, ObjectKey, Registration, Selector};
 use plimsoll_core::overcommit::{Expected, Ratio};
 use plimsoll_kube::{ClusterOptions, Listener, parse_name};
+use serde_json::{Value, json};
 
 pub(crate) const DEFAULT_QPS: NonZeroU32 = NonZeroU32::new(50).unwrap();
 const DEFAULT_WEBHOOK_PORT: u16 = 9443;
@@ -35,6 +38,9 @@ pub struct Options {
     /// The most writes a second, the Lease aside
     #[arg(long, env = "PLIMSOLL_KUBE_API_QPS", value_name = "N", default_value_t = DEFAULT_QPS)]
     pub kube_api_qps: NonZeroU32,
+    /// Create and upgrade these CRDs, but for any that another program has installed
+    #[arg(long, env = "PLIMSOLL_INSTALL_CRDS", value_name = "NAME,...", value_delimiter = ',', value_parser = crd_name)]
+    pub install_crds: Vec<String>,
     #[command(flatten)]
     pub admission: AdmissionOptions,
     #[command(flatten)]
@@ -123,6 +129,9 @@ pub struct ConfigOptions {
     #[arg(long, env = "PLIMSOLL_CONFIG_KINDS_BY_NAME", value_name = "RESOURCE.VERSION.GROUP,...")]
     #[arg(value_delimiter = ',')]
     pub config_kinds_by_name: Vec<GroupVersionResource>,
+    /// Roll out AgentConfigs with no KatalystCustomConfig; this is what its nodeLabelSelectorAllowedKeyList would be
+    #[arg(long, env = "PLIMSOLL_AGENT_CONFIG_KEYS", value_name = "JSON", value_parser = agent_config_registration)]
+    pub agent_config_keys: Option<Registration>,
     /// Give each Node a CustomNodeConfig with its labels, and remove those whose Node is gone
     #[arg(long, env = "PLIMSOLL_MANAGE_NODE_CONFIGS", value_name = "BOOL")]
     #[arg(default_value_t = true, action = clap::ArgAction::Set)]
@@ -145,7 +154,7 @@ pub struct AdmissionOptions {
     /// Review each binding to a node that is overcommitted or pins pods; when this is false, held-up nodes get a taint instead
     #[arg(long, env = "PLIMSOLL_GUARD", value_name = "BOOL", default_value_t = true, action = clap::ArgAction::Set)]
     pub guard: bool,
-    /// Serve the guard and the webhook here [default: 0.0.0.0:9443, if either is used]
+    /// Serve the guard and the webhook here [default: :9443, if either is used]
     #[arg(long, env = "PLIMSOLL_WEBHOOK_LISTEN", value_name = "ADDR", value_parser = Listener::parse_address)]
     pub webhook_listen: Option<SocketAddr>,
     /// The base URL at which the API server reaches them, when that is not through a Service
@@ -158,6 +167,12 @@ pub struct AdmissionOptions {
     /// The IP address at which the other replicas reach this one, when --webhook-listen names none
     #[arg(long, env = "PLIMSOLL_ADVERTISE_ADDRESS", value_name = "IP")]
     pub advertise_address: Option<IpAddr>,
+    /// The ClusterRole that stands for this installation. What the controller has registered goes when that is deleted
+    #[arg(long, env = "PLIMSOLL_OWNER_ROLE", value_name = "NAME", value_parser = parse_name)]
+    pub owner_role: Option<String>,
+    /// The controller's own. Once that has lost its permissions, the policy holds only the nodes that are over-full
+    #[arg(long, env = "PLIMSOLL_SERVICE_ACCOUNT", value_name = "NAME", value_parser = parse_name)]
+    pub service_account: Option<String>,
     /// Under the policy, how long the webhook stays registered after the last status that only it corrected
     #[arg(long, env = "PLIMSOLL_KEEP_WEBHOOK_FOR", value_name = "DURATION")]
     #[arg(default_value = "1h", value_parser = at_least::<1>)]
@@ -173,7 +188,7 @@ pub struct AdmissionOptions {
 
 impl AdmissionOptions {
     pub(crate) fn listen_address(&self) -> SocketAddr {
-        self.webhook_listen.unwrap_or(SocketAddr::from((Ipv4Addr::UNSPECIFIED, DEFAULT_WEBHOOK_PORT)))
+        self.webhook_listen.unwrap_or(SocketAddr::from((Ipv6Addr::UNSPECIFIED, DEFAULT_WEBHOOK_PORT)))
     }
 
     /// Where the other replicas reach this one.
@@ -196,6 +211,18 @@ pub enum Enforce {
 
 fn at_least<const SECONDS: u64>(text: &str) -> Result<Duration, String> {
     plimsoll_kube::parse_duration(text, Duration::from_secs(SECONDS))
+}
+
+fn crd_name(text: &str) -> Result<String, &'static str> {
+    let is_ours = plimsoll_api::crds().into_iter().flatten().any(|crd| crd.name_any() == text);
+    is_ours.then(|| text.into()).ok_or("name one of those that `plimsoll crds` prints")
+}
+
+fn agent_config_registration(text: &str) -> Result<Registration, &'static str> {
+    let keys: Vec<Value> = serde_json::from_str(text)
+        .map_err(|_| r#"write a list such as [{"priority": 0, "keyList": ["topology.kubernetes.io/zone"]}]"#)?;
+    let spec = json!({ "targetType": kind_of::<AgentConfig>(), "nodeLabelSelectorAllowedKeyList": keys });
+    Ok(Registration::read(ObjectKey::new("", "--agent-config-keys"), &spec))
 }
 
 fn base_url(text: &str) -> Result<Uri, &'static str> {

@@ -4,19 +4,22 @@
 
 use std::time::{Duration, Instant};
 
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use kube::{Client, ResourceExt};
-use plimsoll_api::config::{KatalystCustomConfig, REGISTRATION_FINALIZER, RawObject, TARGET_FINALIZERS, kind_of};
+use plimsoll_api::config::{KatalystCustomConfig, RawObject, kind_of};
 use plimsoll_api::overcommit::{NodeOvercommitConfig, annotations, keys};
-use plimsoll_core::config::{GroupVersionResource, Registration};
+use plimsoll_core::config::{GroupVersionResource, ObjectKey, Registration};
 use plimsoll_kube::{ApiError, Health};
 use serde_json::{Value, json};
 
-use crate::access::{Reader, Write, Writer};
+use crate::access::{FIELD_MANAGER, Reader, Write, Writer};
 use crate::admission::{self, AdmissionStatus, Enforcement};
 use crate::context::Context;
 use crate::features::overcommit::Overcommit;
 use crate::guard::{self, GuardStatus, Guarding};
 use crate::options::{DEFAULT_QPS, DecisionOptions};
+use crate::registration::LEASE;
 use crate::state::{self, ClusterState};
 
 const LOOK_AGAIN: Duration = Duration::from_millis(250);
@@ -53,6 +56,7 @@ impl Release {
     pub async fn undo(&self) -> Result<Vec<String>, ApiError> {
         let configs = self.annotate_configs(false).await?;
         self.annotate_registrations(false).await?;
+        self.annotate_leases(false).await?;
         Ok(configs)
     }
 
@@ -100,6 +104,7 @@ impl Release {
     /// Removes the admission step, the guard and the finalizers, and returns what was there. No node may depend on them any more.
     pub async fn clear_up(&self) -> Result<Vec<String>, ApiError> {
         self.annotate_registrations(true).await?;
+        self.annotate_leases(true).await?;
         tokio::time::sleep(CONTROLLER_LAG).await;
         let mut removed = Vec::new();
         for object in admission::objects(&self.0.reader).await? {
@@ -173,6 +178,16 @@ impl Release {
         self.annotate(&kind, self.list_if_allowed(&kind).await?, is_released).await
     }
 
+    /// The chart's own job may read only the Lease in its namespace, so that is looked for first.
+    async fn annotate_leases(&self, is_released: bool) -> Result<Vec<String>, ApiError> {
+        let kind = kind_of::<Lease>();
+        let leases = match self.0.reader.get(&kind, &ObjectKey::new(self.0.reader.namespace(), LEASE)).await {
+            Ok(Some(lease)) => Ok(vec![lease]),
+            _ => self.0.reader.list_named(&kind, LEASE).await,
+        };
+        self.annotate(&kind, unless_forbidden(leases)?, is_released).await
+    }
+
     async fn annotate(
         &self,
         kind: &GroupVersionResource,
@@ -193,9 +208,10 @@ impl Release {
     }
 
     async fn remove_finalizers(&self, kind: &GroupVersionResource, removed: &mut Vec<String>) -> Result<(), ApiError> {
-        let is_ours = |name: &&String| *name == REGISTRATION_FINALIZER || TARGET_FINALIZERS.contains(&name.as_str());
-        for object in self.list_if_allowed(kind).await? {
-            let (ours, others): (Vec<_>, Vec<_>) = object.finalizers().iter().partition(is_ours);
+        for object in self.list_if_allowed(kind).await?.into_iter().filter(|it| !it.finalizers().is_empty()) {
+            let managers = self.0.reader.managed_fields(kind, &object.key()).await?;
+            let (ours, others): (Vec<_>, Vec<_>) =
+                object.finalizers().iter().partition(|name| has_set(&managers, name));
             if !ours.is_empty() {
                 let metadata = json!({ "resourceVersion": object.resource_version(), "finalizers": others });
                 self.patch_metadata(kind, &object, metadata).await?;
@@ -207,13 +223,7 @@ impl Release {
 
     /// A kind that the controller may not see has none of its finalizers.
     async fn list_if_allowed(&self, kind: &GroupVersionResource) -> Result<Vec<RawObject>, ApiError> {
-        match self.0.reader.list_raw(kind).await {
-            Err(error) if error.is_forbidden() => {
-                tracing::warn!("{error}");
-                Ok(Vec::new())
-            }
-            result => result,
-        }
+        unless_forbidden(self.0.reader.list_raw(kind).await)
     }
 
     async fn patch_metadata(
@@ -225,4 +235,21 @@ impl Release {
         self.0.writer.send_unless_gone(Write::patch(kind, object.key(), json!({ "metadata": metadata }))).await?;
         Ok(())
     }
+}
+
+fn unless_forbidden(objects: Result<Vec<RawObject>, ApiError>) -> Result<Vec<RawObject>, ApiError> {
+    match objects {
+        Err(error) if error.is_forbidden() => {
+            tracing::warn!("{error}");
+            Ok(Vec::new())
+        }
+        result => result,
+    }
+}
+
+/// Katalyst's finalizers have the same names, and it may still be running.
+fn has_set(managers: &[ManagedFieldsEntry], finalizer: &str) -> bool {
+    let own = managers.iter().filter(|entry| entry.manager.as_deref() == Some(FIELD_MANAGER));
+    let mut fields = own.filter_map(|entry| entry.fields_v1.as_ref());
+    fields.any(|fields| fields.0["f:metadata"]["f:finalizers"].get(format!("v:{}", json!(finalizer))).is_some())
 }

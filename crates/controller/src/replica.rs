@@ -2,19 +2,20 @@
 
 use std::time::Duration;
 
+use plimsoll_core::config::ObjectKey;
 use plimsoll_kube::{Check, ConnectError, Election, Health, ListenError, Listener};
 use prometheus_client::metrics::gauge::Gauge;
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::access::{Reader, Writer};
 use crate::admission::Endpoint;
 use crate::context::Context;
 use crate::options::Options;
+use crate::registration::LEASE;
 use crate::state::{self, ClusterState};
-use crate::{features, guard};
+use crate::{features, guard, installation};
 
-/// The name of the Lease that the leader holds.
-pub const LEASE: &str = "plimsoll-controller";
 /// How long a Service may go on sending reviews to a pod that is terminating.
 const ENDPOINT_REMOVAL: Duration = Duration::from_secs(5);
 
@@ -31,6 +32,7 @@ struct Replica {
     context: Context,
     endpoint: Endpoint,
     is_leader: Gauge,
+    has_lost_its_service: watch::Sender<bool>,
 }
 
 /// Runs until `stop`. It fails only on its arguments; whatever goes wrong in the cluster is retried.
@@ -49,6 +51,7 @@ pub async fn run(options: Options, stop: CancellationToken) -> Result<(), Error>
         endpoint: Endpoint::new(options.admission.clone(), namespace, election.leader(), &health),
         is_leader: health.metric("plimsoll_leader", "1 on the replica that holds the Lease"),
         context: Context { state: ClusterState::default(), reader: Reader::new(client), writer, health },
+        has_lost_its_service: watch::Sender::default(),
         options,
     };
     replica.run(election, &stop).await
@@ -80,7 +83,11 @@ impl Replica {
             } else {
                 let discover = self.endpoint.follow_mode(&self.context.reader);
                 let lead = self.run_with_leader_election(&mut election);
-                stop.run_until_cancelled(async { tokio::join!(discover, lead) }).await;
+                let install = installation::install_crds(&self.context, &self.options.install_crds);
+                stop.run_until_cancelled(async { tokio::join!(install, discover, self.follow_service(), lead) }).await;
+                if self.is_leader.get() == 1 && self.options.admission.owner_role.is_some() {
+                    installation::lift_taints(&self.context).await;
+                }
                 election.resign().await;
             }
             running.fail("shutting down");
@@ -119,13 +126,23 @@ impl Replica {
         state::follow(state, reader, &self.options.decisions, health, show_readiness).await;
     }
 
+    async fn follow_service(&self) {
+        let options = &self.options.admission;
+        if options.owner_role.is_some() && options.webhook_url.is_none() {
+            let service = ObjectKey::new(&self.endpoint.namespace, &options.webhook_service);
+            installation::follow_service(&self.context, &service, &self.has_lost_its_service).await;
+        }
+    }
+
     /// A replica that cannot see the cluster neither takes the Lease nor keeps it from one that can.
     async fn run_with_leader_election(&self, election: &mut Election) {
         let state = &self.context.state;
+        let until_service =
+            async |is_lost: bool| drop(self.has_lost_its_service.subscribe().wait_for(|it| *it == is_lost).await);
         loop {
             tokio::select! {
                 biased;
-                () = state.until_current() => {}
+                () = async { until_service(false).await; state.until_current().await } => {}
                 () = election.observe() => {}
             }
             let term = async |leadership| {
@@ -134,9 +151,15 @@ impl Replica {
             };
             let staleness = tokio::select! {
                 () = election.lead(term) => None,
+                () = until_service(true) => None,
                 cause = state.until_stale_for(self.options.lease_duration) => Some(cause),
             };
             let was_leader = self.is_leader.set(0) == 1;
+            // To go on would taint nodes for want of the guard, and the permission to undo that may go next.
+            if was_leader && *self.has_lost_its_service.borrow() {
+                installation::lift_taints(&self.context).await;
+                election.resign().await;
+            }
             if let Some(cause) = staleness {
                 if was_leader {
                     tracing::warn!("stepping down, since the view of the cluster is stale: {cause}");

@@ -18,6 +18,7 @@ pub mod report;
 mod resource;
 mod timestamp;
 pub mod topology;
+mod wording;
 
 pub use cpuset::{CpuSet, CpuSetError};
 pub use duration::go_duration;
@@ -27,6 +28,7 @@ pub use pod_tag::PodTag;
 pub use quantity::{Quantity, QuantityError};
 pub use resource::{Amounts, PerResource, Resource};
 pub use timestamp::Timestamp;
+pub use wording::count;
 
 /// Stores a type as the text of its `Display` and `FromStr`.
 macro_rules! serde_as_text {

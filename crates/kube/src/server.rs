@@ -1,7 +1,7 @@
 //! The one HTTP server behind every port: bounded, and drained at shutdown.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -51,15 +51,22 @@ pub struct Listener(TcpListener);
 
 impl Listener {
     pub async fn bind(address: SocketAddr, flag: &'static str) -> Result<Self, ListenError> {
-        let listener = TcpListener::bind(address).await.map_err(|source| ListenError { address, flag, source })?;
+        let mut bound = TcpListener::bind(address).await;
+        // `::` takes both families, but a kernel can be without IPv6.
+        if address.ip() == Ipv6Addr::UNSPECIFIED
+            && bound.as_ref().is_err_and(|it| it.kind() != io::ErrorKind::AddrInUse)
+        {
+            bound = TcpListener::bind((Ipv4Addr::UNSPECIFIED, address.port())).await;
+        }
+        let listener = bound.map_err(|source| ListenError { address, flag, source })?;
         tracing::info!("listening on {} ({flag})", listener.local_addr().unwrap_or(address));
         Ok(Self(listener))
     }
 
-    /// Reads `HOST:PORT`, or `:PORT` for every IPv4 address.
+    /// Reads `HOST:PORT`, or `:PORT` for every address of both families.
     pub fn parse_address(text: &str) -> Result<SocketAddr, String> {
         let full = match text.rsplit_once(':') {
-            Some(("", port)) => format!("0.0.0.0:{port}"),
+            Some(("", port)) => format!("[::]:{port}"),
             Some(("localhost", port)) => format!("127.0.0.1:{port}"),
             _ => text.to_owned(),
         };

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use tokio::io::AsyncWriteExt;
 
-use crate::{Api, Binaries, Process, Release, Request, Sandbox, audit, credentials};
+use crate::{Api, Binaries, Process, Release, Request, Sandbox, audit, credentials, network};
 
 /// The names under which a kubelet can join. Each needs a token before the API server starts.
 const NODES: [&str; 4] = ["node-a", "node-b", "node-c", "node-d"];
@@ -21,6 +21,8 @@ pub struct ClusterSetup {
     pub admission_policies: bool,
     /// Give each pod the token of its service account, which then has to exist.
     pub service_accounts: bool,
+    /// Move the calling thread to a network of its own, in which the API server reaches the pods of a real node.
+    pub pod_network: bool,
 }
 
 /// etcd and an API server. Its users `admin`, `agent` and `controller` may do anything, and `limited` nothing.
@@ -29,6 +31,7 @@ pub struct Cluster {
     /// The API server's, on loopback.
     pub port: u16,
     pub binaries: Binaries,
+    pub(crate) has_pod_network: bool,
     apiserver_command: Command,
     pub apiserver: Process,
     etcd_url: String,
@@ -40,6 +43,9 @@ pub struct Cluster {
 impl Cluster {
     pub async fn start(setup: ClusterSetup) -> Result<Self> {
         let binaries = tokio::task::spawn_blocking(move || Binaries::find_or_install(setup.release)).await??;
+        if setup.pod_network {
+            network::enter()?;
+        }
         let sandbox = Sandbox::new()?;
         let dir = sandbox.dir().display();
         let port = sandbox.port()?;
@@ -81,6 +87,12 @@ impl Cluster {
             // No node controller runs to lift the taint.
             "--disable-admission-plugins=TaintNodesByCondition",
         ]);
+        if setup.pod_network {
+            // With no kube-proxy, the API server has to pick a Service's endpoint itself.
+            apiserver_command.args(["--bind-address=::", "--enable-aggregator-routing"]);
+            apiserver_command.arg(format!("--advertise-address={}", network::HOST));
+            apiserver_command.arg(format!("--service-cluster-ip-range={}", network::SERVICES));
+        }
         if !setup.service_accounts {
             apiserver_command.arg("--disable-admission-plugins=ServiceAccount");
         }
@@ -90,8 +102,17 @@ impl Cluster {
         }
         let apiserver = sandbox.spawn("kube-apiserver", &mut apiserver_command)?;
         let api = Api::new(&credentials::kubeconfig(sandbox.dir(), "admin")).await?;
-        let mut cluster =
-            Self { api, port, binaries, apiserver_command, apiserver, etcd_url: clients, others, sandbox };
+        let mut cluster = Self {
+            api,
+            port,
+            binaries,
+            has_pod_network: setup.pod_network,
+            apiserver_command,
+            apiserver,
+            etcd_url: clients,
+            others,
+            sandbox,
+        };
         cluster.until_ready().await?;
         Ok(cluster)
     }

@@ -8,12 +8,13 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use crate::binaries::{on_path, run};
-use crate::{Cluster, Machine, Process, find, image, put};
+use crate::{Cluster, Machine, Process, find, image, network, put};
 
 /// The first process of the node's namespaces, with which every container and mount goes. `$0` is the node's directory.
 const BOOT: &str = r#"
 mount -n -t tmpfs none /run
-for path in proc/sys var/lib var/log; do mount -n --bind "$0/$path" "/$path"; done
+[ ! -d "$0/proc/sys/net" ] || mount -n --bind /proc/sys/net "$0/proc/sys/net"
+for path in proc/sys var/lib var/log; do mount -n --rbind "$0/$path" "/$path"; done
 mount -n --make-rshared /
 containerd --config "$0/containerd.toml" &
 until ctr --address "$0/containerd.sock" version >/dev/null 2>&1; do sleep 0.1; done
@@ -35,12 +36,13 @@ impl RealNode {
     /// What this machine lacks for one, if anything.
     pub fn obstacle() -> Option<String> {
         let missing =
-            ["containerd", "ctr", "runc", "buildah", "busybox"].into_iter().find(|name| on_path(name).is_none());
+            ["containerd", "ctr", "runc", "buildah", "busybox", "ip"].into_iter().find(|name| on_path(name).is_none());
+        let missing = missing.or((!network::has_plugins()).then_some("the CNI plugins"));
         let no_root = (!rustix::process::geteuid().is_root()).then(|| "it needs root".to_owned());
         no_root.or(missing.map(|name| format!("it needs {name}")))
     }
 
-    /// There is no pod network, so every pod needs `hostNetwork`. `images` are archives, and `settings` are fields
+    /// Unless the cluster has a pod network, every pod needs `hostNetwork`. `images` are archives, and `settings` are fields
     /// of the KubeletConfiguration.
     pub async fn start(cluster: &Cluster, name: &str, images: &[PathBuf], settings: Value) -> Result<Self> {
         let dir = cluster.sandbox.dir();
@@ -52,8 +54,13 @@ impl RealNode {
             fs::copy(archive, root.join(format!("images/{index}.tar")))?;
         }
         build_busybox(&root)?;
-        let network = json!({ "cniVersion": "0.4.0", "name": "none", "plugins": [{ "type": "loopback" }] });
-        put(&root.join("cni/none.conflist"), network)?;
+        let mut plugin = json!({ "type": "loopback" });
+        if cluster.has_pod_network {
+            // The settings of that network are the lab's own, so the node gets the real ones.
+            fs::create_dir_all(root.join("proc/sys/net"))?;
+            plugin = network::cni_plugin();
+        }
+        put(&root.join("cni/lab.conflist"), json!({ "cniVersion": "0.4.0", "name": "lab", "plugins": [plugin] }))?;
         put(&root.join("containerd.toml"), containerd_config(&root))?;
         let cgroup = make_cgroups(dir)?;
         let mut config = json!({
@@ -79,6 +86,7 @@ impl RealNode {
             "--hostname-override",
             name,
         ]);
+        command.args(cluster.has_pod_network.then(|| format!("--node-ip={}", network::HOST)));
         command.arg("--kubeconfig").arg(cluster.kubeconfig(&format!("system:node:{name}")));
         let mut process = cluster.sandbox.spawn("real-node", &mut command)?;
         let is_ready = async || {
@@ -137,6 +145,7 @@ fn build_busybox(root: &Path) -> Result<()> {
 fn containerd_config(root: &Path) -> String {
     let root = root.display();
     let pause = RealNode::BUSYBOX;
+    let plugins = network::PLUGINS;
     format!(
         r#"version = 2
 disabled_plugins = ["io.containerd.internal.v1.opt"]
@@ -147,6 +156,7 @@ restrict_oom_score_adj = true
 disable_apparmor = true
 stream_server_address = "127.0.0.1"
 containerd.snapshotter = "native"
+cni.bin_dir = "{plugins}"
 cni.conf_dir = "{root}/cni""#
     )
 }

@@ -1,10 +1,8 @@
 //! The directory, processes and ports of one lab. All go when it is dropped or its owner dies, however that happens.
 
 use std::fs::{self, File, Permissions};
-use std::net::{Ipv4Addr, TcpListener};
-use std::os::linux::net::SocketAddrExt;
+use std::net::{Ipv4Addr, TcpListener, UdpSocket};
 use std::os::unix::fs::PermissionsExt;
-use std::os::unix::net::{SocketAddr, UnixListener};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
@@ -32,7 +30,7 @@ pub struct Sandbox {
     /// Leads the process group that every process of the lab joins.
     anchor: Child,
     janitor: Child,
-    port_claims: Mutex<Vec<UnixListener>>,
+    port_claims: Mutex<Vec<UdpSocket>>,
 }
 
 impl Sandbox {
@@ -58,8 +56,8 @@ impl Sandbox {
     /// A loopback port that no other lab will be given, from below the range of outgoing connections.
     pub fn port(&self) -> Result<u16> {
         let claim = |port: u16| {
-            let claim = UnixListener::bind_addr(&SocketAddr::from_abstract_name(format!("plimsoll-lab-{port}")).ok()?);
-            let claim = claim.ok()?;
+            // It is held until the lab ends, and is in the way of no server.
+            let claim = UdpSocket::bind((Ipv4Addr::LOCALHOST, port)).ok()?;
             TcpListener::bind((Ipv4Addr::LOCALHOST, port)).ok().map(|_| (port, claim))
         };
         let (port, claim) = (0..1000).find_map(|_| claim(fastrand::u16(20_000..30_000))).context("no free port")?;

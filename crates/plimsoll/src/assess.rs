@@ -10,11 +10,11 @@ use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use plimsoll_assess::prometheus::{self, Access, Server};
 use plimsoll_assess::{Assessment, Choice, History, NodeSize, PoolResult, from_samples, is_saved, page};
-use plimsoll_core::Resource;
+use plimsoll_core::{Resource, count};
 use plimsoll_kube::ClusterOptions;
 use plimsoll_replay::Samples;
 
-use crate::output::{self, OutputOptions, amount, count, printable, table};
+use crate::output::{self, OutputOptions, amount, printable, table};
 
 /// The length of a progress bar whose work comes in shares.
 const WHOLE: f64 = 1e6;
@@ -69,7 +69,7 @@ pub(crate) async fn run(options: Options) -> Result<()> {
     ensure!(files.is_empty() || options.access.prometheus.is_none(), "give either files or --prometheus, and not both");
     check_targets(&[
         (html, |head| head.starts_with(b"<!DOCTYPE html>")),
-        (configs, |head| head.starts_with(b"---\n# kubectl label nodes")),
+        (configs, |head| head.starts_with(plimsoll_assess::CONFIGS_HEAD.as_bytes())),
         (save, is_saved),
     ])?;
     let history = if files.is_empty() { ask_prometheus(&options).await? } else { read(files)? };

@@ -28,7 +28,9 @@ pub(crate) enum Command {
                             plimsoll assess usage.csv --node-size cpu=16,memory=64Gi")]
     Assess(Box<crate::assess::Options>),
     /// Show what each pool has, advertises, is asked for and uses
-    #[command(after_help = "Examples:\n  plimsoll status\n  plimsoll status -l zone=a -o wide")]
+    #[command(
+        after_help = "Examples:\n  plimsoll status\n  plimsoll status batch\n  plimsoll status -l zone=a -o wide"
+    )]
     Status(operate::status::Options),
     /// Show step by step why a node advertises what it does
     #[command(after_help = "Example:\n  plimsoll explain worker-3")]
@@ -66,7 +68,7 @@ pub(crate) enum Command {
     /// Show the NUMA zones of this machine, or of a node in the cluster
     #[command(after_help = "Examples:\n  plimsoll topology\n  plimsoll topology worker-3 -o yaml")]
     Topology(crate::topology::Options),
-    /// Print a script that completes commands and flags
+    /// Print a script that completes commands, flags, and the names of nodes, pods and pools
     #[command(after_help = "Example:\n  source <(plimsoll completion bash)")]
     #[command(alias = "completions")]
     Completion {

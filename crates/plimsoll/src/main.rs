@@ -2,6 +2,7 @@
 
 mod assess;
 mod cli;
+mod completion;
 mod config;
 mod copy_settings;
 mod logging;
@@ -16,13 +17,15 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{CommandFactory, Parser};
+use clap::Parser;
 use cli::{Cli, Command};
 
 fn main() -> ExitCode {
     let program = std::env::args_os().next().unwrap_or_default();
-    if Path::new(&program).file_name().is_some_and(|name| name == nfd::PROGRAM) {
-        return nfd::main();
+    match Path::new(&program).file_name().and_then(|name| name.to_str()) {
+        Some(nfd::PROGRAM) => return nfd::main(),
+        Some(completion::FOR_KUBECTL) => return completion::answer_kubectl(),
+        _ => completion::answer_the_shell(),
     }
     let cli = Cli::parse();
     process::run(cli.log, execute(cli.command))
@@ -47,11 +50,7 @@ async fn execute(command: Command) -> Result<ExitCode> {
         Command::Crds => output::print(&output::yaml_documents(&plimsoll_api::crds()?)?)?,
         Command::Replay(options) => replay::run(&options)?,
         Command::Topology(options) => topology::show(options).await?,
-        Command::Completion { shell } => {
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "plimsoll", &mut script);
-            output::print(&String::from_utf8_lossy(&script))?;
-        }
+        Command::Completion { shell } => output::print(&completion::script(shell)?)?,
     }
     Ok(ExitCode::SUCCESS)
 }

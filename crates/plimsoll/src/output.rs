@@ -120,11 +120,6 @@ pub(crate) fn hours(hours: f64) -> String {
     }
 }
 
-/// Such as `1 node` or `3 nodes`.
-pub(crate) fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}
-
 pub(crate) fn wants_colour(stream: &impl IsTerminal) -> bool {
     stream.is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
 }

@@ -7,14 +7,14 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, bail};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use indicatif::{ProgressBar, ProgressFinish};
-use plimsoll_core::Resource;
 use plimsoll_core::relief::Relief;
+use plimsoll_core::{Resource, count};
 use plimsoll_replay::{
     Case, Comparison, EVICTION_BUDGET, Experiment, Fleet, MAX_PODS, Outcome, Samples, Spec, Stress, Table, Trace,
     WAIT_BUDGET_SECONDS,
 };
 
-use crate::output::{self, OutputOptions, count, table};
+use crate::output::{self, OutputOptions, table};
 
 const DAY_SECONDS: f64 = 86_400.0;
 const FIGURES: [&str; 4] = ["GAIN", "OVERLOAD", "EVICTIONS", "WAIT"];

@@ -17,11 +17,12 @@ pub(crate) fn cargo(root: &Path) -> Command {
     cargo
 }
 
-/// Builds the binary as it is shipped, statically linked, and returns a copy that later builds leave alone.
+/// Builds the binary as it is shipped, on Linux statically linked, and returns a copy that later builds leave alone.
 pub(crate) fn build_plimsoll(root: &Path, profile: &str) -> Result<PathBuf> {
     let mut build = cargo(root);
     build.args(["rustc", "--locked", "--package=plimsoll", "--bin=plimsoll", "--profile", profile]);
-    build.args(["--message-format=json-render-diagnostics", "--", "-Ctarget-feature=+crt-static", "-Cstrip=symbols"]);
+    build.args(["--message-format=json-render-diagnostics", "--", "-Cstrip=symbols"]);
+    build.args(cfg!(target_os = "linux").then_some("-Ctarget-feature=+crt-static"));
     let output = build.stderr(Stdio::inherit()).output()?;
     ensure!(output.status.success(), "the build failed");
     let mut messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<serde_json::Value>();

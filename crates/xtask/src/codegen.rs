@@ -53,8 +53,8 @@ pub(crate) fn run(root: &Path, check: bool) -> Result<()> {
 
 fn manifests(root: &Path) -> Result<String> {
     let mut helm = Command::new(plimsoll_lab::helm()?);
-    helm.args(["template", "plimsoll", "--namespace=plimsoll", "--kube-version=1.30.0", "--no-hooks"]);
-    helm.args(["--set=installCRDs=false", "--api-versions=config.katalyst.kubewharf.io/v1alpha1/KatalystCustomConfig"]);
+    helm.args(["template", "plimsoll", "--namespace=plimsoll", "--kube-version=1.30.0"]);
+    helm.arg("--set=installCRDs=false");
     let rendered = plimsoll_lab::run(helm.arg(root.join("charts/plimsoll")))?;
     // Helm's versions differ in the empty lines that they leave.
     let lines = rendered.lines().map(str::trim_end).filter(|line| !line.is_empty() && !line.starts_with("# Source:"));

@@ -45,8 +45,8 @@ enum Task {
     },
     /// Fuzz the parsers
     Fuzz(fuzz::Options),
-    /// Make the archive, the image and the chart's package in target/dist
-    Dist,
+    /// Make the archives, the image, the chart's package, the krew manifest and their checksums in target/dist
+    Dist(dist::Options),
     /// Make up the cluster in examples/made-up-cluster.gz again
     Example,
     /// Generate the gRPC bindings, the chart's CRDs, the plain manifests, the doctor's permissions and the reference
@@ -76,7 +76,7 @@ fn main() -> Result<()> {
             soak.status()?.success().then_some(()).context("the soak failed")
         }
         Task::Fuzz(options) => fuzz::run(root, &options),
-        Task::Dist => dist::run(root),
+        Task::Dist(options) => dist::run(root, &options),
         Task::Example => example::write(&root.join("examples/made-up-cluster.gz")),
         Task::Codegen { check } => codegen::run(root, check),
     }

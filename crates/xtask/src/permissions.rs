@@ -8,29 +8,36 @@ use plimsoll_lab::items;
 use serde_json::{Value, json};
 
 /// Each of the chart's switches that adds rules, with the flag that it sets on the agent and on the controller.
-const FEATURES: [(&str, &str, &str); 5] = [
+const FEATURES: [(&str, &str, &str); 7] = [
+    ("features.overcommit", "", "overcommit"),
     ("features.relief", "", "relief"),
+    ("controller.guard", "", "guard"),
     ("controller.steering", "", "steering"),
     ("features.topology", "topology", "topology"),
     ("features.report", "report", "manage-reports"),
     ("features.dynamicConfig", "dynamic-config", "dynamic-config"),
 ];
+/// The resources that the controller touches only where one of its flags names an object.
+const NAMED_BY: [(&str, &str); 3] =
+    [("customresourcedefinitions", "install-crds"), ("clusterroles", "owner-role"), ("services", "owner-role")];
 
 /// A JSON list, with one permission on each line.
 pub(crate) fn render(root: &Path) -> Result<String> {
     let mut permissions = granted(root, None)?;
-    let mut flags = vec![None; permissions.len()];
+    let mut flags = vec![Vec::new(); permissions.len()];
     for (feature, agent_flag, controller_flag) in FEATURES {
         let without_it = granted(root, Some(feature))?;
-        for (permission, flag) in permissions.iter().zip(&mut flags) {
+        for (permission, flags) in permissions.iter().zip(&mut flags) {
             if !without_it.contains(permission) {
-                *flag = Some(if permission["daemon"] == "agent" { agent_flag } else { controller_flag });
+                flags.push(if permission["daemon"] == "agent" { agent_flag } else { controller_flag });
             }
         }
     }
     let mut lines = Vec::new();
-    for (permission, flag) in permissions.iter_mut().zip(flags) {
-        permission["flag"] = json!(flag);
+    for (permission, flags) in permissions.iter_mut().zip(flags) {
+        let named_by = NAMED_BY.iter().find(|(resource, _)| permission["resource"] == *resource);
+        permission["namedBy"] = json!(named_by.map(|(_, flag)| flag));
+        permission["flags"] = json!(Some(flags).filter(|flags| !flags.is_empty()));
         if let Value::Object(fields) = permission {
             fields.retain(|_, value| !value.is_null());
         }
@@ -52,11 +59,13 @@ fn granted(root: &Path, feature_that_is_off: Option<&str>) -> Result<Vec<Value>>
             for path in items(&rule["resources"]).filter_map(Value::as_str) {
                 let (resource, subresource) =
                     path.split_once('/').map_or((path, None), |(head, tail)| (head, Some(tail)));
-                permissions.extend(items(&rule["verbs"]).map(|verb| {
+                let names = rule["resourceNames"].as_array().map_or(&[Value::Null][..], Vec::as_slice);
+                let uses = names.iter().flat_map(|name| items(&rule["verbs"]).map(move |verb| (name, verb)));
+                permissions.extend(uses.map(|(name, verb)| {
                     json!({
                         "daemon": daemon, "namespaced": role["kind"] == "Role", "verb": verb,
                         "group": rule["apiGroups"][0], "resource": resource, "subresource": subresource,
-                        "name": rule["resourceNames"][0],
+                        "name": name,
                     })
                 }));
             }

@@ -4,12 +4,11 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use futures::StreamExt;
-use inotify::{EventStream, Inotify, WatchMask};
 use plimsoll_kube::ThrottledWarning;
 
 use super::checkpoints::{CPU_CHECKPOINT, DEVICE_CHECKPOINT, DEVICE_PLUGINS, MEMORY_CHECKPOINT};
 use super::granted::GRANTED_CHECKPOINT;
+use crate::directory_watch::DirectoryWatch;
 use crate::host::Host;
 
 const CHECKPOINTS: [&str; 4] = [CPU_CHECKPOINT, MEMORY_CHECKPOINT, DEVICE_CHECKPOINT, GRANTED_CHECKPOINT];
@@ -17,7 +16,7 @@ const LOOK_FOR_MISSING_FOLDERS: Duration = Duration::from_secs(2);
 
 /// A watch on the kubelet's checkpoints and socket.
 pub(crate) struct KubeletChanges {
-    events: EventStream<Vec<u8>>,
+    events: DirectoryWatch,
     /// Folders rather than files, which the kubelet replaces by renaming. With each, whether it is being watched.
     directories: Vec<(PathBuf, bool)>,
     names: Vec<OsString>,
@@ -36,7 +35,7 @@ impl KubeletChanges {
             .map(OsString::from)
             .chain(socket.file_name().map(Into::into));
         let mut files = Self {
-            events: Inotify::init()?.into_event_stream(vec![0; 4096])?,
+            events: DirectoryWatch::new()?,
             directories: directories.map(|directory| (directory, false)).collect(),
             names: names.collect(),
             warning: ThrottledWarning::default(),
@@ -49,10 +48,9 @@ impl KubeletChanges {
         loop {
             let some_are_missing = self.directories.iter().any(|(_, watched)| !watched);
             let matters = tokio::select! {
-                event = self.events.next() => match event {
-                    // An event with no name says that a directory has gone, or that events were lost.
-                    Some(Ok(event)) => event.name.is_none_or(|name| self.names.contains(&name)),
-                    _ => {
+                changed = self.events.next() => match changed {
+                    Ok(names) => names.iter().any(|name| name.as_ref().is_none_or(|name| self.names.contains(name))),
+                    Err(_) => {
                         tokio::time::sleep(LOOK_FOR_MISSING_FOLDERS).await;
                         true
                     }
@@ -67,11 +65,9 @@ impl KubeletChanges {
 
     /// Returns whether a directory has appeared.
     fn renew_watches(&mut self) -> bool {
-        let mask =
-            WatchMask::CREATE | WatchMask::MODIFY | WatchMask::MOVED_TO | WatchMask::DELETE | WatchMask::MOVE_SELF;
         let mut appeared = false;
         for (directory, watched) in &mut self.directories {
-            let result = self.events.watches().add(&directory, mask);
+            let result = self.events.add(directory);
             appeared |= result.is_ok() && !*watched;
             *watched = result.is_ok();
             if let Some(error) = result.err().filter(|error| error.kind() != std::io::ErrorKind::NotFound) {

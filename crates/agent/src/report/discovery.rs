@@ -7,8 +7,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use futures::StreamExt;
-use inotify::{Inotify, WatchMask};
 use plimsoll_kube::ThrottledWarning;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
@@ -16,6 +14,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::plugin;
 use super::store::Store;
 use crate::config::Settings;
+use crate::directory_watch::DirectoryWatch;
 
 const MAX_SOCKETS: usize = 64;
 const MAX_FOLDERS: usize = 256;
@@ -32,7 +31,7 @@ pub(super) struct Socket {
 }
 
 pub(super) async fn host_plugins(root: &Path, store: &Arc<Store>, settings: &watch::Receiver<Settings>) {
-    let mut events = Inotify::init().and_then(|inotify| inotify.into_event_stream(vec![0; 4096])).ok();
+    let mut events = DirectoryWatch::new().ok();
     let mut tasks = BTreeMap::new();
     let mut warning = ThrottledWarning::default();
     loop {
@@ -41,11 +40,9 @@ pub(super) async fn host_plugins(root: &Path, store: &Arc<Store>, settings: &wat
                 "cannot make the plugin directory {root:?}: {error}; create it, or name another with --plugin-dir"
             ));
         }
-        let mask = WatchMask::CREATE | WatchMask::DELETE | WatchMask::MOVE | WatchMask::MOVE_SELF;
         let mut all_watched = true;
-        let mut sockets = scan(root, |directory| {
-            all_watched &= events.as_ref().is_some_and(|events| events.watches().add(directory, mask).is_ok())
-        });
+        let mut sockets =
+            scan(root, |directory| all_watched &= events.as_ref().is_some_and(|events| events.add(directory).is_ok()));
         if sockets.len() > MAX_SOCKETS {
             warning.warn(format_args!(
                 "{root:?} has over {MAX_SOCKETS} sockets, and only the newest are used; remove the dead ones"
@@ -60,7 +57,7 @@ pub(super) async fn host_plugins(root: &Path, store: &Arc<Store>, settings: &wat
         }
         tokio::time::sleep(BETWEEN_SCANS).await;
         match events.as_mut().filter(|_| all_watched) {
-            Some(events) => drop(events.ready_chunks(1024).next().await),
+            Some(events) => drop(events.next().await),
             None => tokio::time::sleep(RESCAN).await,
         }
     }

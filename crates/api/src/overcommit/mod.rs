@@ -5,8 +5,9 @@ mod reported;
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, LabelSelector};
 use kube::CustomResource;
+use plimsoll_core::config::Selector;
 use plimsoll_core::overcommit::ConfigError;
 use plimsoll_core::relief::Relief;
 pub use reported::{ReportedEstimate, ReportedPinning, read_agent_status, read_overload, write_agent_status};
@@ -30,15 +31,20 @@ use crate::WireQuantity;
     printcolumn = r#"{"name":"Matched","type":"integer","jsonPath":".status.matchedNodes"}"#,
     printcolumn = r#"{"name":"Applied","type":"integer","jsonPath":".status.appliedNodes"}"#,
     printcolumn = r#"{"name":"Held-Up","type":"integer","jsonPath":".status.heldUpNodes"}"#,
+    printcolumn = r#"{"name":"Canaries","type":"integer","jsonPath":".status.canaryNodes","priority":1}"#,
     printcolumn = r#"{"name":"Status","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].reason"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
 )]
 #[serde(rename_all = "camelCase")]
 pub struct NodeOvercommitConfigSpec {
-    /// Selects the nodes whose label katalyst.kubewharf.io/overcommit_node_pool has this value. Empty selects none.
+    /// Selects the nodes whose label katalyst.kubewharf.io/overcommit_node_pool has this value.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     #[schemars(schema_with = "selector_schema")]
     pub node_overcommit_selector_val: String,
+    /// Selects nodes by any labels. With nodeOvercommitSelectorVal too, a node must match both. If both are empty, no node
+    /// is selected. Of two configs that select a node, the newer applies.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node_selector: Option<LabelSelector>,
     /// The highest ratio for cpu and for memory, in quotes, such as cpu: "1.5". A missing key means "1".
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(schema_with = "ratios_schema")]
@@ -51,12 +57,27 @@ pub struct NodeOvercommitConfigSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "relief_schema")]
     pub relief: Option<Value>,
+    /// Gives some of the nodes other ratios, so that a change can be tried on those first.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub canary: Option<CanarySpec>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct CanarySpec {
+    /// How many of the config's nodes: a count, or a percentage such as "10%", which is rounded up.
+    #[schemars(schema_with = "share_schema")]
+    pub nodes: Value,
+    /// Their highest ratios. A missing key means the config's own ratio.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(schema_with = "ratios_schema")]
+    pub resource_overcommit_ratio: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct NodeOvercommitConfigStatus {
-    /// The nodes with the label value, sorted, whether or not this config governs them.
+    /// The nodes that it selects, sorted, whether or not it governs them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub matched_node_list: Vec<String>,
     /// The generation of the spec that this status describes.
@@ -67,6 +88,8 @@ pub struct NodeOvercommitConfigStatus {
     pub applied_nodes: Option<i64>,
     /// How many nodes advertise more than that, because their pods request more.
     pub held_up_nodes: Option<i64>,
+    /// How many nodes have the ratios of spec.canary.
+    pub canary_nodes: Option<i64>,
     /// The allocatable that the kubelets of the governed nodes report, in total.
     pub physical: Option<Totals>,
     /// The allocatable that those nodes advertise, in total.
@@ -91,17 +114,50 @@ impl NodeOvercommitConfigSpec {
         }
     }
 
-    /// As a manifest spells them.
-    pub fn field_names() -> Vec<String> {
-        let schema = schemars::schema_for!(Self);
-        schema
-            .get("properties")
-            .and_then(|fields| fields.as_object())
-            .into_iter()
-            .flatten()
-            .map(|(name, _)| name.clone())
-            .collect()
+    /// Says which field the API server would refuse or drop, and which are known in its place.
+    pub fn unknown_field(spec: &Value) -> Option<String> {
+        let crd = json!(<NodeOvercommitConfig as kube::CustomResourceExt>::crd());
+        unknown_field("spec", spec, &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"])
     }
+}
+
+fn unknown_field(path: &str, value: &Value, schema: &Value) -> Option<String> {
+    if let Some(items) = value.as_array() {
+        return items.iter().find_map(|item| unknown_field(path, item, &schema["items"]));
+    }
+    let known = schema["properties"].as_object()?;
+    value.as_object()?.iter().find_map(|(name, field)| match known.get(name) {
+        Some(schema) => unknown_field(&format!("{path}.{name}"), field, schema),
+        None => Some(format!(
+            "{path} has no field {name:?}; write one of {}",
+            Vec::from_iter(known.keys().cloned()).join(", ")
+        )),
+    })
+}
+
+/// What a config's nodes are called together.
+pub fn pool_name<'a>(config: &'a str, spec: &'a Value) -> &'a str {
+    let has_node_selector = spec["nodeSelector"].as_object().is_some_and(|fields| !fields.is_empty());
+    if has_node_selector { config } else { spec["nodeOvercommitSelectorVal"].as_str().unwrap_or_default() }
+}
+
+/// Both of a spec's ways to select nodes, in one. It is read by itself, since the rest of the spec may be damaged.
+pub fn read_selector(spec: &Value) -> Result<Selector, ConfigError> {
+    let mut selector = Selector::default();
+    if let Some(pool) = spec["nodeOvercommitSelectorVal"].as_str().filter(|pool| !pool.is_empty()) {
+        selector.require(katalyst::POOL_LABEL, "In", &[pool.into()]).map_err(|_| ConfigError::Selector(pool.into()))?;
+    }
+    let written = Option::<LabelSelector>::deserialize(&spec["nodeSelector"])
+        .map_err(|error| ConfigError::NodeSelector(format!("{error}; write each value as a string, in quotes")))?
+        .unwrap_or_default();
+    for (key, value) in written.match_labels.into_iter().flatten() {
+        selector.require(&key, "In", &[value]).map_err(ConfigError::NodeSelector)?;
+    }
+    for expression in written.match_expressions.into_iter().flatten() {
+        let values = expression.values.unwrap_or_default();
+        selector.require(&expression.key, &expression.operator, &values).map_err(ConfigError::NodeSelector)?;
+    }
+    Ok(selector)
 }
 
 /// It has no type, since kubectl and Helm read `relief: Off` without quotes as false.
@@ -119,6 +175,16 @@ fn selector_schema(_: &mut SchemaGenerator) -> Schema {
             "rule": "self.matches('^([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?$')",
             "message": "write a label value such as batch-pool: up to 63 letters, digits, '-', '_' and '.', \
                         with a letter or digit at each end",
+        }],
+    })
+}
+
+fn share_schema(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({
+        "x-kubernetes-int-or-string": true,
+        "x-kubernetes-validations": [{
+            "rule": "type(self) == int ? self >= 0 : self.matches('^(100|[0-9]{1,2})%$')",
+            "message": "write a count such as 2, or a percentage such as \"10%\"",
         }],
     })
 }
@@ -152,7 +218,8 @@ fn ratios_schema(_: &mut SchemaGenerator) -> Schema {
 /// Katalyst's keys, which its scheduler plugin and agent use too. `resource` is `cpu` or `memory`, and `field` is
 /// `allocatable` or `capacity`.
 pub mod katalyst {
-    pub const POOL_LABEL: &str = "katalyst.kubewharf.io/overcommit_node_pool";
+    pub use plimsoll_core::overcommit::POOL_LABEL;
+
     pub const GUARANTEED_CPUS: &str = "katalyst.kubewharf.io/guaranteed_cpus";
     pub const CPU_MANAGER: &str = "katalyst.kubewharf.io/overcommit_cpu_manager";
     pub const MEMORY_MANAGER: &str = "katalyst.kubewharf.io/overcommit_memory_manager";

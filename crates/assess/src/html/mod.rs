@@ -3,10 +3,10 @@
 mod charts;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
-use plimsoll_core::Resource;
+use plimsoll_core::{Resource, count};
 
 use crate::workloads::with_its_unit;
-use crate::{Assessment, Choice, PoolResult, count};
+use crate::{Assessment, Choice, PoolResult};
 
 pub fn page(assessment: &Assessment) -> String {
     let Assessment { days, nodes_now, nodes_packed, nodes_after, nodes_bolder, verdict, pools, configs, notes, .. } =
@@ -41,7 +41,7 @@ pub fn page(assessment: &Assessment) -> String {
                 @if !configs.is_empty() {
                     h2 { "What to do next" }
                     p {
-                        "These are the careful configs. Label the nodes, check the configs with "
+                        "These are the careful configs. Check them with "
                         code { "plimsoll plan -f" } ", and apply them."
                     }
                     pre { (configs) }

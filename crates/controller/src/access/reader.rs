@@ -2,6 +2,7 @@ use std::fmt::Debug;
 
 use futures::stream::BoxStream;
 use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use kube::api::ListParams;
 use kube::{Api, Client, Resource, ResourceExt};
 use plimsoll_api::config::RawObject;
@@ -41,13 +42,14 @@ impl Reader {
         watch(self.raw(kind, ""), "", &kind.resource, digest)
     }
 
-    /// Follows the resourceVersion of one cluster-scoped object.
+    /// Follows the resourceVersion of one object.
     pub(crate) fn watch_version(
         &self,
         kind: &GroupVersionResource,
-        name: &str,
+        key: &ObjectKey,
     ) -> BoxStream<'static, Result<Option<String>, ApiError>> {
-        watch_one(self.raw(kind, ""), name, &kind.resource, |object| object.resource_version().unwrap_or_default())
+        let version = |object: RawObject| object.resource_version().unwrap_or_default();
+        watch_one(self.raw(kind, &key.namespace), &key.name, &kind.resource, version)
     }
 
     pub(crate) fn watch_secret(&self, key: &ObjectKey) -> BoxStream<'static, Result<Option<Secret>, ApiError>> {
@@ -80,6 +82,32 @@ impl Reader {
         let mut objects = Vec::new();
         let listed = for_each(&self.raw(kind, ""), ListParams::default(), &kind.resource, |it| objects.push(it)).await;
         unless_kind_is_missing(listed).map(|()| objects)
+    }
+
+    /// Those of that name, in all namespaces.
+    pub(crate) async fn list_named(&self, kind: &GroupVersionResource, name: &str) -> Result<Vec<RawObject>, ApiError> {
+        let named = ListParams::default().fields(&format!("metadata.name={name}"));
+        Ok(self.raw(kind, "").list(&named).in_order_to(format!("list {}", kind.resource)).await?.items)
+    }
+
+    /// Who has set which of an object's fields. It is a list of one, since that is the verb that the controller has.
+    pub(crate) async fn managed_fields(
+        &self,
+        kind: &GroupVersionResource,
+        key: &ObjectKey,
+    ) -> Result<Vec<ManagedFieldsEntry>, ApiError> {
+        let named = ListParams::default().fields(&format!("metadata.name={}", key.name));
+        let mut listed = self
+            .raw(kind, &key.namespace)
+            .list_metadata(&named)
+            .in_order_to(format!("read {} {key}", kind.resource))
+            .await?;
+        Ok(listed.items.pop().and_then(|object| object.metadata.managed_fields).unwrap_or_default())
+    }
+
+    /// The pod's, or the context's.
+    pub(crate) fn namespace(&self) -> &str {
+        self.0.default_namespace()
     }
 
     /// Asks the API server, and not the state.

@@ -16,6 +16,7 @@ use serde_json::{Value, json};
 pub(crate) const FIELD_MANAGER: &str = "plimsoll-controller";
 /// The API server refuses an Event with a longer note.
 const MAX_NOTE_BYTES: usize = 1024;
+const MAX_STEM_LENGTH: usize = 57;
 const ONLY_METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
 
 /// One change to one object.
@@ -36,6 +37,7 @@ enum Verb {
     Create(Value),
     Replace(Value),
     Apply(Value),
+    Offer(Value),
     Patch(Value),
     PatchStatus(Value),
     /// A patch of the status that passes through admission, and is not stored.
@@ -60,6 +62,11 @@ impl Write {
     /// A server-side apply, which takes over fields from other managers.
     pub(crate) fn apply(kind: &GroupVersionResource, key: ObjectKey, object: Value) -> Self {
         Self::new(kind, key, Verb::Apply(object))
+    }
+
+    /// A server-side apply that ends in a conflict where another manager has set a field otherwise.
+    pub(crate) fn offer(kind: &GroupVersionResource, key: ObjectKey, object: Value) -> Self {
+        Self::new(kind, key, Verb::Offer(object))
     }
 
     /// A merge patch. If it rests on what was read, it must name that `metadata.resourceVersion`.
@@ -119,7 +126,7 @@ impl Write {
     pub(super) fn action(&self) -> String {
         let verb = match self.verb {
             Verb::Create(_) => "create",
-            Verb::Replace(_) | Verb::Apply(_) | Verb::Patch(_) => "update",
+            Verb::Replace(_) | Verb::Apply(_) | Verb::Offer(_) | Verb::Patch(_) => "update",
             Verb::PatchStatus(_) => "update the status of",
             Verb::TryStatus(_) => "test the admission step on",
             Verb::TryBinding(_) => "test the guard with a binding of",
@@ -151,6 +158,7 @@ impl Write {
             Verb::Create(object) => collection.create(&post, object.to_string().into_bytes()),
             Verb::Replace(object) => collection.replace(name, &post, object.to_string().into_bytes()),
             Verb::Apply(object) => collection.patch(name, &patch.force(), &Patch::Apply(object)),
+            Verb::Offer(object) => collection.patch(name, &patch, &Patch::Apply(object)),
             Verb::Patch(body) => collection.patch(name, &patch, &Patch::Merge(body)),
             Verb::PatchStatus(body) => collection.patch_subresource("status", name, &patch, &Patch::Merge(body)),
             Verb::TryStatus(body) => {
@@ -187,8 +195,10 @@ pub(crate) struct Event<'a> {
 impl Event<'_> {
     pub(super) fn to_write(&self) -> Write {
         let name = self.about.name.as_deref().unwrap_or_default();
+        // The API server cuts a longer one anywhere, and a name may have no dot beside a dash.
+        let stem = format!("{name:.MAX_STEM_LENGTH$}");
         let event = json!({
-            "metadata": { "generateName": format!("{name:.200}-") },
+            "metadata": { "generateName": format!("{}-", stem.trim_end_matches(['.', '-'])) },
             "eventTime": MicroTime(jiff::Timestamp::now()),
             "reportingController": FIELD_MANAGER,
             "reportingInstance": FIELD_MANAGER,

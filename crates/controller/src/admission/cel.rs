@@ -1,6 +1,6 @@
 //! Pieces of CEL that the policy, the backstop and the webhook's registration share.
 //!
-//! Only Plimsoll's own constants are put into these expressions, never a user's text.
+//! Only Plimsoll's own constants are put into these expressions, and names as quoted strings.
 
 use plimsoll_api::overcommit::keys;
 use plimsoll_core::Resource;
@@ -100,6 +100,20 @@ pub(super) fn is_ours_to_admit() -> String {
     format!(
         "has(oldObject.metadata.annotations) && '{key}' in oldObject.metadata.annotations \
          && !(has(request.options.fieldManager) && request.options.fieldManager == '{FIELD_MANAGER}')"
+    )
+}
+
+/// Once Plimsoll is deleted nothing watches over a node, so it keeps its amounts only if its pods need them.
+///
+/// Every match condition is evaluated, so this one starts with what spares most nodes the authorizer.
+pub(super) fn is_installed_or_overfull(namespace: &str, service_account: &str) -> String {
+    let annotations = "oldObject.metadata.?annotations.orValue({})";
+    let account = format!("authorizer.serviceAccount({}, {})", json!(namespace), json!(service_account));
+    format!(
+        "!('{}' in {annotations}) || '{}' in {annotations} \
+         || {account}.group('').resource('nodes').subresource('status').check('patch').allowed()",
+        keys::amounts(Resource::Cpu.name()),
+        keys::OVERFULL,
     )
 }
 

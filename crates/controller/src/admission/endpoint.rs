@@ -17,6 +17,7 @@ use crate::certificates::Certificates;
 use crate::context::Context;
 use crate::options::AdmissionOptions;
 use crate::peers::Peers;
+use crate::registration::Registration;
 
 /// An upgrade of the cluster can bring policies.
 const REDISCOVER_AFTER: Duration = Duration::from_secs(600);
@@ -53,6 +54,10 @@ impl Endpoint {
             options,
             namespace,
         }
+    }
+
+    pub(crate) fn registration<'a>(&self, context: &'a Context, is_wanted_at_first: bool) -> Registration<'a> {
+        Registration::new(context, &self.namespace, &self.options, is_wanted_at_first)
     }
 
     pub(crate) fn is_serving(&self) -> bool {

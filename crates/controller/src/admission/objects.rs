@@ -1,5 +1,6 @@
 //! The objects that register an admission step with the API server.
 
+use plimsoll_core::config::ObjectKey;
 use serde_json::{Value, json};
 
 use super::endpoint::Endpoint;
@@ -42,20 +43,23 @@ fn rules() -> Value {
 /// Keeps nodes that are in no pool, and the controller's own writes, out of the admission step altogether.
 ///
 /// A write that needs no change must still match: only a step that matched is run again after a later one.
-fn match_conditions() -> Value {
+fn is_overcommitted() -> Value {
     let expression = format!("({}) || ({})", cel::is_ours_to_admit(), cel::is_probe());
-    json!([{ "name": "overcommitted", "expression": expression }])
+    json!({ "name": "overcommitted", "expression": expression })
 }
 
 // Every step ignores its own failure, or a fault in it would keep every node from reporting. The mutating ones ask to
 // run again after any other, so that they have the last word.
 
-pub(super) fn for_the_policy(version: &'static str) -> [Manifest; 2] {
+pub(super) fn for_the_policy(version: &'static str, service_account: Option<ObjectKey>) -> [Manifest; 2] {
     let (variables, mutations) = policy::variables_and_mutations();
     let [policy, binding] = policy_and_binding(version);
+    let while_installed = service_account.map(|account| {
+        json!({ "name": "installed-or-overfull", "expression": cel::is_installed_or_overfull(&account.namespace, &account.name) })
+    });
     let spec = json!({
         "matchConstraints": { "resourceRules": rules() },
-        "matchConditions": match_conditions(),
+        "matchConditions": Vec::from_iter([is_overcommitted()].into_iter().chain(while_installed)),
         "failurePolicy": "Ignore",
         "reinvocationPolicy": "IfNeeded",
         "variables": variables,
@@ -69,7 +73,7 @@ fn webhook_object(endpoint: &Endpoint, ca_bundle: &str) -> Manifest {
         "name": NAME,
         "clientConfig": endpoint.client_config(webhook::PATH, ca_bundle),
         "rules": rules(),
-        "matchConditions": match_conditions(),
+        "matchConditions": [is_overcommitted()],
         "failurePolicy": "Ignore",
         "reinvocationPolicy": "IfNeeded",
         "timeoutSeconds": 3,
@@ -100,7 +104,10 @@ mod tests {
 
     #[test]
     fn the_generated_cel_is_as_reviewed() {
-        insta::assert_json_snapshot!("policy", for_the_policy("v1").map(|(_, object)| object));
+        insta::assert_json_snapshot!(
+            "policy",
+            for_the_policy("v1", Some(ObjectKey::new("ns", "account"))).map(|(_, object)| object)
+        );
         insta::assert_json_snapshot!("backstop", backstop_objects().map(|(_, object)| object));
     }
 }

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use futures::StreamExt;
-use plimsoll_api::overcommit::katalyst;
+use plimsoll_api::overcommit::{katalyst, keys};
+use plimsoll_core::config::ObjectKey;
 use plimsoll_kube::{ApiError, Backoff, ThrottledWarning};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
@@ -12,7 +13,7 @@ use super::mode::{Mode, Support};
 use super::objects::{self, WEBHOOK};
 use super::{AdmissionStatus, Endpoint, Enforcement, KATALYST_WARNING, probe};
 use crate::context::Context;
-use crate::registration::{AdmissionObject, Manifest, Registration};
+use crate::registration::{AdmissionObject, Manifest, Registration, without_an_owner};
 
 /// How long every API server of a cluster may take to act on a registration.
 const PROPAGATION: Duration = Duration::from_secs(5);
@@ -59,6 +60,8 @@ struct Registrar<'a> {
     /// The objects that were kept when the others were last removed.
     tidied_up_to: Vec<AdmissionObject>,
     silent_since: Option<Instant>,
+    /// Whether the policy was last registered so that it would. An over-full node needs it even then.
+    outlasts_the_installation: bool,
 }
 
 impl<'a> Registrar<'a> {
@@ -74,18 +77,19 @@ impl<'a> Registrar<'a> {
             endpoint,
             status,
             support,
-            registration: Registration::new(context, overcommit_is_on),
+            registration: endpoint.registration(context, overcommit_is_on),
             ca_bundles: endpoint.certificates.ca_bundle.subscribe(),
             test_requests: status.test_request.subscribe(),
             found_webhook_at: None,
             tidied_up_to: Vec::new(),
             silent_since: None,
+            outlasts_the_installation: false,
         }
     }
 
     async fn run(mut self) {
         // In doubt the webhook stays, which costs little.
-        if self.support.mode == Mode::Policy && !matches!(WEBHOOK.exists(self.context).await, Ok(false)) {
+        if self.support.mode == Mode::Policy && !matches!(WEBHOOK.exists(&self.context.reader).await, Ok(false)) {
             self.found_webhook_at = Some(Instant::now());
         }
         if self.wants_webhook() && self.endpoint.has_a_port(self.support) {
@@ -94,7 +98,7 @@ impl<'a> Registrar<'a> {
         let mut backoff = Backoff::default();
         let mut warning = ThrottledWarning::default();
         loop {
-            if !self.registration.is_wanted() {
+            if !self.registration.is_wanted().await {
                 self.status.set_enforcement(Enforcement::Untested);
                 self.registration.until_wanted().await;
             }
@@ -131,7 +135,15 @@ impl<'a> Registrar<'a> {
         let next_test = Instant::now() + BETWEEN_TESTS;
         let period = BETWEEN_WEBHOOK_TESTS.min(self.endpoint.options.keep_webhook_for);
         let has_webhook = self.registration.has(WEBHOOK);
+        let has_an_owned_policy = self.support.mode == Mode::Policy && self.endpoint.options.owner_role.is_some();
+        let owner_is_wrong = async {
+            sleep(BETWEEN_TESTS).await;
+            while has_an_overfull_node(self.context) == self.outlasts_the_installation {
+                sleep(BETWEEN_TESTS).await;
+            }
+        };
         tokio::select! {
+            () = owner_is_wrong, if has_an_owned_policy => {}
             _ = self.ca_bundles.changed() => {}
             () = self.registration.until_edited() => {}
             () = sleep(period), if has_webhook => {}
@@ -181,7 +193,13 @@ impl<'a> Registrar<'a> {
         match (self.support.mode, self.support.policy_version) {
             (Mode::Webhook, _) => webhook.ok_or("the webhook has no certificate; the controller's log says why"),
             (Mode::Policy, Some(version)) => {
-                Ok(webhook.into_iter().flatten().chain(objects::for_the_policy(version)).collect())
+                self.outlasts_the_installation =
+                    self.endpoint.options.owner_role.is_some() && has_an_overfull_node(self.context);
+                let account = self.endpoint.options.service_account.as_ref();
+                let policy =
+                    objects::for_the_policy(version, account.map(|it| ObjectKey::new(&self.endpoint.namespace, it)));
+                let policy = if self.outlasts_the_installation { policy.map(without_an_owner) } else { policy };
+                Ok(webhook.into_iter().flatten().chain(policy).collect())
             }
             (Mode::Policy, None) => {
                 Err("the API server serves no MutatingAdmissionPolicy; turn that feature on, or use --enforce auto")
@@ -225,13 +243,17 @@ impl<'a> Registrar<'a> {
     async fn remove_all_but(&mut self, wanted: &[AdmissionObject]) -> Result<(), ApiError> {
         let mut delay = if self.node_to_probe().is_some() { PROPAGATION } else { Duration::ZERO };
         for object in objects::all(self.support).filter(|object| !wanted.contains(object)) {
-            if object.exists(self.context).await? {
+            if object.exists(&self.context.reader).await? {
                 sleep(std::mem::take(&mut delay)).await;
             }
             self.registration.remove(object).await?;
         }
         Ok(())
     }
+}
+
+fn has_an_overfull_node(context: &Context) -> bool {
+    context.state.read().nodes.values().any(|node| node.annotations.contains_key(keys::OVERFULL))
 }
 
 /// Why an admission step that is registered may not answer.

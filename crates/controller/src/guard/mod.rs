@@ -20,7 +20,7 @@ mod status;
 mod tests;
 
 pub(crate) use objects::ALL as OBJECTS;
-pub use probe::guard_problem;
+pub use probe::{Silence, guard_silence};
 pub(crate) use registrar::{keep_registered, keep_tested};
 pub(crate) use server::router;
 pub(crate) use status::{GuardStatus, Guarding};

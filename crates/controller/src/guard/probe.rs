@@ -5,7 +5,8 @@ use plimsoll_core::config::ObjectKey;
 use plimsoll_kube::{ApiError, Health};
 use serde::de::IgnoredAny;
 
-use crate::access::{Write, Writer};
+use super::objects::WEBHOOKS;
+use crate::access::{Reader, Write, Writer};
 use crate::options::DEFAULT_QPS;
 
 /// No such pod exists. The guard refuses to bind it, and that refusal is the answer.
@@ -16,7 +17,9 @@ pub(super) const CUT_OFF: &str = "a standby cannot hand bindings to the leader: 
 
 /// Why a probe was not answered.
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Silence {
+pub enum Silence {
+    #[error("the guard is not registered")]
+    Unregistered,
     #[error(
         "the API server cannot reach the guard; check --webhook-service or --webhook-url, and any firewall in between"
     )]
@@ -43,9 +46,12 @@ pub(super) async fn ask(writer: &Writer) -> Result<(), Silence> {
 }
 
 /// Why the guard does not answer, if it does not.
-pub async fn guard_problem(client: &Client) -> Result<Option<String>, ApiError> {
+pub async fn guard_silence(client: &Client) -> Result<Option<Silence>, ApiError> {
+    if !WEBHOOKS.exists(&Reader::new(client.clone())).await? {
+        return Ok(Some(Silence::Unregistered));
+    }
     match ask(&Writer::new(client.clone(), DEFAULT_QPS, &Health::default())).await {
         Err(Silence::Api(error)) => Err(error),
-        result => Ok(result.err().map(|silence| silence.to_string())),
+        result => Ok(result.err()),
     }
 }

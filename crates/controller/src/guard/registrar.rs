@@ -32,7 +32,7 @@ pub(crate) async fn keep_registered(
 ) {
     let Some(endpoint) = endpoint else { return status.set(Guarding::Assumed) };
     // Pinned pods need the guard without overcommit too.
-    let mut registration = Registration::new(context, true);
+    let mut registration = endpoint.registration(context, true);
     let webhooks = async {
         if endpoint.options.guard {
             return keep_webhooks(context, endpoint, status, registration).await;
@@ -42,7 +42,7 @@ pub(crate) async fn keep_registered(
             tracing::warn!("{error}");
         }
     };
-    tokio::join!(webhooks, keep_deletion_policy(Registration::new(context, overcommit_is_on)));
+    tokio::join!(webhooks, keep_deletion_policy(endpoint.registration(context, overcommit_is_on)));
 }
 
 /// Follows the guard that a running controller has registered, if there is one.
@@ -50,7 +50,7 @@ pub(crate) async fn keep_tested(context: &Context, status: &GuardStatus) {
     let mut tester = Tester::default();
     loop {
         // To call a live guard silent would have this and the leader fight over the taint.
-        let is_registered = !matches!(objects::WEBHOOKS.exists(context).await, Ok(false));
+        let is_registered = !matches!(objects::WEBHOOKS.exists(&context.reader).await, Ok(false));
         let may_answer = is_registered && !matches!(status.guarding(), Guarding::Silent(_));
         let result = tester.test(context, if may_answer { PATIENCE } else { Duration::ZERO }).await;
         status.set(result.map_or_else(|silence| Guarding::Silent(silence.to_string()), |()| Guarding::Answers));
@@ -70,7 +70,7 @@ async fn keep_webhooks(
     let mut scope = Scope::Everything;
     let mut warning = ThrottledWarning::default();
     loop {
-        if !registration.is_wanted() {
+        if !registration.is_wanted().await {
             status.set(Guarding::Untested);
             registration.until_wanted().await;
         }

@@ -17,7 +17,7 @@ use plimsoll_api::overcommit::{
 use plimsoll_core::config::Selector;
 use plimsoll_core::estimate::{Summary, WorkloadProfile};
 use plimsoll_core::overcommit::{
-    AdmissionStep, Config, ConfigError, Decision, Guard, NodeAnnotations, Reservation, UnmirroredPods,
+    AdmissionStep, AppliedConfig, Config, ConfigError, Decision, Guard, NodeAnnotations, Reservation, UnmirroredPods,
 };
 use plimsoll_core::relief::Eviction;
 use plimsoll_core::report::AgentStatus;
@@ -76,12 +76,15 @@ struct ReportDetails {
 pub struct NodeView {
     pub name: String,
     pub pool: String,
+    /// The names of the configs, whether or not they govern it.
+    pub selected_by: Vec<String>,
     /// The allocatable in its status.
     pub shown: Amounts,
     pub requested: Amounts,
     /// By the pods that its kubelet has accepted.
     pub accepted: Amounts,
     pub is_managed: bool,
+    pub labels: BTreeMap<String, String>,
     /// `None` if the node is left alone.
     pub decision: Option<Decision>,
     pub estimate_age: Option<Duration>,
@@ -96,6 +99,8 @@ pub struct NodeView {
     /// The higher of the shares in use of its shared CPUs and its memory.
     pub load: Option<f64>,
     pub overloads: Vec<Overloaded>,
+    /// For what share of the last full hour that its agent has reported.
+    pub overloaded_last_hour: PerResource<f64>,
     /// The pods that relief has evicted from it lately.
     pub evictions: Vec<Eviction>,
 }
@@ -105,8 +110,16 @@ impl NodeView {
         self.decision.as_ref().map_or(self.shown, Decision::physical)
     }
 
+    pub fn applied_config(&self) -> Option<&AppliedConfig> {
+        self.decision.as_ref()?.annotations.as_ref().and_then(NodeAnnotations::applied_config)
+    }
+
     pub fn config(&self) -> Option<&str> {
-        Some(&self.decision.as_ref()?.annotations.as_ref().and_then(NodeAnnotations::applied_config)?.config)
+        Some(&self.applied_config()?.config)
+    }
+
+    pub fn is_canary(&self) -> bool {
+        self.applied_config().is_some_and(|config| config.is_canary)
     }
 
     pub fn reservations(&self) -> &[Reservation] {
@@ -222,6 +235,16 @@ impl ClusterSnapshot {
         self.cluster.configs.values().map(|entry| (&entry.config, &entry.status, entry.is_released))
     }
 
+    /// The valid configs in force that select the node, and lose it to another.
+    pub fn losers_on<'a>(&'a self, node: &'a NodeView) -> impl Iterator<Item = &'a str> {
+        let is_a_rival = |entry: &Arc<ConfigEntry>| !entry.is_released && entry.config.setting.is_ok();
+        let has_lost = move |name: &&str| {
+            node.config().is_some_and(|winner| winner != *name)
+                && self.cluster.configs.get(*name).is_some_and(is_a_rival)
+        };
+        node.selected_by.iter().map(String::as_str).filter(has_lost)
+    }
+
     /// By name. The decisions assume that the admission step works and the guard answers.
     pub fn nodes(&self) -> Vec<NodeView> {
         let is_shown = |node: &&Arc<NodeEntry>| {
@@ -253,13 +276,17 @@ impl ClusterSnapshot {
         let oversized = decision.iter().flat_map(|decision| pods.larger_than(&node.name, decision.physical()));
         let mut oversized_pods: Vec<_> = oversized.map(|pod| pod.name().to_owned()).collect();
         oversized_pods.sort();
+        let hour = self.cluster.reports.get(&node.name).and_then(|report| report.hour.as_ref());
         NodeView {
             name: node.name.clone(),
-            pool: node.state.pool.clone(),
+            pool: self.cluster.pool_of(&node.name).into(),
+            selected_by: self.cluster.configs_selecting(&node.name).into(),
+            overloaded_last_hour: PerResource::from_fn(|it| hour.map_or(0.0, |hour| hour.overloaded_hours(it))),
             shown: node.state.allocatable(),
             requested: demand.requested,
             accepted: demand.accepted,
             is_managed: node.is_managed(),
+            labels: (*node.labels).clone(),
             usage: estimate.usage.filter(|_| estimate_age.is_some_and(|age| age < self.options.estimate_max_age)),
             decision,
             agent,

@@ -12,6 +12,7 @@ use super::moves::Moves;
 use super::node::NodeEntry;
 use super::pod::PodEntry;
 use super::pods::PodIndex;
+use super::pools::Pools;
 use super::profiles::{Profiles, ShardEntry};
 use super::report::ReportEntry;
 use super::store::{Store, Versioned};
@@ -37,9 +38,7 @@ pub(crate) struct Cluster {
     pub(super) zones_lag_since: HashMap<String, Timestamp>,
     /// The nodes whose report says so, however old that is.
     pub(super) overloaded: BTreeSet<String>,
-    nodes_by_pool: NodesByPool,
-    /// Only the nodes whose report has an estimate.
-    estimating_by_pool: NodesByPool,
+    pub(super) pools: Pools,
 }
 
 /// What subscribers hear.
@@ -55,6 +54,11 @@ pub(crate) enum ClusterChange {
         pod: String,
     },
     Config(Update<ConfigEntry>),
+    /// The node has another pool or setting, or other configs select it. These do, or did.
+    Regrouped {
+        node: String,
+        configs: Vec<String>,
+    },
     Report(Update<ReportEntry>),
     /// The reports are all known, as when their CRD has just been installed.
     ReportsSynced,
@@ -93,17 +97,9 @@ impl<T> Clone for Update<T> {
 }
 
 impl Cluster {
-    /// The names of a pool's nodes, sorted.
-    pub(crate) fn pool(&self, pool: &str) -> impl ExactSizeIterator<Item = &String> {
-        self.nodes_by_pool.0.get(pool).map(BTreeSet::iter).unwrap_or_default()
-    }
-
-    pub(crate) fn pool_has_an_estimate(&self, pool: &str) -> bool {
-        self.estimating_by_pool.0.contains_key(pool)
-    }
-
     pub(crate) fn apply_nodes(&mut self, change: Observed<NodeEntry>, now: Timestamp) -> Vec<ClusterChange> {
         let mut changes = Vec::new();
+        let mut names = BTreeSet::new();
         let mut has_other_evictions = false;
         for (name, old) in self.nodes.apply(change) {
             if let (Some(old), Some(new)) = (&old, self.nodes.get_mut(&name)) {
@@ -117,12 +113,12 @@ impl Cluster {
                 (_, None) => self.ledger.node_gone(&name),
                 _ => {}
             }
-            self.nodes_by_pool.place(&name, new.as_ref().map(|node| node.state.pool.as_str()));
-            changes.extend(self.index_estimate(&name));
+            names.insert(name.clone());
             has_other_evictions |=
                 old.as_ref().and_then(|it| it.relief.as_ref()) != new.as_ref().and_then(|it| it.relief.as_ref());
             changes.push(ClusterChange::Node(Update { name, old, new }));
         }
+        changes.extend(self.regroup(names));
         if has_other_evictions {
             let records = self.nodes.values().filter_map(|node| node.relief.as_deref());
             let destinations = self.moves.rebuild(records, &self.pods, now);
@@ -156,7 +152,13 @@ impl Cluster {
     }
 
     pub(crate) fn apply_configs(&mut self, change: Observed<ConfigEntry>) -> Vec<ClusterChange> {
-        updates(&mut self.configs, change).into_iter().map(ClusterChange::Config).collect()
+        let updates = updates(&mut self.configs, change);
+        let has_another_spec = updates.iter().any(|update| update.changes(|entry| (&entry.config, entry.is_released)));
+        let mut changes = Vec::from_iter(updates.into_iter().map(ClusterChange::Config));
+        if has_another_spec {
+            changes.extend(self.regroup(self.nodes.keys().cloned().collect()));
+        }
+        changes
     }
 
     pub(crate) fn apply_reports(&mut self, change: Observed<ReportEntry>) -> Vec<ClusterChange> {
@@ -203,14 +205,6 @@ impl Cluster {
             .chain(created(&self.topologies).map(|update| ClusterChange::Topology { node: update.name }))
             .chain(turned_away.map(|pod| ClusterChange::TurnedAway { pod: pod.identity().into() }))
     }
-
-    fn index_estimate(&mut self, name: &str) -> Option<ClusterChange> {
-        let has_estimate = self.reports.get(name).is_some_and(|entry| entry.report.estimates.any(Option::is_some));
-        let pool = self.nodes.get(name).filter(|_| has_estimate).map(|node| node.state.pool.as_str());
-        let first_in = pool.filter(|pool| !pool.is_empty() && !self.pool_has_an_estimate(pool));
-        self.estimating_by_pool.place(name, pool);
-        first_in.map(|pool| ClusterChange::FirstEstimate { pool: pool.into() })
-    }
 }
 
 /// The objects of a kind whose CRD has been deleted are gone, whether or not the watch saw them go.
@@ -219,24 +213,4 @@ pub(super) fn updates<T>(store: &mut Store<String, Arc<T>>, change: Observed<T>)
     let mut changed = if is_kind_missing { store.apply(Change::Listed(Vec::new())) } else { Vec::new() };
     changed.extend(store.apply(change));
     changed.into_iter().map(|(name, old)| Update { new: store.get(&name).cloned(), name, old }).collect()
-}
-
-/// The names of the nodes in each pool that has any.
-#[derive(Default)]
-struct NodesByPool(HashMap<String, BTreeSet<String>>);
-
-impl NodesByPool {
-    fn place(&mut self, node: &str, pool: Option<&str>) {
-        let pool = pool.filter(|pool| !pool.is_empty());
-        if pool.and_then(|pool| self.0.get(pool)).is_some_and(|nodes| nodes.contains(node)) {
-            return;
-        }
-        self.0.retain(|_, nodes| {
-            nodes.remove(node);
-            !nodes.is_empty()
-        });
-        if let Some(pool) = pool {
-            self.0.entry(pool.into()).or_default().insert(node.into());
-        }
-    }
 }

@@ -145,8 +145,8 @@ impl<'a> Evidence<'a> {
         let is_allowed = cluster.config_of(self.node).is_some_and(|config| config.setting.relief.covers(resource));
         let is_refused = self.node.relief.as_ref().is_some_and(|record| !record.refusals.is_empty());
         Caution {
-            margin: cluster.profiles.margin(&self.node.state.pool)[resource],
-            nodes: cluster.pool(&self.node.state.pool).len().try_into().ok(),
+            margin: cluster.profiles.margin(cluster.pool_of(&self.node.name))[resource],
+            nodes: cluster.pool(cluster.pool_of(&self.node.name)).len().try_into().ok(),
             has_relief: is_allowed && !is_refused && cluster.pods.on(&self.node.name).map(weight).sum::<f64>() > 0.0,
         }
     }

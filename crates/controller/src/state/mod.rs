@@ -13,6 +13,7 @@ mod node;
 mod overload;
 mod pod;
 mod pods;
+mod pools;
 mod profiles;
 mod report;
 mod store;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::{ObjectReference, Taint};
 use kube::ResourceExt;
 use plimsoll_api::node::Node;
-use plimsoll_api::overcommit::{annotations, katalyst, keys};
+use plimsoll_api::overcommit::{annotations, keys};
 use plimsoll_api::placement::HOT_TAINT;
 use plimsoll_api::relief;
 use plimsoll_core::overcommit::{AppliedConfig, NodeState};
@@ -42,7 +42,6 @@ impl NodeEntry {
         let taints = node.spec.take().and_then(|spec| spec.taints).unwrap_or_default();
         let status = node.status.take().unwrap_or_default();
         let state = NodeState {
-            pool: node.labels().get(katalyst::POOL_LABEL).cloned().unwrap_or_default(),
             status: PerResource::from_fn(|resource| status.size(resource)),
             annotations: annotations::read(&annotations),
             katalyst: PerResource::from_fn(|resource| annotations::read_katalyst(&annotations, resource)),

@@ -119,8 +119,9 @@ impl Cluster {
     /// The nodes that are overloaded in `resource` count.
     pub(crate) fn pool_size(&self, pool: &str, resource: Resource, now: Timestamp) -> PoolSize {
         let shows_it = |report: &OverloadReport| report.is_fresh(now) && report.overloads[resource].is_some();
-        let counts =
-            |node: &&NodeEntry| node.state.pool == pool && self.overload_report(&node.name).is_some_and(shows_it);
+        let counts = |node: &&NodeEntry| {
+            self.pool_of(&node.name) == pool && self.overload_report(&node.name).is_some_and(shows_it)
+        };
         PoolSize { nodes: self.pool(pool).len(), overloaded: self.overloaded_nodes().filter(counts).count() }
     }
 
@@ -132,7 +133,7 @@ impl Cluster {
         let tenants = Vec::from_iter(pods.iter().map(|pod| self.tenant(pod, refusals, now)));
         let situation = Situation {
             node: &node.name,
-            pool: &node.state.pool,
+            pool: self.pool_of(&node.name),
             relief: self.config_of(node).map(|config| config.setting.relief),
             report,
             physical: node.state.physical().approximate(),
@@ -148,7 +149,8 @@ impl Cluster {
                 Vec::from_iter((0..pods.len()).filter_map(|it| Some((it, report.used_by(tenants[it].tag)?))));
             measured.sort_by(|(_, a), (_, b)| b[resource].total_cmp(&a[resource]));
             let place = |victim| measured.iter().position(|&(index, _)| index == victim);
-            let situation = Situation { pool_size: self.pool_size(&node.state.pool, resource, now), ..situation };
+            let situation =
+                Situation { pool_size: self.pool_size(self.pool_of(&node.name), resource, now), ..situation };
             let verdict = relieve(&situation, resource).map(|victims| victims.into_iter().filter_map(place).collect());
             let pod_use = |&(index, used): &(usize, PerResource<f64>)| PodUse {
                 entry: pods[index].clone(),

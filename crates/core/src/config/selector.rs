@@ -1,6 +1,7 @@
 //! kubectl's label selectors: reading, matching, and whether two can meet.
 
 use std::collections::BTreeSet;
+use std::fmt;
 use std::iter::Peekable;
 use std::str::FromStr;
 
@@ -39,6 +40,31 @@ impl Test {
 }
 
 impl Selector {
+    /// Adds one of a LabelSelector's `matchExpressions`.
+    pub fn require(&mut self, key: &str, operator: &str, values: &[String]) -> Result<(), String> {
+        if !is_key(key) {
+            return Err(misplaced(Some(key), "a label key"));
+        }
+        if let Some(value) = values.iter().find(|value| !is_label_value(value)) {
+            return Err(misplaced(Some(value), "a label value"));
+        }
+        let test = match (operator, values) {
+            ("In" | "NotIn", []) => return Err(format!("{operator} needs at least one value for {key}")),
+            ("In", _) => Test::In(values.iter().cloned().collect()),
+            ("NotIn", _) => Test::NotIn(values.iter().cloned().collect()),
+            ("Exists", []) => Test::Present,
+            ("DoesNotExist", []) => Test::Absent,
+            ("Exists" | "DoesNotExist", _) => return Err(format!("{operator} takes no values for {key}")),
+            _ => return Err(misplaced(Some(operator), "one of In, NotIn, Exists and DoesNotExist")),
+        };
+        self.0.push((key.into(), test));
+        Ok(())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn keys(&self) -> impl Iterator<Item = &str> {
         self.0.iter().map(|(key, _)| key.as_str())
     }
@@ -72,6 +98,22 @@ fn can_all_pass(tests: &[&Test]) -> bool {
     // `7`, `07` and `007` are three labels and one number.
     let spellings = |number: i64| (number.to_string().len()..=63).map(move |width| format!("{number:0width$}"));
     passes(None) || (lowest..=i64::MAX).flat_map(spellings).take(ruled_out + 1).any(|value| passes(Some(&value)))
+}
+
+impl fmt::Display for Selector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let list = |values: &BTreeSet<String>| Vec::from_iter(values.iter().map(String::as_str)).join(",");
+        let requirements = self.0.iter().map(|(key, test)| match test {
+            Test::Present => key.clone(),
+            Test::Absent => format!("!{key}"),
+            Test::In(values) if values.len() == 1 => format!("{key}={}", list(values)),
+            Test::In(values) => format!("{key} in ({})", list(values)),
+            Test::NotIn(values) => format!("{key} notin ({})", list(values)),
+            Test::Above(bound) => format!("{key}>{bound}"),
+            Test::Below(bound) => format!("{key}<{bound}"),
+        });
+        f.write_str(&Vec::from_iter(requirements).join(","))
+    }
 }
 
 impl FromStr for Selector {
@@ -168,6 +210,29 @@ mod tests {
 
     fn overlap(first: &str, second: &str) -> bool {
         first.parse::<Selector>().unwrap().overlaps(&second.parse().unwrap())
+    }
+
+    #[test]
+    fn a_label_selectors_expression_means_what_kubectls_text_does() {
+        for (key, operator, values, want) in [
+            ("a", "In", &["x"][..], Ok("a=x")),
+            ("a", "In", &["y", "x"], Ok("a in (x,y)")),
+            ("a", "NotIn", &["x"], Ok("a notin (x)")),
+            ("a.b/c", "Exists", &[], Ok("a.b/c")),
+            ("a", "DoesNotExist", &[], Ok("!a")),
+            ("a", "NotIn", &[], Err("needs at least one value")),
+            ("a", "Exists", &["x"], Err("takes no values")),
+            ("a", "in", &["x"], Err("one of In, NotIn")),
+            ("a,b", "Exists", &[], Err("a label key")),
+            ("a", "In", &["x,y"], Err("a label value")),
+        ] {
+            let mut selector = Selector::default();
+            let outcome = selector.require(key, operator, &Vec::from_iter(values.iter().map(|&it| it.into())));
+            match want {
+                Ok(text) => assert_eq!((selector.to_string().as_str(), text.parse()), (text, Ok(selector))),
+                Err(cause) => assert!(outcome.unwrap_err().contains(cause), "{cause}"),
+            }
+        }
     }
 
     #[test]

@@ -6,6 +6,7 @@
 //! allowed in the [`Ledger`], which the next decision counts.
 
 mod admission;
+mod canary;
 mod decision;
 mod demand;
 mod fit;
@@ -22,6 +23,7 @@ mod size;
 mod takeover;
 
 pub use admission::{EnforcedAmounts, MEMORY_TOLERANCE_DIVISOR, StatusWrite};
+pub use canary::{Canaries, Canary, Share};
 pub use decision::{AdmissionStep, Breakdown, Decision, Guard, NodeInputs, Phase, decide};
 pub use demand::{PodDemand, PodSize, UnmirroredPods};
 pub use fit::{Candidate, Fit, Refusal, Shortfall, awaits_raise, fit};
@@ -31,6 +33,6 @@ pub use ratio::{Ratio, RatioError, WrittenRatio};
 pub use report::{AgentReport, EstimateState, Expected, Limit};
 pub use requests::{ContainerRequests, ContainerRole, PodRequests, Requests, Resize};
 pub use reservation::{Claim, DAEMON_GRACE, Daemon, Reservation};
-pub use selection::{AppliedConfig, Config, ConfigError, Setting, select};
+pub use selection::{AppliedConfig, Config, ConfigError, POOL_LABEL, Setting, read_ratios, select};
 pub use size::{Size, StatusField};
 pub use takeover::KatalystAnnotations;

@@ -12,8 +12,6 @@ use crate::{Amounts, PerResource, Quantity, Resource, Timestamp};
 /// What a Node object says.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct NodeState {
-    /// The value of the pool label, or empty.
-    pub pool: String,
     pub status: PerResource<Size>,
     pub annotations: Option<NodeAnnotations>,
     pub katalyst: PerResource<KatalystAnnotations>,

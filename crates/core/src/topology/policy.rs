@@ -26,7 +26,8 @@ impl Default for ManagerPolicy {
 pub enum Warning {
     #[error(
         "no zone has memory to pin, so NUMA-aware schedulers will refuse every pod that requests memory here; \
-         set the kubelet's memoryManagerPolicy to Static, and do not exclude memory"
+         set the kubelet's memoryManagerPolicy to Static and do not exclude memory, if you can do without overcommitting \
+         memory there, which that policy rules out"
     )]
     NoPinnableMemory,
     #[error(

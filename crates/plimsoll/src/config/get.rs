@@ -18,7 +18,7 @@ pub(crate) struct Options {
     /// One kind of target, such as agentconfigs [default: all]
     kind: Option<String>,
     /// The node
-    #[arg(long, env = "PLIMSOLL_NODE", value_name = "NODE", value_parser = parse_name)]
+    #[arg(long, env = "PLIMSOLL_NODE", value_name = "NODE", value_parser = parse_name, add = crate::completion::nodes())]
     node: String,
     #[command(flatten)]
     output: OutputOptions,

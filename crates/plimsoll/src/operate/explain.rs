@@ -1,11 +1,10 @@
 //! `plimsoll explain`.
 
 use anyhow::{Context, Result, bail};
-use plimsoll_api::overcommit::katalyst::POOL_LABEL;
 use plimsoll_controller::{NodeFilter, NodeView};
 use plimsoll_core::estimate::Figures;
 use plimsoll_core::overcommit::{Breakdown, EstimateState, Limit, Ratio};
-use plimsoll_core::{PerResource, Quantity, Resource};
+use plimsoll_core::{PerResource, Quantity, Resource, count};
 use plimsoll_kube::parse_name;
 use serde::Serialize;
 
@@ -14,15 +13,15 @@ use super::forecast::Evidence;
 use super::relief::{self, Evicted, Overload};
 use super::reservations::{self, Reserved};
 use super::{Target, explain_pod};
-use crate::output::{Format, OutputOptions, amount, count, printable, table};
+use crate::output::{Format, OutputOptions, amount, printable, table};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Options {
     /// A node's name, or `pod` followed by a pod's
-    #[arg(value_name = "NODE", value_parser = parse_subject)]
+    #[arg(value_name = "NODE", value_parser = parse_subject, add = crate::completion::subjects())]
     subject: Subject,
     /// The pod's name
-    #[arg(value_name = "POD", value_parser = parse_name)]
+    #[arg(value_name = "POD", value_parser = parse_name, add = crate::completion::pods())]
     name: Option<String>,
     /// The pod's namespace [default: the context's]
     #[arg(short, long, env = "PLIMSOLL_NAMESPACE", value_parser = parse_name)]
@@ -55,7 +54,8 @@ struct Explanation {
     node: String,
     pool: String,
     config: Option<String>,
-    /// Other configs for the pool.
+    canary: bool,
+    /// The older configs that select it too.
     superseded: Vec<String>,
     estimate_age_seconds: Option<u64>,
     #[serde(flatten)]
@@ -148,7 +148,7 @@ impl Steps {
             requested: node.requested[resource],
             unmirrored: node.unmirrored().requested(node.physical())[resource],
             reserved: node.reserved()[resource],
-            floor: why.map(|why| why.floor).unwrap_or_default(),
+            floor: why.map_or(node.requested[resource], |why| why.floor),
             advertised: why.map_or(shown, Breakdown::advertised),
             bound_by: match why.map(|why| (why.is_held_up(), why.limit)) {
                 Some((true, _)) => Bound::Floor,
@@ -183,15 +183,10 @@ async fn show_node(name: &str, target: &Target, output: &OutputOptions) -> Resul
     let snapshot = target.snapshot(NodeFilter::Node(name)).await?;
     let nodes = snapshot.nodes();
     let node = nodes.first().with_context(|| format!("there is no node {name}; see `kubectl get nodes`"))?;
-    let rivals = Vec::from_iter(
-        snapshot.configs().map(|(config, ..)| config).filter(|it| it.pool == node.pool && !it.pool.is_empty()),
-    );
     let mut attention = finding::of_configs(&snapshot);
-    attention.retain(|finding| {
-        finding.reason != "Unused" && rivals.iter().any(|config| finding.objects.contains(&config.name))
-    });
+    attention
+        .retain(|finding| finding.reason != "Unused" && node.selected_by.iter().any(|it| finding.objects.contains(it)));
     attention.extend(finding::of_nodes(&nodes));
-    let is_loser = |name: &String| node.config().is_some_and(|winner| winner != name);
     let evidence = snapshot.forecasts(name).map(|forecasts| PerResource::from_fn(|it| Evidence::new(&forecasts[it])));
     let steps = PerResource::from_fn(|resource| {
         let mut steps = Steps::of(node, resource);
@@ -205,7 +200,8 @@ async fn show_node(name: &str, target: &Target, output: &OutputOptions) -> Resul
         node: node.name.clone(),
         pool: node.pool.clone(),
         config: node.config().map(Into::into),
-        superseded: rivals.iter().map(|config| config.name.clone()).filter(is_loser).collect(),
+        canary: node.is_canary(),
+        superseded: snapshot.losers_on(node).map(Into::into).collect(),
         estimate_age_seconds: node.estimate_age.map(|age| age.as_secs()),
         steps,
         evidence,
@@ -219,11 +215,17 @@ async fn show_node(name: &str, target: &Target, output: &OutputOptions) -> Resul
 
 fn render(explanation: &Explanation, is_wide: bool) -> String {
     let Explanation { node, pool, config, superseded, estimate_age_seconds, steps, reservations, .. } = explanation;
-    let beaten =
-        if superseded.is_empty() { String::new() } else { format!(", which wins over {}", superseded.join(", ")) };
+    let beaten = if superseded.is_empty() {
+        String::new()
+    } else {
+        format!(", which wins over {}, being newer", superseded.join(", "))
+    };
     let mut parts = vec![printable(&match config {
+        Some(config) if explanation.canary => {
+            format!("{node} is a canary of the pool {pool}, under the config {config}{beaten}.")
+        }
         Some(config) => format!("{node} is in the pool {pool}, under the config {config}{beaten}."),
-        None if pool.is_empty() => format!("{node} is in no pool: it has no label {POOL_LABEL}."),
+        None if pool.is_empty() => format!("{node} is in no pool: no config in force selects it."),
         None => format!("{node} is in the pool {pool}, to which no config applies."),
     })];
     let row = |step: &str, meaning: &str, cell: &dyn Fn(Resource, &Steps) -> String| {
@@ -240,7 +242,9 @@ fn render(explanation: &Explanation, is_wide: bool) -> String {
     let age = estimate_age_seconds.map_or("from the agent".into(), |seconds| format!("{source} {seconds} s old"));
     let mut rows = vec![
         size("physical", "the kubelet's allocatable", |it| Some(it.physical)),
-        row("ceiling", "the config's ratio", &|_, it| it.ceiling.clone()),
+        row("ceiling", if explanation.canary { "the canary's ratio" } else { "the config's ratio" }, &|_, it| {
+            it.ceiling.clone()
+        }),
         row("estimate", &age, &|_, it| it.estimate.clone().unwrap_or(it.estimate_state.to_lowercase())),
     ];
     if steps.cpu.usage.is_some() {

@@ -3,11 +3,12 @@
 use anyhow::{Context, Result};
 use plimsoll_controller::{NodeStanding, PodSurvey, Standing};
 use plimsoll_core::config::ObjectKey;
+use plimsoll_core::count;
 use plimsoll_core::overcommit::{Fit, Refusal};
 use serde::Serialize;
 
 use super::Target;
-use crate::output::{Format, OutputOptions, count, printable, table};
+use crate::output::{Format, OutputOptions, printable, table};
 
 /// More nodes than this are listed only with `-o wide`.
 const MAX_LISTED: usize = 25;

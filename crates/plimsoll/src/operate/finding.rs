@@ -1,5 +1,7 @@
 //! What needs attention, with its remedy.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use anstyle::AnsiColor;
 use plimsoll_controller::{ClusterSnapshot, NodeView};
 use plimsoll_core::Resource;
@@ -93,7 +95,7 @@ pub(super) fn of_nodes(nodes: &[NodeView]) -> Vec<Finding> {
             "`plimsoll explain pod NAME` says why. The guard prevents that where it answers and the node has an agent, unless \
              the pod names its node. Delete the failed pods afterwards.",
         )
-        .about(nodes.iter().flat_map(|node| node.rejected_pods.iter().map(|(pod, reason)| format!("{pod} on {} ({reason})", node.name)))),
+        .about(nodes.iter().flat_map(rejected_pods)),
         Finding::warning(
             "Hot",
             "Most of the memory or of the shared CPUs is in use",
@@ -142,11 +144,15 @@ pub(super) fn of_nodes(nodes: &[NodeView]) -> Vec<Finding> {
         Finding::warning(
             "NotApplied",
             "The amounts are not yet the decided ones",
-            "If that lasts, run `plimsoll doctor`.",
+            "If that lasts, check that a controller runs. `kubectl describe noc` and its log say what holds it up.",
         )
         .about(named(&is_behind)),
     ];
     relief::overloads(nodes).iter().map(Overload::finding).chain(findings.into_iter().flatten()).collect()
+}
+
+fn rejected_pods(node: &NodeView) -> impl Iterator<Item = String> {
+    node.rejected_pods.iter().map(|(pod, reason)| format!("{pod} on {} ({reason})", node.name))
 }
 
 /// What the controller says of the configs that nodes do not show.
@@ -168,6 +174,22 @@ pub(super) fn of_configs(snapshot: &ClusterSnapshot) -> Vec<Finding> {
             _ => return None,
         };
         finding.about([config.name.clone()])
+    });
+    findings.collect()
+}
+
+/// One for each config that loses some of its nodes to another, and not all.
+pub(super) fn of_overlaps(snapshot: &ClusterSnapshot, nodes: &[NodeView]) -> Vec<Finding> {
+    let governing = BTreeSet::from_iter(nodes.iter().filter_map(NodeView::config));
+    let mut lost = BTreeMap::<_, Vec<_>>::new();
+    for node in nodes {
+        for loser in snapshot.losers_on(node).filter(|loser| governing.contains(loser)) {
+            lost.entry((node.config().unwrap_or_default(), loser)).or_default().push(node.name.clone());
+        }
+    }
+    let findings = lost.into_iter().filter_map(|((winner, loser), nodes)| {
+        let message = format!("The config {winner} wins over {loser}, being newer, on the nodes that both select");
+        Finding::warning("Overlap", message, "If that is not meant, narrow one of the two selectors.").about(nodes)
     });
     findings.collect()
 }

@@ -2,10 +2,10 @@
 
 use plimsoll_controller::{Forecast, WorkloadShare};
 use plimsoll_core::estimate::Prediction;
-use plimsoll_core::{Quantity, Resource};
+use plimsoll_core::{Quantity, Resource, count};
 use serde::Serialize;
 
-use crate::output::{amount, count, hours, table};
+use crate::output::{amount, hours, table};
 
 /// More workloads than this are listed only with `-o wide`.
 const MAX_LISTED: usize = 5;

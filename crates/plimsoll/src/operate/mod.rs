@@ -1,5 +1,6 @@
 //! The commands with which an operator understands, changes and removes overcommit.
 
+mod canaries;
 pub(crate) mod doctor;
 pub(crate) mod explain;
 mod explain_pod;

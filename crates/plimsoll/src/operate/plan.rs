@@ -1,21 +1,22 @@
 //! `plimsoll plan`.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use plimsoll_api::overcommit::NodeOvercommitConfigSpec;
-use plimsoll_api::overcommit::katalyst::POOL_LABEL;
 use plimsoll_controller::{ClusterSnapshot, NodeFilter, NodeView};
-use plimsoll_core::{PerResource, Quantity, Resource};
+use plimsoll_core::{PerResource, Quantity, Resource, count};
 use serde::Serialize;
 use serde_json::Value;
 
 use super::explain::{Bound, Steps};
+use super::finding::{self, Finding};
 use super::manifests::{self, CONFIG_KIND as KIND, Objects};
 use super::relief::{self, Overload};
 use super::reservations::{self, Reserved};
 use super::{Selection, Target};
-use crate::output::{self, Format, OutputOptions, amount, count, printable, some_of, table};
+use crate::output::{self, Format, OutputOptions, amount, printable, some_of, table};
 
 const VERSION: &str = "overcommit.katalyst.kubewharf.io/v1alpha1";
 const RATIOS: &str = "resourceOvercommitRatio";
@@ -42,6 +43,7 @@ pub(super) struct Plan {
     /// Those that would change, or be held up.
     nodes: Vec<NodeChange>,
     unchanged: usize,
+    overlaps: Vec<Finding>,
     reservations: Vec<Reserved>,
     overloads: Vec<Overload>,
 }
@@ -51,6 +53,7 @@ pub(super) struct Plan {
 struct NodeChange {
     name: String,
     config: Option<String>,
+    canary: bool,
     held_up: bool,
     #[serde(flatten)]
     changes: PerResource<Change>,
@@ -113,13 +116,24 @@ pub(crate) async fn show(options: Options) -> Result<()> {
     }
     let nodes = snapshot.nodes();
     for name in proposals.iter().filter_map(|manifest| manifest["metadata"]["name"].as_str()) {
-        if !nodes.iter().any(|node| node.config() == Some(name)) {
-            output::note(&format!(
-                "Warning: {name} would govern no node; check their label {POOL_LABEL}, and `kubectl get noc`."
-            ));
+        if let Some(why) = why_unused(&snapshot, &nodes, name) {
+            output::note(&format!("Warning: {name} would govern no node, since {why}."));
         }
     }
-    Plan::of(&nodes).show(&options.output)
+    Plan { overlaps: finding::of_overlaps(&snapshot, &nodes), ..Plan::of(&nodes) }.show(&options.output)
+}
+
+fn why_unused(snapshot: &ClusterSnapshot, nodes: &[NodeView], name: &str) -> Option<String> {
+    let (config, _, is_released) = snapshot.configs().find(|(config, ..)| config.name == name)?;
+    let selected = nodes.iter().filter(|node| node.selected_by.iter().any(|it| it == name));
+    let winners = BTreeSet::from_iter(selected.filter_map(NodeView::config));
+    Some(match winners.first() {
+        _ if winners.contains(name) => return None,
+        _ if is_released => "`plimsoll release` has suspended it; run that with --undo".into(),
+        _ if config.selector.is_empty() => "its selector is empty; fill in spec.nodeSelector".into(),
+        Some(winner) => format!("{winner} selects the same nodes and wins, being newer"),
+        None => format!("none has labels that match {}", config.selector),
+    })
 }
 
 fn cannot_use(config: &Value) -> String {
@@ -139,12 +153,14 @@ fn check(manifest: &Value) -> Result<()> {
     {
         bail!("it has no field {name:?}; check the spelling and the indentation");
     }
-    let known = NodeOvercommitConfigSpec::field_names();
-    if let Some((name, _)) = fields(&manifest["spec"]).iter().find(|(name, _)| !known.contains(name)) {
-        bail!("spec has no field {name:?}; write one of {}", known.join(", "));
+    let spec = &manifest["spec"];
+    if let Some(unknown) = NodeOvercommitConfigSpec::unknown_field(spec) {
+        bail!(unknown);
     }
-    if let Some((name, ratio)) = fields(&manifest["spec"][RATIOS]).iter().find(|(_, ratio)| ratio.is_number()) {
-        bail!("spec.{RATIOS}.{name} needs quotes; write \"{ratio}\"");
+    for (path, parent) in [("spec", spec), ("spec.canary", &spec["canary"])] {
+        if let Some((name, ratio)) = fields(&parent[RATIOS]).iter().find(|(_, ratio)| ratio.is_number()) {
+            bail!("{path}.{RATIOS}.{name} needs quotes; write \"{ratio}\"");
+        }
     }
     Ok(())
 }
@@ -154,6 +170,7 @@ impl Plan {
         let change = |node: &NodeView| NodeChange {
             name: node.name.clone(),
             config: node.config().map(Into::into),
+            canary: node.is_canary(),
             held_up: node.is_held_up(),
             changes: PerResource::from_fn(|r| {
                 let Steps { advertised: after, target, bound_by, .. } = Steps::of(node, r);
@@ -165,6 +182,7 @@ impl Plan {
         Self {
             unchanged: nodes.len() - changed.len(),
             nodes: changed,
+            overlaps: Vec::new(),
             reservations: reservations::on(nodes),
             overloads: relief::overloads(nodes),
         }
@@ -179,7 +197,9 @@ impl Plan {
             Resource::ALL.into_iter().filter(|&r| node.changes[r].changed()).map(move |r| {
                 let Change { before, after, target, requested, bound_by } = node.changes[r];
                 let amounts = [before, after, target, requested].map(|it| amount(r, it));
-                [&[node.name.clone(), r.name().into()][..], &amounts, &[bound_by.words().into()]].concat()
+                let cause =
+                    if node.canary && bound_by == Bound::Config { "the canary's ratio" } else { bound_by.words() };
+                [&[node.name.clone(), r.name().into()][..], &amounts, &[cause.into()]].concat()
             })
         });
         let header = ["NODE", "RESOURCE", "NOW", "AFTER", "TARGET", "REQUESTED", "SET BY"];
@@ -187,6 +207,7 @@ impl Plan {
         parts.extend(
             (self.nodes.len() > listed).then(|| format!("-o wide lists the other {}.", self.nodes.len() - listed)),
         );
+        parts.extend(self.overlaps.iter().map(Finding::render));
         parts.extend(reservations::render(&self.reservations));
         parts.extend(self.overloads.iter().map(Overload::render));
         let [cpu, memory] = Resource::ALL.map(|r| {

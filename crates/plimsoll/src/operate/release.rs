@@ -6,13 +6,13 @@ use std::time::Duration;
 use anyhow::Result;
 use plimsoll_controller::release::{Holdout, Release};
 use plimsoll_controller::{ClusterSnapshot, NodeFilter, NodeView};
-use plimsoll_core::Resource;
+use plimsoll_core::{Resource, count};
 use plimsoll_kube::parse_duration;
 use serde::Serialize;
 
 use super::Target;
 use super::plan::Plan;
-use crate::output::{self, OutputOptions, amount, count, printable, some_of, table};
+use crate::output::{self, OutputOptions, amount, printable, some_of, table};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Options {

@@ -3,19 +3,22 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use plimsoll_api::overcommit::katalyst::POOL_LABEL;
 use plimsoll_controller::{NodeFilter, NodeView};
-use plimsoll_core::{PerResource, Quantity, Resource};
+use plimsoll_core::{PerResource, Quantity, Resource, count};
 use serde::Serialize;
 
+use super::canaries::{self, Comparison};
 use super::finding::{self, Finding};
 use super::relief::{self, Evicted, Overload};
 use super::reservations::{self, Reserved};
 use super::{Selection, Target};
-use crate::output::{Format, OutputOptions, amount, bar, count, table};
+use crate::output::{Format, OutputOptions, amount, bar, printable, table};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Options {
+    /// Only this pool
+    #[arg(value_name = "POOL", add = crate::completion::pools())]
+    pool: Option<String>,
     #[command(flatten)]
     selection: Selection,
     #[command(flatten)]
@@ -28,6 +31,7 @@ pub(crate) struct Options {
 struct Status {
     pools: Vec<Pool>,
     gained: PerResource<Quantity>,
+    canaries: Vec<Comparison>,
     reservations: Vec<Reserved>,
     overloads: Vec<Overload>,
     evictions: Vec<Evicted>,
@@ -64,7 +68,15 @@ struct Totals {
 
 pub(crate) async fn show(options: Options) -> Result<()> {
     let snapshot = options.target.snapshot(NodeFilter::Selected(&options.selection.selector)).await?;
-    let nodes = snapshot.nodes();
+    let mut nodes = snapshot.nodes();
+    let selector = &options.selection.selector;
+    let when_empty = match (&options.pool, selector.is_empty()) {
+        (_, false) if nodes.is_empty() => format!("No node has labels that match {selector}."),
+        (Some(pool), _) => format!("No such node is in the pool {pool}. `plimsoll status` lists the pools."),
+        (None, false) => format!("None of the nodes that match {selector} is in a pool."),
+        (None, true) => "No node is in a pool. Select some with a config, as docs/overcommit.md shows.".into(),
+    };
+    nodes.retain(|node| options.pool.as_ref().is_none_or(|pool| node.pool == *pool));
     let mut by_pool = BTreeMap::<_, Vec<_>>::new();
     for node in nodes.iter().filter(|node| !node.pool.is_empty() || node.decision.is_some()) {
         by_pool.entry(&node.pool).or_default().push(node);
@@ -75,18 +87,20 @@ pub(crate) async fn show(options: Options) -> Result<()> {
         totals: totals(&nodes),
         nodes: nodes.iter().map(|&node| Node { name: node.name.clone(), totals: totals(&[node]) }).collect(),
     });
-    let mut attention = [finding::of_configs(&snapshot), finding::of_nodes(&nodes)].concat();
+    let mut attention =
+        [finding::of_configs(&snapshot), finding::of_overlaps(&snapshot, &nodes), finding::of_nodes(&nodes)].concat();
     attention.sort_by_key(|finding| finding.severity);
     let gained = PerResource::from_fn(|r| nodes.iter().map(|node| node.shown[r] - node.physical()[r]).sum());
     let status = Status {
         pools: pools.collect(),
         gained,
+        canaries: canaries::compare(&nodes),
         reservations: reservations::on(&nodes),
         overloads: relief::overloads(&nodes),
         evictions: relief::evictions(&nodes),
         attention,
     };
-    options.output.show(&status, |status| Ok(render(status, options.output.output == Format::Wide)))
+    options.output.show(&status, |status| Ok(render(status, &when_empty, options.output.output == Format::Wide)))
 }
 
 fn totals(nodes: &[&NodeView]) -> PerResource<Totals> {
@@ -103,10 +117,10 @@ fn totals(nodes: &[&NodeView]) -> PerResource<Totals> {
     })
 }
 
-fn render(status: &Status, with_nodes: bool) -> String {
+fn render(status: &Status, when_empty: &str, with_nodes: bool) -> String {
     let mut parts = Vec::new();
     if status.pools.is_empty() {
-        parts.push(format!("No node is in a pool. Give one the label {POOL_LABEL}, as docs/overcommit.md shows."));
+        parts.push(printable(when_empty));
     } else {
         let pool_name = |pool: &Pool| if pool.name.is_empty() { "(none)".into() } else { pool.name.clone() };
         let pools =
@@ -123,6 +137,7 @@ fn render(status: &Status, with_nodes: bool) -> String {
         let nodes = count(status.pools.iter().map(|pool| pool.nodes.len()).sum(), "node");
         parts.push(format!("Gained: {cpu} cores and {memory} of memory on {nodes}."));
     }
+    parts.extend(status.canaries.iter().map(Comparison::render));
     parts.extend(reservations::render(&status.reservations));
     parts.extend(relief::render_evictions(&status.evictions));
     parts.extend(status.attention.iter().map(Finding::render));

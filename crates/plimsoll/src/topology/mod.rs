@@ -17,7 +17,7 @@ use crate::output::{self, Format};
 #[derive(Debug, clap::Args)]
 pub(crate) struct Options {
     /// A node of the cluster [default: this machine, for which no cluster or kubelet is needed]
-    #[arg(value_parser = parse_name)]
+    #[arg(value_parser = parse_name, add = crate::completion::nodes())]
     node: Option<String>,
     /// As JSON or YAML it is a NodeResourceTopology
     #[arg(short, long, env = "PLIMSOLL_OUTPUT", value_enum, value_name = "FORMAT", default_value = "table")]

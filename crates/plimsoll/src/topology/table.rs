@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use plimsoll_api::topology::{NodeResourceTopology, read_policy, read_zones};
+use plimsoll_core::count;
 use plimsoll_core::topology::{Allocations, Machine, Observation, Zone, is_memory};
 
-use crate::output::{bar, count, printable, table};
+use crate::output::{bar, printable, table};
 
 pub(super) fn render(object: &NodeResourceTopology, here: Option<&Observation>, note: Option<String>) -> String {
     let zones = read_zones(&object.content);

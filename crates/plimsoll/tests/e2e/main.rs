@@ -3,7 +3,9 @@
 mod assess;
 mod chart;
 mod commands;
+mod completion;
 mod config;
+mod doctor;
 mod estimate;
 mod input;
 mod kubeconfigs;

@@ -175,6 +175,9 @@ impl State {
             let kind = &registration.kind;
             roles.entry(kind.crd_name()).or_insert_with(|| (kind.clone(), Role::Registered(rules())));
         }
+        if let Some(registration @ Registration { kind, .. }) = &options.agent_config_keys {
+            roles.entry(kind.crd_name()).or_insert_with(|| (kind.clone(), Role::Registered(registration.rules([]))));
+        }
         roles
     }
 
@@ -185,7 +188,8 @@ impl State {
 
     /// Whether anything, valid or not, still names the kind. Until nothing does, its entries and revisions stay.
     pub(super) fn is_named(&self, crd: &str, options: &ConfigOptions) -> bool {
-        let registered = self.registrations.values().map(|(_, registration)| &registration.kind);
+        let stored = self.registrations.values().map(|(_, registration)| registration);
+        let registered = stored.chain(&options.agent_config_keys).map(|registration| &registration.kind);
         !self.registrations.is_current()
             || registered.chain(&options.config_kinds_by_name).any(|kind| kind.crd_name() == crd)
     }

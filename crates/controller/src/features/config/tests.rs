@@ -21,6 +21,7 @@ async fn content_is_stored_before_a_node_is_pointed_at_it_and_a_broken_revision_
         config_groups: vec!["example.com".into()],
         config_namespaces: Vec::new(),
         config_kinds_by_name: Vec::new(),
+        agent_config_keys: None,
         manage_node_configs: false,
     };
     let controller = ConfigController::new(&context, &options);

@@ -67,7 +67,7 @@ impl Lessons {
                 overloaded_hours: if counts { report.overloaded_hours(resource) } else { 0.0 },
             }
         });
-        self.pools.entry(node.state.pool.clone()).or_default().push((report.hour, trials));
+        self.pools.entry(config.pool.clone()).or_default().push((report.hour, trials));
     }
 
     /// Hands the shard of that number what belongs to it.

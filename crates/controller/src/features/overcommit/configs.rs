@@ -8,12 +8,11 @@ use plimsoll_api::config::kind_of;
 use plimsoll_api::overcommit::{NodeOvercommitConfig, NodeOvercommitConfigStatus};
 use plimsoll_core::Resource;
 use plimsoll_core::config::ObjectKey;
-use plimsoll_core::overcommit::Config;
 use plimsoll_kube::{ApiError, lock, now};
 use serde_json::json;
 
-use super::Overcommit;
 use super::status::PoolStatus;
+use super::{NodeResult, Overcommit};
 use crate::access::{Event, Write};
 use crate::metrics::show;
 use crate::state::{ConfigEntry, NodeEntry, Overloaded};
@@ -23,9 +22,10 @@ const PAUSE_PER_NODE: Duration = Duration::from_millis(2);
 /// An overload goes stale, and its largest pods change, with nothing else to show it.
 const WHILE_OVERLOADED: Duration = Duration::from_secs(15);
 /// The reasons that deserve a Warning Event.
-const TROUBLES: [&str; 10] = [
+const TROUBLES: [&str; 11] = [
     "Invalid",
     "Superseded",
+    "PartlySuperseded",
     "NoSelector",
     "NotEnforced",
     "GuardSilent",
@@ -105,6 +105,13 @@ impl Overcommit<'_> {
             return None;
         }
         let in_force = cluster.configs.values().filter(|rival| !rival.is_released).map(|rival| &rival.config);
+        let rivals = Vec::from_iter(in_force.filter(|it| it.setting.is_ok() && it.precedence() > config.precedence()));
+        let twins = rivals.iter().filter(|rival| rival.selector == config.selector);
+        let winner_of = |node: &String| {
+            let applied = cluster.config_of(cluster.nodes.get(node)?)?;
+            (applied.config != config.name).then_some(applied.config.as_str())
+        };
+        let selected = || cluster.nodes_selected_by(&config.name);
         let is_governed = |node: &&NodeEntry| node.applied_config().is_some_and(|it| it.config == config.name);
         let overloads =
             cluster.overloaded_nodes().filter(is_governed).flat_map(|it| cluster.overloads(it, None, now()));
@@ -123,8 +130,9 @@ impl Overcommit<'_> {
             config,
             is_released: entry.is_released,
             generation: entry.generation,
-            winner: Config::winner(&config.pool, in_force),
-            nodes: cluster.pool(&config.pool).map(|node| Some((node, results.get(node)?))).collect::<Option<_>>()?,
+            twin: twins.max_by_key(|twin| twin.precedence()).map(|twin| twin.name.as_str()),
+            lost: selected().filter_map(|node| Some((node.as_str(), winner_of(node)?))).collect(),
+            nodes: selected().map(|node| Some((node, results.get(node)?))).collect::<Option<_>>()?,
             enforcement: self.admission.enforcement(),
             guarding: self.guard.guarding(),
             katalyst_webhook: self.admission.katalyst_is_registered(),
@@ -179,6 +187,7 @@ impl Overcommit<'_> {
             ("matched", pool.map(|pool| pool.nodes.len())),
             ("applied", pool.map(PoolStatus::applied)),
             ("held_up", pool.map(|pool| pool.count(|result| result.held_up))),
+            ("canary", pool.map(|pool| pool.count(NodeResult::is_canary))),
             ("overloaded", pool.map(|pool| pool.size.overloaded)),
             ("estimate_expired", pool.map(|pool| pool.count(|result| result.estimate_expired))),
         ] {

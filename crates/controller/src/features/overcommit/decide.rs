@@ -37,11 +37,11 @@ pub(crate) fn decide_for(
         report.estimates = PerResource::from_fn(|resource| rungs[resource].ratio.to_string().parse().ok());
     }
     let mut expected = options.expected_from(&node.labels);
-    expected.estimate |= cluster.pool_has_an_estimate(&node.state.pool);
+    expected.estimate |= cluster.pool_has_an_estimate(cluster.pool_of(&node.name));
     let pods = &cluster.demand(&node.name, pods, now);
     decide(&NodeInputs {
         node: &node.state,
-        configs: &if options.overcommit { cluster.configs_for(node) } else { Vec::new() },
+        config: cluster.config_of(node).filter(|_| options.overcommit),
         report: &report,
         climb,
         expected,

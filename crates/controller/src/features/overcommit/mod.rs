@@ -123,8 +123,12 @@ impl<'a> Overcommit<'a> {
     fn enqueue(&self, change: ClusterChange) {
         let cluster = &self.context.state.read();
         match change {
-            ClusterChange::Node(node) => self.enqueue_for_node(cluster, &node),
+            ClusterChange::Node(node) => self.enqueue_for_node(&node),
             ClusterChange::Config(config) => self.enqueue_for_config(cluster, &config),
+            ClusterChange::Regrouped { node, configs } => {
+                self.node_queue.add(&node);
+                configs.iter().for_each(|config| self.enqueue_config(config));
+            }
             ClusterChange::Pods { node } => self.node_queue.add(&node),
             ClusterChange::Report(report) => self.enqueue_for_report(cluster, &report),
             ClusterChange::Profiles => {
@@ -138,16 +142,11 @@ impl<'a> Overcommit<'a> {
         }
     }
 
-    fn enqueue_for_node(&self, cluster: &Cluster, node: &Update<NodeEntry>) {
+    fn enqueue_for_node(&self, node: &Update<NodeEntry>) {
         let was_written = lock(&self.overwritten).contains_key(&node.name);
         let has_changed = node.changes(|it| (&it.uid, &it.state, &it.annotations, &it.labels, &it.taints, &it.relief));
         if was_written || has_changed {
             self.node_queue.add(&node.name);
-        }
-        if node.changes(|node| &node.state.pool) {
-            for version in node.versions() {
-                self.enqueue_configs_of(cluster, &version.state.pool);
-            }
         }
     }
 
@@ -155,23 +154,16 @@ impl<'a> Overcommit<'a> {
         if report.changes(|entry| (&entry.report, &entry.pods)) {
             self.node_queue.add(&report.name);
         }
-        if let Some(node) = cluster.nodes.get(&report.name).filter(|_| report.changes(ReportEntry::overloaded_since)) {
-            self.enqueue_configs_of(cluster, &node.state.pool);
+        if report.changes(ReportEntry::overloaded_since) {
+            self.enqueue_configs_of(cluster, &report.name);
         }
     }
 
+    /// A change of its spec can supersede another, or end that.
     fn enqueue_for_config(&self, cluster: &Cluster, config: &Update<ConfigEntry>) {
         self.enqueue_config(&config.name);
-        if !config.changes(|entry| (&entry.config, entry.is_released)) {
-            return;
-        }
-        for version in config.versions() {
-            self.enqueue_nodes_of(cluster, &version.config.pool);
-            self.enqueue_configs_of(cluster, &version.config.pool);
-        }
-        // A config whose selector went bad still governs the nodes of its earlier pool.
-        if config.old.as_ref().is_some_and(|old| old.config.setting.is_err()) {
-            self.enqueue_all(cluster);
+        if config.changes(|entry| (&entry.config, entry.is_released)) {
+            cluster.configs.keys().for_each(|other| self.enqueue_config(other));
         }
     }
 
@@ -190,9 +182,9 @@ impl<'a> Overcommit<'a> {
         }
     }
 
-    fn enqueue_configs_of(&self, cluster: &Cluster, pool: &str) {
-        for entry in cluster.configs.values().filter(|entry| entry.config.pool == pool) {
-            self.enqueue_config(&entry.config.name);
+    fn enqueue_configs_of(&self, cluster: &Cluster, node: &str) {
+        for config in cluster.configs_selecting(node) {
+            self.enqueue_config(config);
         }
     }
 

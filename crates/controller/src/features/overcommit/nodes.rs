@@ -211,9 +211,7 @@ impl Overcommit<'_> {
         let previous = results.set(name, result.clone());
         self.metrics.held_up_nodes.set(results.held_up_count());
         if previous != result {
-            if let Some(node) = cluster.nodes.get(name) {
-                self.enqueue_configs_of(&cluster, &node.state.pool);
-            }
+            self.enqueue_configs_of(&cluster, name);
             for applied in previous.iter().chain(&result).filter_map(|result| result.applied_config.as_ref()) {
                 self.enqueue_config(&applied.config);
             }

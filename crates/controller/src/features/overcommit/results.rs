@@ -58,6 +58,10 @@ pub(crate) struct NodeResult {
 }
 
 impl NodeResult {
+    pub(super) fn is_canary(&self) -> bool {
+        self.applied_config.as_ref().is_some_and(|applied_config| applied_config.is_canary)
+    }
+
     /// As far as the Node shows what an earlier leader concluded.
     pub(super) fn found_on(node: &NodeEntry) -> Self {
         Self { held_up: node.state.is_held_up(), ..Self::default() }

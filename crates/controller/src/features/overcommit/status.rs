@@ -1,8 +1,10 @@
 //! The status of a NodeOvercommitConfig, from what was decided for its nodes.
 
+use std::collections::BTreeSet;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use plimsoll_api::WireQuantity;
-use plimsoll_api::overcommit::{NodeOvercommitConfigStatus, Totals, katalyst};
+use plimsoll_api::overcommit::{NodeOvercommitConfigStatus, Totals};
 
 use plimsoll_core::Amounts;
 use plimsoll_core::overcommit::{AppliedConfig, Config};
@@ -18,9 +20,11 @@ pub(super) struct PoolStatus<'a> {
     pub(super) config: &'a Config,
     pub(super) is_released: bool,
     pub(super) generation: Option<i64>,
-    /// The usable config with the highest precedence for this pool.
-    pub(super) winner: Option<&'a Config>,
-    /// Sorted by name.
+    /// A config that has the same selector, and wins.
+    pub(super) twin: Option<&'a str>,
+    /// The nodes that another config governs, each with that config.
+    pub(super) lost: Vec<(&'a str, &'a str)>,
+    /// All that it selects, sorted by name.
     pub(super) nodes: Vec<(&'a String, &'a NodeResult)>,
     pub(super) enforcement: Enforcement,
     pub(super) guarding: Guarding,
@@ -65,7 +69,7 @@ impl PoolStatus<'_> {
 
     /// Nodes that are at the target of the spec as it is now, and not of an earlier one.
     pub(super) fn applied(&self) -> usize {
-        let is_current = |applied_config: &AppliedConfig| self.config.setting.as_ref() == Ok(&applied_config.setting);
+        let is_current = |applied: &AppliedConfig| self.config.grant(applied.is_canary).as_ref() == Some(applied);
         self.governed()
             .filter(|(_, result)| result.at_target && result.applied_config.as_ref().is_some_and(is_current))
             .count()
@@ -115,6 +119,7 @@ impl PoolStatus<'_> {
             matched_nodes: self.nodes.len().try_into().ok(),
             applied_nodes: self.applied().try_into().ok(),
             held_up_nodes: self.count(|result| result.held_up).try_into().ok(),
+            canary_nodes: self.config.canary.as_ref().and_then(|_| self.count(NodeResult::is_canary).try_into().ok()),
             physical: totals(|result| result.physical),
             advertised: totals(|result| result.advertised),
             conditions: conditions.collect(),
@@ -126,9 +131,9 @@ impl PoolStatus<'_> {
             return unmet.clone();
         }
         let applied = self.applied();
-        let matched = self.nodes.len();
+        let matched = self.nodes.len() - self.lost.len();
         if matched == 0 {
-            no("NoNodes", format!("No node has the label {}={}", katalyst::POOL_LABEL, self.config.pool))
+            no("NoNodes", format!("No node has labels that match {}", self.config.selector))
         } else if let Some(failure) = self.governed().find_map(|(_, result)| result.failure.as_ref()) {
             no("WriteFailed", format!("{applied} of {matched} nodes advertise their target; {failure}"))
         } else if let Some(nodes) = self.named(|result| result.held_up) {
@@ -147,19 +152,26 @@ impl PoolStatus<'_> {
     }
 
     fn active(&self) -> Finding {
-        match self.winner {
-            _ if self.is_released => {
-                no("Released", "`plimsoll release` has suspended it; run that with --undo to apply it again")
-            }
-            _ if self.config.pool.is_empty() => {
-                no("NoSelector", "An empty spec.nodeOvercommitSelectorVal selects nothing; name a pool")
-            }
-            Some(winner) if winner.name == self.config.name => yes("Newest", "No newer config selects this pool"),
-            Some(winner) if winner.precedence() > self.config.precedence() => no(
+        let winners = BTreeSet::from_iter(self.lost.iter().map(|&(_, config)| config).chain(self.twin));
+        let winners = first_few(winners.into_iter().map(Into::into)).unwrap_or_default();
+        if self.is_released {
+            no("Released", "`plimsoll release` has suspended it; run that with --undo to apply it again")
+        } else if self.config.selector.is_empty() && self.config.setting.is_ok() {
+            no(
+                "NoSelector",
+                "An empty selector selects no node; fill in spec.nodeSelector or spec.nodeOvercommitSelectorVal",
+            )
+        } else if self.config.setting.is_err() && self.twin.is_none() {
+            unknown("Invalid", "The spec is not usable")
+        } else if self.twin.is_some() || (!self.lost.is_empty() && self.lost.len() == self.nodes.len()) {
+            no(
                 "Superseded",
-                format!("The config {} selects the same pool and wins; delete one of the two", winner.name),
-            ),
-            _ => unknown("Invalid", "The spec is not usable"),
+                format!("The config {winners} selects the same nodes and wins, being newer; delete one of them"),
+            )
+        } else if let Some(nodes) = first_few(self.lost.iter().map(|&(node, _)| node.into())) {
+            yes("PartlySuperseded", format!("The config {winners} selects {nodes} too and wins there, being newer"))
+        } else {
+            yes("Newest", "No newer config selects its nodes")
         }
     }
 

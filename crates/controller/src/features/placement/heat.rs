@@ -7,18 +7,16 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Taint;
-use plimsoll_api::config::kind_of;
-use plimsoll_api::node::Node;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::jiff;
 use plimsoll_api::placement::HOT_TAINT;
-use plimsoll_core::config::ObjectKey;
 use plimsoll_core::placement::{HotTaint, PoolMember, hot_taints, is_hot};
 use plimsoll_core::{Amounts, Resource, Timestamp};
 use plimsoll_kube::{ApiError, WorkQueue, lock, now};
 use prometheus_client::metrics::gauge::Gauge;
-use serde_json::json;
 
-use crate::access::Write;
 use crate::context::Context;
+use crate::node_objects::set_taints;
 use crate::state::{Cluster, ClusterChange, NodeEntry, PodEntry, Update};
 
 /// How often a pool with a hot node is looked at. Room and freshness change without a report.
@@ -49,8 +47,8 @@ pub(super) async fn run(context: &Context, is_on: bool) {
             return;
         };
         let cluster = context.state.read();
-        if let Some(node) = cluster.nodes.get(&name).filter(|node| heat.needs_watching(&cluster, node)) {
-            heat.queue.add_after(&node.state.pool, PERIOD / 10);
+        if cluster.nodes.get(&name).is_some_and(|node| heat.needs_watching(&cluster, node)) {
+            heat.queue.add_after(cluster.pool_of(&name), PERIOD / 10);
         }
     };
     tokio::join!(
@@ -69,9 +67,12 @@ impl Heat<'_> {
         let mut outcome = Ok(());
         for (node, taint) in self.decide(pool) {
             let ours = match taint {
-                HotTaint::On { since } => {
-                    Some(json!({ "key": HOT_TAINT, "effect": "PreferNoSchedule", "timeAdded": since.to_string() }))
-                }
+                HotTaint::On { since } => Some(Taint {
+                    key: HOT_TAINT.into(),
+                    effect: "PreferNoSchedule".into(),
+                    time_added: jiff::Timestamp::from_second(since.seconds()).ok().map(Time),
+                    value: None,
+                }),
                 HotTaint::Off | HotTaint::Resting { .. } => None,
             };
             if ours.is_some() == node.taint(HOT_TAINT).is_some() {
@@ -79,15 +80,9 @@ impl Heat<'_> {
             }
             let purpose =
                 if ours.is_some() { "have new pods avoid the node" } else { "stop new pods avoiding the node" };
-            let others = node.taints.iter().filter(|taint| taint.key != HOT_TAINT).map(|taint| json!(taint));
-            let patch = json!({ "metadata": { "resourceVersion": node.version }, "spec": { "taints": Vec::from_iter(others.chain(ours)) } });
-            let write = Write::patch(&kind_of::<Node>(), ObjectKey::new("", &node.name), patch);
-            match self
-                .context
-                .writer
-                .send_unless_gone(write.in_order_to(purpose.into()).with_only_metadata_back())
-                .await
-            {
+            let others = node.taints.iter().filter(|taint| taint.key != HOT_TAINT).cloned();
+            let write = set_taints(&node, others.chain(ours)).in_order_to(purpose.into());
+            match self.context.writer.send_unless_gone(write).await {
                 Ok(Some(_)) => tracing::info!(node = %node.name, "changed a taint, to {purpose}"),
                 Ok(None) => {}
                 Err(error) => outcome = Err(error),

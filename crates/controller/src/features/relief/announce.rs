@@ -54,6 +54,7 @@ impl<'a> Announcer<'a> {
             self.measure(shown, false);
         }
         let Some(node) = node else { return };
+        let pool = self.context.state.read().pool_of(name).to_owned();
         let mut events = Vec::new();
         for overloaded in overloads {
             let known = earlier.extract_if(.., |it| it.overloaded.resource == overloaded.resource).next();
@@ -69,7 +70,7 @@ impl<'a> Announcer<'a> {
                     format!("Nothing is evicted for {}, since {why}", overloaded.resource.name()),
                 ));
             }
-            let shown = Shown { overloaded, pool: node.state.pool.clone(), announced };
+            let shown = Shown { overloaded, pool: pool.clone(), announced };
             self.measure(&shown, true);
             lock(&self.shown).entry(name.into()).or_default().push(shown);
         }

@@ -251,7 +251,7 @@ fn plan(cluster: &Cluster, node: &NodeEntry, overloaded: &Overloaded, now: Times
         newest_sibling: siblings.chain([&victim.entry]).map(PodEntry::created_at).max()?,
         requests: victim.entry.requests(),
         used: victim.used,
-        pool: node.state.pool.clone(),
+        pool: cluster.pool_of(&node.name).into(),
         from: node.name.clone(),
         to: None,
     })

@@ -1,8 +1,8 @@
-//! The first step: which config governs the node, and where the node stands.
+//! The first step: whether the node is Plimsoll's, and where it stands.
 
 use super::NodeInputs;
 use crate::overcommit::report::Reported;
-use crate::overcommit::{AppliedConfig, NodeState, PersistedState, PodDemand, Size, StatusWrite, admission, selection};
+use crate::overcommit::{AppliedConfig, NodeState, PersistedState, PodDemand, Size, StatusWrite, admission};
 use crate::{Amounts, PerResource, Quantity, Resource};
 
 /// A node that is Plimsoll's.
@@ -24,7 +24,7 @@ pub(super) fn assign(inputs: &NodeInputs<'_>) -> Option<Assignment> {
         let estimated = PerResource::from_fn(|resource| node.katalyst[resource].realtime_ratio.is_some());
         PersistedState { reported: Reported::at_first(estimated, inputs.expected), ..PersistedState::default() }
     });
-    let config = selection::select(&node.pool, inputs.configs, earlier.applied_config.as_ref());
+    let config = inputs.config.cloned();
     let reported = earlier.reported.updated(inputs.report, inputs.expected);
     let size = PerResource::from_fn(|resource| physical_size(node, resource, reported.pinned(resource)));
 

@@ -1,6 +1,6 @@
 //! The controller's decision for one node, in four steps.
 //!
-//! 1. [`assign`] finds the node's config and its physical size, or that the node is not Plimsoll's.
+//! 1. [`assign`] finds the node's physical size, or that the node is not Plimsoll's.
 //! 2. [`target`] works out what it should advertise.
 //! 3. [`floor`] works out what its pods need.
 //! 4. [`phase`] says how it gets from here to the higher of the two.
@@ -19,7 +19,7 @@ pub use phase::Phase;
 use phase::Step;
 
 use super::{
-    AgentReport, Claim, Config, EnforcedAmounts, EstimateState, Expected, Limit, NodeAnnotations, NodeState,
+    AgentReport, AppliedConfig, Claim, EnforcedAmounts, EstimateState, Expected, Limit, NodeAnnotations, NodeState,
     PersistedState, PodDemand, Reservation, Size, UnmirroredPods, WrittenRatio, reservation,
 };
 use crate::estimate::Climb;
@@ -29,8 +29,8 @@ use crate::{Amounts, PerResource, Quantity, Resource, Timestamp};
 #[derive(Clone, Copy, Debug)]
 pub struct NodeInputs<'a> {
     pub node: &'a NodeState,
-    /// At least the configs of the node's pool and the one that its record names.
-    pub configs: &'a [&'a Config],
+    /// What governs it now.
+    pub config: Option<&'a AppliedConfig>,
     /// Whether something other than its annotations shows that the node has been Plimsoll's.
     pub was_managed: bool,
     /// Its estimates are those of `climb`, if there is one.

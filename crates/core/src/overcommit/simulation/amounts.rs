@@ -38,7 +38,7 @@ impl Run {
                 self.world.configure(&ratios);
             }
             2 if self.random.bool() => self.world.configs.clear(),
-            2 => self.world.node.pool = self.pick(&["pool", "pool", "other", ""]).into(),
+            2 => self.world.pool = self.pick(&["pool", "pool", "other", ""]),
             3..=6 => self.bind(),
             7 if !self.pods.is_empty() => drop(self.pods.swap_remove(self.random.usize(..self.pods.len()))),
             8 => self.world.write_status(self.world.node.status, self.world.labelled()),
@@ -122,7 +122,7 @@ impl Run {
         }
         self.has_reported =
             node.annotations.is_some() && (self.has_reported || (self.controller_up && report.expires.is_some()));
-        let in_no_pool = node.pool != "pool" || self.world.configs.is_empty();
+        let in_no_pool = self.world.pool != "pool" || self.world.configs.is_empty();
         if in_no_pool && before.annotations.is_none() && !before.tainted {
             assert_eq!(node, before, "a node in no pool was touched");
         }
@@ -163,7 +163,7 @@ fn no_sequence_of_events_breaks_the_rules() {
             run.world.heartbeat();
             run.world.wait(5);
         }
-        let plain = NodeState { pool: run.world.node.pool.clone(), status: run.world.hardware, ..NodeState::default() };
+        let plain = NodeState { status: run.world.hardware, ..NodeState::default() };
         assert_eq!(run.world.node, plain, "marks were left behind");
     }
 }

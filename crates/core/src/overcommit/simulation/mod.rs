@@ -7,7 +7,7 @@ mod bindings;
 
 use std::time::Duration;
 
-use super::selection::config;
+use super::selection::{config, in_pool};
 use super::size::size;
 use super::*;
 use crate::{PerResource, Resource, Timestamp};
@@ -15,6 +15,7 @@ use crate::{PerResource, Resource, Timestamp};
 pub(super) struct World {
     pub(super) hardware: PerResource<Size>,
     pub(super) node: NodeState,
+    pub(super) pool: &'static str,
     pub(super) configs: Vec<Config>,
     pub(super) report: AgentReport,
     pub(super) pods: PodDemand,
@@ -30,7 +31,8 @@ impl World {
         let hardware = PerResource { cpu: size("30/32"), memory: size("120Gi/128Gi") };
         Self {
             hardware,
-            node: NodeState { pool: "pool".into(), status: hardware, ..NodeState::default() },
+            node: NodeState { status: hardware, ..NodeState::default() },
+            pool: "pool",
             configs: Vec::new(),
             report: AgentReport::default(),
             pods: PodDemand::default(),
@@ -50,11 +52,12 @@ impl World {
     }
 
     pub(super) fn decision(&self) -> Option<Decision> {
-        let configs = self.configs.iter().collect::<Vec<_>>();
+        let earlier = self.node.annotations.as_ref().and_then(NodeAnnotations::applied_config);
+        let config = select(&in_pool(self.pool), &self.configs, earlier);
         let Self { node, report, pods, .. } = self;
         decide(&NodeInputs {
             node,
-            configs: &configs,
+            config: config.as_ref(),
             report,
             expected: Default::default(),
             climb: None,

@@ -1,4 +1,4 @@
-//! Whether the CRDs, the controller, the admission step and the guard are there.
+//! Whether the CRDs, the controller and the admission step are there.
 
 use std::time::Duration;
 
@@ -6,7 +6,7 @@ use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition as Crd;
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
-use plimsoll_controller::{LEASE, NodeView, guard_problem, working_admission_step};
+use plimsoll_controller::{LEASE, NodeView, working_admission_step};
 use plimsoll_core::Timestamp;
 use plimsoll_kube::{ApiCall, now};
 use serde_json::{Value, json};
@@ -88,18 +88,6 @@ pub(super) async fn admission(client: &Client, nodes: &[NodeView]) -> Findings {
          cannot use its webhook or policy.",
     );
     Ok(Vec::from_iter(working_admission_step(client, &node.name).await?.is_none().then_some(finding)))
-}
-
-pub(super) async fn guard(client: &Client, nodes: &[NodeView]) -> Findings {
-    if !nodes.iter().any(|node| node.is_managed || !node.rejected_pods.is_empty()) {
-        return Ok(Vec::new());
-    }
-    let message =
-        "The guard does not answer, so held-up nodes are tainted and kubelets can be sent pods that they refuse";
-    let remedy = |problem| format!("Run the controller without --guard=false. If it runs so, {problem}.");
-    Ok(Vec::from_iter(
-        guard_problem(client).await?.map(|problem| Finding::warning("GuardSilent", message, remedy(problem))),
-    ))
 }
 
 #[cfg(test)]

@@ -1,5 +1,7 @@
 //! `plimsoll doctor`.
 
+mod downward_api;
+mod guard;
 mod installation;
 mod leftovers;
 mod nodes;
@@ -11,12 +13,13 @@ use std::process::ExitCode;
 use anstyle::AnsiColor;
 use anyhow::Result;
 use plimsoll_controller::{ClusterSnapshot, NodeFilter};
+use plimsoll_core::count;
 use plimsoll_kube::{ApiCall, ApiError};
 use serde::Serialize;
 
 use super::finding::{self, Finding, Severity};
 use super::{Selection, Target};
-use crate::output::{OutputOptions, coloured, count};
+use crate::output::{OutputOptions, coloured};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Options {
@@ -58,9 +61,10 @@ pub(crate) async fn run(options: Options) -> Result<ExitCode> {
         ("controller", installation::controller(client).await),
         ("permissions", async { permissions::check(client, workloads()?).await }.await),
         ("admission", async { installation::admission(client, nodes.clone()?).await }.await),
-        ("guard", async { installation::guard(client, nodes.clone()?).await }.await),
+        ("guard", async { guard::check(client, workloads()?, nodes.clone()?).await }.await),
         ("configs", surveyed.as_ref().map(|(_, configs)| configs.clone()).map_err(Clone::clone)),
         ("nodes", nodes.clone().map(|nodes| finding::of_nodes(nodes))),
+        ("containers", async { downward_api::check(client, nodes.clone()?).await }.await),
         ("agents", async { nodes::agents(client, nodes.clone()?).await }.await),
         ("leftovers", async { leftovers::check(client, workloads()?, nodes.clone()?).await }.await),
     ];

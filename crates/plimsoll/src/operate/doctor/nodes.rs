@@ -47,7 +47,7 @@ const MISSING: [(Signal, &str, &str, &str); 6] = [
 
 pub(super) async fn agents(client: &Client, nodes: &[NodeView]) -> Findings {
     let api = Api::<DynamicObject>::all_with(client.clone(), &ApiResource::erase::<NodeResourceTopology>(&()));
-    let mut silent = BTreeSet::from_iter(nodes.iter().map(|node| node.name.clone()));
+    let mut silent = BTreeSet::from_iter(nodes.iter().filter(|node| !is_virtual(node)).map(|node| node.name.clone()));
     let mut faults = BTreeMap::<String, Vec<String>>::new();
     let mut missing = BTreeMap::<Signal, BTreeSet<String>>::new();
     let examine = |object: DynamicObject| {
@@ -88,4 +88,10 @@ pub(super) async fn agents(client: &Client, nodes: &[NodeView]) -> Findings {
         findings.extend(Finding::warning("KubeletSettings", message, format!("There, {fault}.")).about(nodes));
     }
     Ok(findings)
+}
+
+/// No DaemonSet runs on such a node.
+fn is_virtual(node: &NodeView) -> bool {
+    let marks = [("eks.amazonaws.com/compute-type", "fargate"), ("type", "virtual-kubelet")];
+    marks.iter().any(|&(key, value)| node.labels.get(key).is_some_and(|it| it == value))
 }

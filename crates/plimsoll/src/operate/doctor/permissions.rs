@@ -6,7 +6,7 @@ use kube::{Api, Client};
 use plimsoll_kube::{ApiCall, ApiError};
 use serde::Deserialize;
 
-use super::workloads::Workload;
+use super::workloads::{Container, Workload};
 use super::{Finding, Findings};
 
 /// Made from the chart by `cargo xtask codegen`.
@@ -16,12 +16,25 @@ const GRANTED: &str = include_str!("permissions.json");
 #[derive(Deserialize)]
 struct Permission {
     daemon: String,
-    /// The flag whose `false` makes it needless.
-    flag: Option<String>,
+    /// The flags of which a `false` makes it needless.
+    #[serde(default)]
+    flags: Vec<String>,
+    /// It is needed only if this flag names its object.
+    #[serde(rename = "namedBy")]
+    named_by: Option<String>,
     /// A Role grants it, and not a ClusterRole.
     namespaced: bool,
     #[serde(flatten)]
     attributes: ResourceAttributes,
+}
+
+impl Permission {
+    fn is_needed_by(&self, container: &Container) -> bool {
+        let names_it = |names: &str| names.split(',').any(|name| self.attributes.name.as_deref() == Some(name));
+        container.runs(&self.daemon)
+            && self.flags.iter().all(|flag| container.flag(flag) != Some("false"))
+            && self.named_by.as_ref().is_none_or(|flag| container.flag(flag).is_some_and(names_it))
+    }
 }
 
 pub(super) async fn check(client: &Client, workloads: &[Workload]) -> Findings {
@@ -30,11 +43,9 @@ pub(super) async fn check(client: &Client, workloads: &[Workload]) -> Findings {
     for workload in workloads {
         let namespace = &workload.namespace;
         let account = workload.pod.service_account_name.as_deref().unwrap_or("default");
-        for container in workload.pod.containers.iter().filter(|container| container.name == "plimsoll") {
-            let has = |argument: &str| container.words().any(|given| given == argument);
-            let is_off = |flag: &String| has(&format!("--{flag}=false"));
+        for container in &workload.pod.containers {
             let mut denied = Vec::new();
-            for permission in permissions.iter().filter(|it| has(&it.daemon) && !it.flag.as_ref().is_some_and(is_off)) {
+            for permission in permissions.iter().filter(|permission| permission.is_needed_by(container)) {
                 if !is_allowed(client, namespace, account, permission).await? {
                     denied.push(describe(&permission.attributes));
                 }

@@ -1,5 +1,6 @@
 //! The Deployments and DaemonSets that want pods.
 
+use k8s_openapi::api::core::v1::EnvVar;
 use kube::api::ListParams;
 use kube::{Client, ResourceExt};
 use plimsoll_api::config::RawObject;
@@ -28,11 +29,25 @@ pub(super) struct Container {
     pub(super) image: String,
     command: Vec<String>,
     args: Vec<String>,
+    env: Vec<EnvVar>,
 }
 
 impl Container {
     pub(super) fn words(&self) -> impl Iterator<Item = &String> {
         self.command.iter().chain(&self.args)
+    }
+
+    pub(super) fn runs(&self, daemon: &str) -> bool {
+        self.name == "plimsoll" && self.words().any(|word| word == daemon)
+    }
+
+    /// What one of Plimsoll's flags is set to, by an argument or else by its variable.
+    pub(super) fn flag(&self, name: &str) -> Option<&str> {
+        let flag = format!("--{name}");
+        let joined = self.words().find_map(|word| word.strip_prefix(&flag)?.strip_prefix('='));
+        let apart = self.words().skip_while(|word| **word != flag).nth(1).map(String::as_str);
+        let variable = format!("PLIMSOLL_{}", name.to_uppercase().replace('-', "_"));
+        joined.or(apart).or(self.env.iter().rfind(|it| it.name == variable).and_then(|it| it.value.as_deref()))
     }
 }
 
@@ -49,4 +64,25 @@ pub(super) async fn list(client: &Client) -> Result<Vec<Workload>, ApiError> {
 fn read(object: &RawObject) -> Option<Workload> {
     let pod = Template::deserialize(&object.spec["template"]["spec"]).ok().filter(|_| object.spec["replicas"] != 0)?;
     Some(Workload { namespace: object.namespace()?, name: object.name_any(), pod })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_flag_is_found_however_it_is_set() {
+        let off = json!([{ "name": "PLIMSOLL_DYNAMIC_CONFIG", "value": "false" }]);
+        for (container, want) in [
+            (json!({ "args": ["--dynamic-config=false"] }), Some("false")),
+            (json!({ "args": ["--dynamic-config", "false"] }), Some("false")),
+            (json!({ "env": off }), Some("false")),
+            (json!({ "args": ["--dynamic-config=true"], "env": off }), Some("true")),
+            (json!({ "args": ["--dynamic-config-other=false"] }), None),
+        ] {
+            assert_eq!(Container::deserialize(&container).unwrap().flag("dynamic-config"), want, "{container}");
+        }
+    }
 }

@@ -46,7 +46,7 @@ async fn plan_takes_the_recommended_configs_and_no_other_file_is_overwritten() -
     let size = json!({ "cpu": "16", "memory": "64Gi" });
     let node = json!({
         "apiVersion": "v1", "kind": "Node", "status": { "allocatable": size, "capacity": size },
-        "metadata": { "name": "a", "labels": { "katalyst.kubewharf.io/overcommit_node_pool": "general" } },
+        "metadata": { "name": "a", "labels": { "karpenter.sh/nodepool": "general" } },
     });
     fs::write(directory.join("node.json"), node.to_string())?;
     let mut plan = plimsoll().command(&["plan", "-f", "node.json", "-f", "configs.yaml"]);

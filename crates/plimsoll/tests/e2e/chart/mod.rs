@@ -1,10 +1,13 @@
 mod containers;
+mod gitops;
 mod roles;
+mod values;
 
 use std::process::Command;
 
 use anyhow::Result;
-use plimsoll_lab::{Cluster, ClusterSetup, require, stdout_of, until_equal};
+use plimsoll_lab::{Cluster, ClusterSetup, find, require, stdout_of};
+use serde_json::Value;
 
 use crate::support::{assert_contains, outcome, project, shared};
 
@@ -26,11 +29,20 @@ fn helm_in(cluster: &Cluster, line: &str) -> Result<Command> {
 
 /// The controller's arguments, as the chart renders them with these settings.
 pub(crate) async fn controller_flags(settings: &str) -> Result<Vec<String>> {
-    let rendered =
-        stdout_of(helm(&format!("template plimsoll CHART --show-only=templates/controller.yaml {settings}"))?);
-    let mut deployment = serde_saphyr::from_multiple::<serde_json::Value>(&rendered.await?)?;
-    deployment.retain(|object| object["kind"] == "Deployment");
-    Ok(serde_json::from_value(deployment[0]["spec"]["template"]["spec"]["containers"][0]["args"].take())?)
+    Ok(serde_json::from_value(pod_of(&objects(settings).await?, "Deployment")["containers"][0]["args"].clone())?)
+}
+
+/// As Argo CD would have it, with no view of a cluster.
+async fn render(settings: &str) -> Result<String> {
+    stdout_of(helm(&format!("template plimsoll CHART {settings}"))?).await
+}
+
+async fn objects(settings: &str) -> Result<Value> {
+    Ok(serde_saphyr::from_multiple::<Value>(&render(settings).await?)?.into())
+}
+
+fn pod_of<'a>(objects: &'a Value, kind: &str) -> &'a Value {
+    &find(objects, "kind", kind)["spec"]["template"]["spec"]
 }
 
 #[tokio::test]
@@ -50,13 +62,23 @@ async fn each_feature_can_be_switched_off_and_a_wrong_value_is_refused() -> Resu
         ("agent.copyKubeletSettings", "path: /,"),
         ("agent.confineToNode", "kind: ValidatingAdmissionPolicy"),
         ("controller.enabled", "plimsoll-controller"),
-        ("releaseOnUninstall", "pre-delete"),
+        ("features.overcommit", "profileshards], verbs: [list, watch, create"),
+        ("controller.guard", "pods/binding"),
+        ("installCRDs", "customresourcedefinitions"),
+        ("resourceQuota", "ResourceQuota"),
+        ("controller.podDisruptionBudget", "PodDisruptionBudget"),
         ("monitoring.serviceMonitor", "ServiceMonitor"),
     ] {
         let (code, rendered) = render(&format!("--set={switch}=false")).await?;
         assert!(code == 0 && whole.contains(gone) && !rendered.contains(gone), "{switch}: {rendered}");
     }
-    for wrong in ["agent.estimator=best", "controler.replicas=3", "agent.kubeletDir=kubelet"] {
+    for wrong in [
+        "agent.estimator=best",
+        "controler.replicas=3",
+        "agent.kubeletDir=kubelet",
+        "image.digest=latest",
+        "platform=gke",
+    ] {
         assert_contains(&render(&format!("--set={wrong}")).await?.1, "schema");
     }
     stdout_of(helm("lint --strict CHART --kube-version=1.30.0")?).await.map(drop)
@@ -108,25 +130,4 @@ async fn it_installs_beside_upstreams_crds_and_leaves_them_alone_with_shared_dat
     stdout_of(helm_in(&cluster, "install plimsoll CHART --namespace=plimsoll --create-namespace")?).await?;
     assert_eq!(spec().await?, before);
     cluster.kubectl(&["get", "agentconfigs,kcc", "--namespace=plimsoll"], "").await.map(drop)
-}
-
-#[tokio::test]
-async fn with_no_upgrade_in_between_an_uninstall_leaves_only_the_crds() -> Result<()> {
-    let cluster = Cluster::start(ClusterSetup::default()).await?;
-    let registrations = async || cluster.kubectl(&["get", "kcc", "--output=name"], "").await;
-    stdout_of(helm_in(&cluster, "install plimsoll CHART")?).await?;
-    assert_contains(&registrations().await?, "plimsoll-agent");
-    // No pod runs here, so the test ends the job that releases the nodes.
-    let mut uninstall = cluster.sandbox.spawn("helm", &mut helm_in(&cluster, "uninstall plimsoll")?)?;
-    let job = "/apis/batch/v1/namespaces/default/jobs/plimsoll-release/status";
-    let at = "2026-01-01T00:00:00Z";
-    let conditions =
-        ["SuccessCriteriaMet", "Complete"].map(|kind| serde_json::json!({ "type": kind, "status": "True" }));
-    let done = serde_json::json!({
-        "status": { "startTime": at, "completionTime": at, "succeeded": 1, "conditions": conditions },
-    });
-    plimsoll_lab::eventually("the job is there", async || cluster.api.patch(job, done.clone()).await).await?;
-    assert!(uninstall.exit().await?.success(), "{}", uninstall.log());
-    until_equal("the registrations", "", registrations).await?;
-    stdout_of(helm_in(&cluster, "install plimsoll CHART")?).await.map(drop)
 }

@@ -4,17 +4,15 @@ use anyhow::Result;
 use plimsoll_lab::{Api, Cluster, ClusterSetup, Kind, Node, Pod, stdout_of, until_equal};
 use serde_json::{Value, json};
 
-use super::helm;
+use super::render;
 use crate::support::{
     Daemon, add_bare_node, as_admin, assert_contains, cluster_with_crds, event, outcome, plimsoll, project,
 };
 
 async fn cluster_with_roles(roles: &[(&str, &str)]) -> Result<Cluster> {
     let cluster = cluster_with_crds(ClusterSetup { admission_policies: true, ..ClusterSetup::default() }).await?;
-    let served = "--kube-version=1.34.0 --api-versions=config.katalyst.kubewharf.io/v1alpha1/KatalystCustomConfig";
-    let render =
-        helm(&format!("template plimsoll CHART --namespace=default --no-hooks --set=installCRDs=false {served}"))?;
-    cluster.apply(&stdout_of(render).await?).await?;
+    cluster.apply(&render("--namespace=default --set=installCRDs=false").await?).await?;
+    cluster.api.register("agents", Kind::AGENT_CONFIG).await?;
     for (kind, name) in roles {
         let binding = format!("{kind}binding");
         let role = format!("--{kind}={name}");
@@ -140,9 +138,7 @@ async fn an_agent_may_write_its_own_nodes_objects_and_no_others() -> Result<()> 
 #[tokio::test]
 async fn release_works_under_the_role_of_a_controller_without_dynamic_configuration() -> Result<()> {
     let cluster = cluster_with_crds(ClusterSetup::default()).await?;
-    let values = "--set=installCRDs=false,features.dynamicConfig=false";
-    let render = helm(&format!("template plimsoll CHART --namespace=default --no-hooks {values}"))?;
-    cluster.apply(&stdout_of(render).await?).await?;
+    cluster.apply(&render("--namespace=default --set=installCRDs=false,features.dynamicConfig=false").await?).await?;
     let bind = ["create", "clusterrolebinding", "limited", "--clusterrole=plimsoll-controller", "--user=limited"];
     cluster.kubectl(&bind, "").await?;
     let release = format!("release --kubeconfig {}", cluster.kubeconfig("limited").display());

@@ -22,6 +22,7 @@ mod configs;
 mod daemon_sets;
 mod floor;
 mod guard;
+mod pools;
 mod preemption;
 mod reports;
 mod restarts;
