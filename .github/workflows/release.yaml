@@ -29,6 +29,9 @@ jobs:
     timeout-minutes: 30
     steps:
       - uses: actions/checkout@v4
+      # The archives and the krew manifest are named after the version, and not after the tag.
+      - if: github.ref_type == 'tag'
+        run: grep -x "version = \"${GITHUB_REF_NAME#v}\"" Cargo.toml
       - uses: azure/setup-helm@v4
       - uses: actions/download-artifact@v4
         with:

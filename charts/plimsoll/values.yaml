@@ -47,7 +47,7 @@ agent:
   copyKubeletSettings: true
   kubeletDir: /var/lib/kubelet
   # The agent never sees the kubelet's pki directory. Name any other file in kubeletDir that holds a credential and that
-  # every node has, such as [kubeconfig] under kOps or [config.json] under OpenShift.
+  # every node has, such as [kubeconfig] under kOps. With platform: openshift, its pull secret is hidden too.
   hiddenKubeletFiles: []
   pluginDir: /var/lib/katalyst/plugin-socks
   stateDir: /var/lib/plimsoll
@@ -64,7 +64,8 @@ agent:
     kubernetes.io/os: linux
   tolerations:
     - operator: Exists
-  # Whatever this says, the agent keeps off Fargate and virtual kubelets.
+  # Whatever this says, the agent keeps off Fargate and virtual kubelets. A pooled node that nodeSelector matches waits at
+  # a ratio of 1 for its agent, so use that to leave nodes without one.
   affinity: {}
   # Empty means a tenth of the nodes at a time.
   updateStrategy: {}
@@ -107,7 +108,7 @@ controller:
   avoidHotNodes: true
   port: 9861
   # The API server calls this. Unset, it is 10250, which managed control planes can reach, or 9443 with hostNetwork.
-  # On Fargate, where the kubelet has 10250, set another.
+  # A Helm upgrade keeps 9443. On Fargate, where the kubelet has 10250, set another.
   webhookPort: null
   # For an API server that cannot reach the pods' network.
   hostNetwork: false

@@ -45,15 +45,31 @@ namespace: {{ (first .).Release.Namespace | quote }}
 argocd.argoproj.io/sync-wave: "-1"
 {{- end }}
 
+{{/* Argo CD then leaves an object alone that is no longer rendered. */}}
+{{- define "plimsoll.neverPruned" -}}
+argocd.argoproj.io/sync-options: Prune=false
+argocd.argoproj.io/compare-options: IgnoreExtraneous
+{{- end }}
+
 {{/* Takes (list $ port). */}}
 {{- define "plimsoll.address" -}}
 {{- $host := (first .).Values.listenHost -}}
 {{ contains ":" $host | ternary (printf "[%s]" $host) $host }}:{{ index . 1 | int }}
 {{- end }}
 
-{{/* Managed control planes can reach the kubelet's port, but on the host's network the kubelet has it. */}}
+{{/*
+Managed control planes can reach the kubelet's port, but on the host's network the kubelet has it. An installation keeps
+the port that it has, for which a firewall may have been opened.
+*/}}
 {{- define "plimsoll.webhookPort" -}}
-{{ .Values.controller.webhookPort | default (.Values.controller.hostNetwork | ternary 9443 10250) | int }}
+{{- $port := .Values.controller.hostNetwork | ternary 9443 10250 -}}
+{{- $stored := lookup "apps/v1" "Deployment" .Release.Namespace "plimsoll-controller" -}}
+{{- range dig "spec" "template" "spec" "containers" list $stored -}}
+{{- range .ports -}}
+{{- if and (eq (toString .name) "webhook") (eq (int .containerPort) 9443) }}{{ $port = 9443 }}{{ end -}}
+{{- end -}}
+{{- end -}}
+{{ .Values.controller.webhookPort | default $port | int }}
 {{- end }}
 
 {{/* The next four are empty for no. */}}
@@ -63,10 +79,16 @@ argocd.argoproj.io/sync-wave: "-1"
 {{- if lookup "v1" "Namespace" "" "kube-system" }}true{{ end }}
 {{- end }}
 
-{{/* Whether the cluster has the first release's CRDs. What that rendered must be rendered again, or it is pruned. */}}
+{{/*
+Whether the cluster has the first release's CRDs, or that release's --api-versions is given, which names a kind without its
+group. What it rendered must be rendered again, or it is pruned.
+*/}}
 {{- define "plimsoll.hasTheFirstRelease" -}}
 {{- $served := .Capabilities.APIVersions }}
-{{- if and ($served.Has "config.plimsoll.dev/v1alpha1") (not ($served.Has "estimate.plimsoll.dev/v1alpha1")) }}true{{ end }}
+{{- $katalysts := "config.katalyst.kubewharf.io/v1alpha1" }}
+{{- if and ($served.Has "config.plimsoll.dev/v1alpha1") (not ($served.Has "estimate.plimsoll.dev/v1alpha1")) }}true
+{{- else if and ($served.Has (printf "%s/KatalystCustomConfig" $katalysts)) (not ($served.Has $katalysts)) }}true
+{{- end }}
 {{- end }}
 
 {{/* Whether the controller may evict. */}}

@@ -86,11 +86,12 @@ envFrom: {{- toYaml . | nindent 2 }}
 {{/* The agent's own, with every term of its node affinity narrowed to real machines. */}}
 {{- define "plimsoll.agentAffinity" -}}
 {{- $affinity := deepCopy (.Values.agent.affinity | default dict) -}}
+{{- $_ := set $affinity "nodeAffinity" ($affinity.nodeAffinity | default dict) -}}
 {{- $isReal := list
   (dict "key" "eks.amazonaws.com/compute-type" "operator" "NotIn" "values" (list "fargate"))
   (dict "key" "type" "operator" "NotIn" "values" (list "virtual-kubelet")) -}}
 {{- $required := "requiredDuringSchedulingIgnoredDuringExecution" -}}
-{{- $terms := dig "nodeAffinity" $required "nodeSelectorTerms" (list dict) $affinity -}}
+{{- $terms := (get $affinity.nodeAffinity $required | default dict).nodeSelectorTerms | default (list dict) -}}
 {{- range $terms -}}
 {{- $_ := set . "matchExpressions" (concat (.matchExpressions | default list) $isReal) -}}
 {{- end -}}

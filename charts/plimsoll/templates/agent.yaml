@@ -1,6 +1,7 @@
 {{- if .Values.agent.enabled }}
 {{- $agent := .Values.agent }}
 {{- $copiesSettings := ne (toString $agent.copyKubeletSettings) "false" }}
+{{- $hidden := concat ($agent.hiddenKubeletFiles | default list) (eq (toString .Values.platform) "openshift" | ternary (list "config.json") list) | uniq }}
 {{- $files := list }}
 {{- range .Values.dynamicConfig.kinds }}
 {{- if and .file $.Values.features.dynamicConfig }}
@@ -86,7 +87,7 @@ spec:
             - {name: nothing, mountPath: /host/var/lib/kubelet/plugins, readOnly: true}
             # Hides the kubelet's private keys.
             - {name: no-keys, mountPath: /host/var/lib/kubelet/pki, readOnly: true}
-            {{- range $agent.hiddenKubeletFiles }}
+            {{- range $hidden }}
             - {name: no-file, mountPath: {{ printf "/host/var/lib/kubelet/%s" . | quote }}, readOnly: true}
             {{- end }}
             - {name: plugins, mountPath: /host/var/lib/katalyst/plugin-socks, readOnly: true}
@@ -106,7 +107,7 @@ spec:
         - {name: nothing, emptyDir: {}}
         # An empty directory. Making it makes `pki` too, which some nodes lack and a read-only mount cannot add.
         - {name: no-keys, hostPath: {path: {{ printf "%s/pki/.empty" (trimSuffix "/" $agent.kubeletDir) | quote }}, type: DirectoryOrCreate}}
-        {{- if $agent.hiddenKubeletFiles }}
+        {{- if $hidden }}
         - {name: no-file, hostPath: {path: /dev/null, type: CharDevice}}
         {{- end }}
         - {name: plugins, hostPath: {path: {{ quote $agent.pluginDir }}, type: DirectoryOrCreate}}

@@ -5,10 +5,7 @@ cannot tell whose a shared CRD is, and leaves those to the controller.
 {{- if .Values.installCRDs }}
 {{- $seesTheCluster := include "plimsoll.seesTheCluster" . }}
 {{- $rendersShared := or $seesTheCluster (include "plimsoll.hasTheFirstRelease" .) .Values.renderSharedCRDs }}
-{{- $keep := dict
-  "helm.sh/resource-policy" "keep"
-  "argocd.argoproj.io/sync-options" "Prune=false"
-  "argocd.argoproj.io/compare-options" "IgnoreExtraneous" }}
+{{- $keep := set (include "plimsoll.neverPruned" . | fromYaml) "helm.sh/resource-policy" "keep" }}
 {{- range .Files.Get "files/crds.yaml" | splitList "\n---\n" }}
 {{- $crd := fromYaml . }}
 {{- $stored := lookup "apiextensions.k8s.io/v1" "CustomResourceDefinition" "" $crd.metadata.name }}

@@ -9,7 +9,7 @@ the nodes if it went before that controller does. So it stays where it is.
 apiVersion: {{ $version }}
 kind: KatalystCustomConfig
 # It gets no finalizer, since the controller that would remove one may go at the same moment.
-metadata: {{- include "plimsoll.metadata" (list $ "agent" (dict "plimsoll.dev/released" "always")) | nindent 2 }}
+metadata: {{- include "plimsoll.metadata" (list $ "agent" (dict "plimsoll.dev/released" "always") (include "plimsoll.neverPruned" . | fromYaml)) | nindent 2 }}
 spec:
   targetType: {group: config.plimsoll.dev, version: v1alpha1, resource: agentconfigs}
   nodeLabelSelectorAllowedKeyList: {{- toYaml .Values.dynamicConfig.selectorKeys | nindent 4 }}

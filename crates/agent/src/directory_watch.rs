@@ -14,6 +14,9 @@ mod linux {
     use futures::StreamExt;
     use inotify::{EventStream, Inotify, WatchMask};
 
+    const COMING_AND_GOING: WatchMask =
+        WatchMask::CREATE.union(WatchMask::DELETE).union(WatchMask::MOVE).union(WatchMask::MOVE_SELF);
+
     pub(crate) struct DirectoryWatch(EventStream<Vec<u8>>);
 
     impl DirectoryWatch {
@@ -21,11 +24,13 @@ mod linux {
             Ok(Self(Inotify::init()?.into_event_stream(vec![0; 4096])?))
         }
 
-        /// For files that come, go or are written.
+        /// For files that come or go.
         pub(crate) fn add(&self, directory: &Path) -> io::Result<()> {
-            let mask =
-                WatchMask::CREATE | WatchMask::MODIFY | WatchMask::DELETE | WatchMask::MOVE | WatchMask::MOVE_SELF;
-            self.0.watches().add(directory, mask).map(drop)
+            self.0.watches().add(directory, COMING_AND_GOING).map(drop)
+        }
+
+        pub(crate) fn add_with_writes(&self, directory: &Path) -> io::Result<()> {
+            self.0.watches().add(directory, COMING_AND_GOING | WatchMask::MODIFY).map(drop)
         }
 
         /// The names of what has changed. `None` among them says that a directory has gone, or that events were lost.
@@ -50,6 +55,10 @@ mod elsewhere {
         }
 
         pub(crate) fn add(&self, _: &Path) -> io::Result<()> {
+            match *self {}
+        }
+
+        pub(crate) fn add_with_writes(&self, _: &Path) -> io::Result<()> {
             match *self {}
         }
 

@@ -79,12 +79,7 @@ pub(crate) fn configs(pools: &[PoolResult]) -> String {
             name.push('2');
         }
         let setting = pool.careful.setting;
-        let selection = match pool.label.as_ref().filter(|(key, value)| is_key(key) && is_label_value(value)) {
-            Some((key, value)) => format!("nodeSelector:\n    matchLabels:\n      \"{key}\": \"{value}\""),
-            None => {
-                format!("# kubectl label nodes NODE... {POOL_LABEL}={name}\n  nodeOvercommitSelectorVal: \"{name}\"")
-            }
-        };
+        let selection = selection(pool, &name);
         let _ = write!(
             yaml,
             "{CONFIGS_HEAD}
@@ -104,6 +99,23 @@ spec:
         );
     }
     yaml
+}
+
+/// The lines of a spec that select the pool's nodes and no others.
+fn selection(pool: &PoolResult, name: &str) -> String {
+    let Some((key, value)) = pool.label.as_ref().filter(|(key, value)| is_key(key) && is_label_value(value)) else {
+        return format!("# kubectl label nodes NODE... {POOL_LABEL}={name}\n  nodeOvercommitSelectorVal: \"{name}\"");
+    };
+    // Katalyst's CRD may be there, and has no nodeSelector.
+    if key == POOL_LABEL {
+        return format!("nodeOvercommitSelectorVal: \"{value}\"");
+    }
+    let mut lines = format!("nodeSelector:\n    matchLabels:\n      \"{key}\": \"{value}\"");
+    if !pool.unless.is_empty() {
+        lines += "\n    matchExpressions:";
+        lines.extend(pool.unless.iter().map(|key| format!("\n      - {{key: \"{key}\", operator: DoesNotExist}}")));
+    }
+    lines
 }
 
 /// What can be both an object's name and a label's value.

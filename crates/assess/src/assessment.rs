@@ -3,6 +3,7 @@
 use plimsoll_core::{PerResource, Quantity, Resource, count};
 use plimsoll_replay::in_parallel;
 use serde::Serialize;
+use std::collections::BTreeSet;
 
 use crate::choice::{Baseline, Choice, LADDER, Ladder};
 use crate::packing::{Demand, highest};
@@ -62,6 +63,8 @@ pub struct PoolResult {
     pub(crate) group: String,
     #[serde(skip)]
     pub(crate) label: Option<(String, String)>,
+    #[serde(skip)]
+    pub(crate) unless: BTreeSet<String>,
     pub node_size: PerResource<Quantity>,
     pub pods: usize,
     pub nodes_now: usize,
@@ -178,6 +181,7 @@ impl PoolResult {
             },
             group: pool.group.clone(),
             label: pool.label.clone(),
+            unless: pool.unless.clone(),
             node_size: PerResource::from_fn(|resource| resource.rounded(pool.size.of(resource))),
             pods: demand.most_pods(),
             nodes_now: baseline.now,

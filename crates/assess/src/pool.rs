@@ -33,6 +33,8 @@ pub(crate) struct Pool<'a> {
     pub(crate) group: String,
     /// The label that its nodes have, and its value.
     pub(crate) label: Option<(String, String)>,
+    /// Some other nodes have that label too, and are pooled by one of these keys.
+    pub(crate) unless: BTreeSet<String>,
     pub(crate) size: NodeSize,
     pub(crate) nodes: Vec<&'a Node>,
     pub(crate) members: Vec<Member<'a>>,
@@ -100,7 +102,17 @@ impl<'a> Pool<'a> {
 
     fn new(history: &'a History, group: String, label: Option<(String, String)>, size: NodeSize) -> Self {
         let overhead = Overhead::default();
-        Self { group, label, size, nodes: Vec::new(), members: Vec::new(), workloads: Vec::new(), overhead, history }
+        Self {
+            group,
+            label,
+            unless: BTreeSet::new(),
+            size,
+            nodes: Vec::new(),
+            members: Vec::new(),
+            workloads: Vec::new(),
+            overhead,
+            history,
+        }
     }
 
     fn by_nodes(history: &'a History, options: &Options, notes: &mut Vec<String>) -> Result<(Vec<Self>, Homes), Error> {
@@ -151,6 +163,11 @@ impl<'a> Pool<'a> {
             pool.size.pods = pool.size.pods.min(node.size.pods);
             pool.nodes.push(node);
             places.push(Some(place));
+        }
+        for pool in &mut pools {
+            let Some((key, value)) = &pool.label else { continue };
+            let matching = history.nodes.iter().filter(|node| node.labels.get(&as_exported(key)) == Some(value));
+            pool.unless.extend(matching.filter_map(label_of).map(|(its, _)| its.to_owned()).filter(|its| its != key));
         }
         let largest = (0..pools.len()).max_by_key(|&place| pools[place].nodes.len());
         let homeless = history.pods.iter().filter(|pod| pod.node.is_none()).count();

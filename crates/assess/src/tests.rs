@@ -134,6 +134,21 @@ fn nodes_that_share_a_label_get_only_a_config_that_all_their_sizes_bear() {
 }
 
 #[test]
+fn a_config_leaves_out_the_nodes_that_have_its_label_and_are_in_another_pool() {
+    let mut apart = nodes(10, "a", 0..STEPS);
+    for node in &mut apart {
+        node.labels.insert("katalyst_kubewharf_io_overcommit_node_pool".into(), "db".into());
+    }
+    let idle = |over| spread(forty(|_| [0.4, 1.0]), over, 0..STEPS);
+    let configs = assess_placed(&[nodes(10, "a", 0..STEPS), apart], &[idle(0..10), idle(10..20)]).configs;
+    assert!(
+        configs.contains(r#"{key: "katalyst.kubewharf.io/overcommit_node_pool", operator: DoesNotExist}"#),
+        "{configs}"
+    );
+    assert!(configs.contains(r#"nodeOvercommitSelectorVal: "db""#), "{configs}");
+}
+
+#[test]
 fn pods_with_no_requests_are_pointed_out() {
     let unrequested = vec![pod("unscraped", [0.0; 2], |_| [0.1, 1.0]); 10];
     let notes = assess([forty(|_| [0.4, 1.0]), unrequested].concat()).notes;

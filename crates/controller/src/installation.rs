@@ -62,20 +62,19 @@ pub(crate) async fn follow_service(context: &Context, service: &ObjectKey, is_de
 }
 
 /// For a leader that may be the last. A held-up node is full without its taint too, and the next leader puts that back.
-pub(crate) async fn lift_taints(context: &Context) {
+/// Returns whether all are gone.
+pub(crate) async fn lift_taints(context: &Context) -> bool {
     // The state may not show the latest write yet.
     let may_be_tainted = |node: &&Arc<NodeEntry>| node.taints.iter().any(is_ours) || node.state.is_held_up();
     let names = Vec::from_iter(context.state.read().nodes.values().filter(may_be_tainted).map(|it| it.name.clone()));
-    let lift = futures::stream::iter(names).for_each_concurrent(8, async |name| {
-        while let Err(error) = lift_from(context, &name).await {
-            if !error.is_conflict() {
-                return tracing::warn!("{error}");
-            }
+    let lift = async |name: String| loop {
+        match lift_from(context, &name).await {
+            Err(error) if error.is_conflict() => {}
+            outcome => return outcome.map_err(|error| tracing::warn!("{error}")),
         }
-    });
-    if tokio::time::timeout(TIME_TO_LIFT_TAINTS, lift).await.is_err() {
-        tracing::warn!("some nodes keep a taint; if no controller follows, run `plimsoll release`");
-    }
+    };
+    let outcomes = futures::stream::iter(names).map(lift).buffer_unordered(8).collect::<Vec<_>>();
+    tokio::time::timeout(TIME_TO_LIFT_TAINTS, outcomes).await.is_ok_and(|outcomes| outcomes.iter().all(Result::is_ok))
 }
 
 async fn lift_from(context: &Context, name: &str) -> Result<(), ApiError> {

@@ -86,7 +86,7 @@ impl Replica {
                 let install = installation::install_crds(&self.context, &self.options.install_crds);
                 stop.run_until_cancelled(async { tokio::join!(install, discover, self.follow_service(), lead) }).await;
                 if self.is_leader.get() == 1 && self.options.admission.owner_role.is_some() {
-                    installation::lift_taints(&self.context).await;
+                    self.leave_no_taint().await;
                 }
                 election.resign().await;
             }
@@ -126,6 +126,18 @@ impl Replica {
         state::follow(state, reader, &self.options.decisions, health, show_readiness).await;
     }
 
+    /// Its permissions may then be deleted.
+    async fn leave_no_taint(&self) {
+        if !installation::lift_taints(&self.context).await {
+            return tracing::warn!("some nodes may keep a taint; if no controller follows, run `plimsoll release`");
+        }
+        for object in guard::WHILE_TAINTED {
+            if let Ok(Err(error)) = tokio::time::timeout(ENDPOINT_REMOVAL, object.delete(&self.context)).await {
+                tracing::warn!("{error}");
+            }
+        }
+    }
+
     async fn follow_service(&self) {
         let options = &self.options.admission;
         if options.owner_role.is_some() && options.webhook_url.is_none() {
@@ -157,7 +169,7 @@ impl Replica {
             let was_leader = self.is_leader.set(0) == 1;
             // To go on would taint nodes for want of the guard, and the permission to undo that may go next.
             if was_leader && *self.has_lost_its_service.borrow() {
-                installation::lift_taints(&self.context).await;
+                self.leave_no_taint().await;
                 election.resign().await;
             }
             if let Some(cause) = staleness {

@@ -82,7 +82,13 @@ impl Context {
     }
 
     pub(crate) fn put_config(&self, name: &str, pool: &str, cpu_ratio: Value) {
-        let spec = json!({ "nodeOvercommitSelectorVal": pool, "resourceOvercommitRatio": { "cpu": cpu_ratio } });
+        self.put_spec(
+            name,
+            json!({ "nodeOvercommitSelectorVal": pool, "resourceOvercommitRatio": { "cpu": cpu_ratio } }),
+        );
+    }
+
+    pub(crate) fn put_spec(&self, name: &str, spec: Value) {
         let config = from_value(json!({ "metadata": { "name": name }, "spec": spec })).unwrap();
         let entry = ConfigEntry::new(&config, &options());
         self.state.update(|cluster| cluster.apply_configs(Change::Applied(Versioned::latest(name, entry))));

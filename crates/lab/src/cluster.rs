@@ -48,7 +48,7 @@ impl Cluster {
         }
         let sandbox = Sandbox::new()?;
         let dir = sandbox.dir().display();
-        let port = sandbox.port()?;
+        let port = if setup.pod_network { 443 } else { sandbox.port()? };
         credentials::write(sandbox.dir(), &format!("https://127.0.0.1:{port}"), &NODES)?;
         fs::write(sandbox.dir().join("audit.json"), audit::policy().to_string())?;
 

@@ -23,8 +23,9 @@ pub(crate) fn write(dir: &Path, server: &str, nodes: &[&str]) -> Result<()> {
     authority.distinguished_name.push(DnType::CommonName, "Plimsoll lab");
     let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
     let key = KeyPair::generate()?;
-    let certificate = CertificateParams::new(["127.0.0.1", "::1", "localhost", crate::network::HOST].map(Into::into))?
-        .signed_by(&key, &authority)?;
+    let certificate =
+        CertificateParams::new(["127.0.0.1", "::1", "localhost", crate::network::API_SERVER].map(Into::into))?
+            .signed_by(&key, &authority)?;
     fs::write(dir.join("ca.crt"), authority.pem())?;
     fs::write(dir.join("tls.crt"), certificate.pem())?;
     fs::write(dir.join("tls.key"), key.serialize_pem())?;

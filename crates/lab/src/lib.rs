@@ -15,7 +15,7 @@ mod credentials;
 mod devices;
 pub mod image;
 mod machine;
-pub mod network;
+mod network;
 mod node;
 mod placement;
 mod pod;

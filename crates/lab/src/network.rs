@@ -8,9 +8,11 @@ use serde_json::{Value, json};
 
 use crate::binaries::run;
 
-/// The node's and the API server's address there.
-pub const HOST: &str = "fd00:1::1";
+/// The node's address there.
+pub(crate) const HOST: &str = "fd00:1::1";
 pub(crate) const SERVICES: &str = "fd00:2::/112";
+/// That of the Service `kubernetes`. With no kube-proxy, the API server has to listen there itself.
+pub(crate) const API_SERVER: &str = "fd00:2::1";
 const PODS: &str = "fd00:3::/112";
 /// Where Debian has the CNI plugins.
 pub(crate) const PLUGINS: &str = "/usr/lib/cni";
@@ -23,7 +25,9 @@ pub(crate) fn has_plugins() -> bool {
 pub(crate) fn enter() -> Result<()> {
     unshare()?;
     run(Command::new("ip").args(["link", "set", "lo", "up"]))?;
-    run(Command::new("ip").args(["address", "add", HOST, "dev", "lo"])).map(drop)
+    [HOST, API_SERVER]
+        .iter()
+        .try_for_each(|it| run(Command::new("ip").args(["address", "add", it, "dev", "lo"])).map(drop))
 }
 
 pub(crate) fn cni_plugin() -> Value {

@@ -67,7 +67,7 @@ impl KubeletChanges {
     fn renew_watches(&mut self) -> bool {
         let mut appeared = false;
         for (directory, watched) in &mut self.directories {
-            let result = self.events.add(directory);
+            let result = self.events.add_with_writes(directory);
             appeared |= result.is_ok() && !*watched;
             *watched = result.is_ok();
             if let Some(error) = result.err().filter(|error| error.kind() != std::io::ErrorKind::NotFound) {

@@ -6,7 +6,8 @@
 //!      └────────────────────── registrar: registers it, and tests it ─▶ status ──────────┘
 //! ```
 //!
-//! The scheduler extender gives the same verdicts earlier. The policy that refuses to delete an over-full Node is registered here too.
+//! The scheduler extender gives the same verdicts earlier. The policies that refuse to delete an over-full Node, or the
+//! permission to lift a taint, are registered here too.
 
 mod binding;
 mod daemon_pod;
@@ -19,7 +20,7 @@ mod status;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use objects::ALL as OBJECTS;
+pub(crate) use objects::{ALL as OBJECTS, WHILE_TAINTED};
 pub use probe::{Silence, guard_silence};
 pub(crate) use registrar::{keep_registered, keep_tested};
 pub(crate) use server::router;

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use plimsoll_api::overcommit::keys;
 use plimsoll_api::placement::GUARD as NAME;
+use plimsoll_core::config::ObjectKey;
 use serde_json::{Value, json};
 
 use super::probe::PROBE_POD;
@@ -14,7 +15,13 @@ use crate::registration::{AdmissionObject, Manifest};
 pub(super) const WEBHOOKS: AdmissionObject = AdmissionObject::v1("ValidatingWebhookConfiguration", NAME);
 const DELETION_POLICY: AdmissionObject = AdmissionObject::v1("ValidatingAdmissionPolicy", NAME);
 const DELETION_BINDING: AdmissionObject = AdmissionObject::v1("ValidatingAdmissionPolicyBinding", NAME);
-pub(crate) const ALL: [AdmissionObject; 3] = [WEBHOOKS, DELETION_BINDING, DELETION_POLICY];
+const TAINTS: &str = "taints.plimsoll.dev";
+pub(crate) const WHILE_TAINTED: [AdmissionObject; 2] = [
+    AdmissionObject::v1("ValidatingAdmissionPolicyBinding", TAINTS),
+    AdmissionObject::v1("ValidatingAdmissionPolicy", TAINTS),
+];
+pub(crate) const ALL: [AdmissionObject; 5] =
+    [WEBHOOKS, DELETION_BINDING, DELETION_POLICY, WHILE_TAINTED[0], WHILE_TAINTED[1]];
 
 /// How long the API server waits for the review of a binding.
 pub(super) const BINDING_TIMEOUT: Duration = Duration::from_secs(5);
@@ -98,4 +105,28 @@ pub(super) fn deletion_policy() -> [Manifest; 2] {
     });
     let binding = json!({ "policyName": NAME, "validationActions": ["Deny"] });
     [DELETION_POLICY.with("spec", spec), DELETION_BINDING.with("spec", binding)]
+}
+
+/// Only the controller can lift its taints, and `kubectl delete` would take its permissions before it is stopped.
+pub(super) fn permissions_policy(role: &str, account: &ObjectKey) -> [Manifest; 2] {
+    let rule = |group: &str, resources: &[&str]| json!({ "apiGroups": [group], "apiVersions": ["v1"], "operations": ["DELETE"], "resources": resources });
+    let rules =
+        [rule("rbac.authorization.k8s.io", &["clusterroles", "clusterrolebindings"]), rule("", &["serviceaccounts"])];
+    let is_ours = format!(
+        "[oldObject.metadata.?namespace.orValue(''), oldObject.metadata.name] in {}",
+        json!([["", role], [account.namespace, account.name]])
+    );
+    let spec = json!({
+        "matchConstraints": { "resourceRules": rules },
+        "matchConditions": [{ "name": "the-controllers", "expression": is_ours }],
+        "failurePolicy": "Ignore",
+        "validations": [{
+            "expression": "false",
+            "reason": "Forbidden",
+            "message": "Plimsoll's controller needs this to lift its taints from nodes, which it does as it stops; delete \
+                        its Deployment and try again, or if none runs, run `plimsoll release --wait`",
+        }],
+    });
+    let [binding, policy] = WHILE_TAINTED;
+    [policy.with("spec", spec), binding.with("spec", json!({ "policyName": TAINTS, "validationActions": ["Deny"] }))]
 }

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use plimsoll_kube::{Backoff, ThrottledWarning};
+use plimsoll_core::config::ObjectKey;
+use plimsoll_kube::{ApiError, Backoff, ThrottledWarning};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::objects::{self, Scope};
@@ -18,6 +19,7 @@ const PATIENCE: Duration = Duration::from_secs(5);
 /// Between tests while the guard is silent or a node is held up.
 const SHORT_PERIOD: Duration = Duration::from_secs(3);
 const LONG_PERIOD: Duration = Duration::from_secs(60);
+const TAINTS_PERIOD: Duration = Duration::from_secs(1);
 /// How long after its last such answer a standby still counts as cut off.
 const CUT_OFF_MEMORY: Duration = Duration::from_secs(30);
 /// How long an API server may go on using the registration that sends only probes.
@@ -42,7 +44,11 @@ pub(crate) async fn keep_registered(
             tracing::warn!("{error}");
         }
     };
-    tokio::join!(webhooks, keep_deletion_policy(endpoint.registration(context, overcommit_is_on)));
+    tokio::join!(
+        webhooks,
+        keep_deletion_policy(endpoint.registration(context, overcommit_is_on)),
+        keep_permissions(context, endpoint)
+    );
 }
 
 /// Follows the guard that a running controller has registered, if there is one.
@@ -172,6 +178,38 @@ async fn keep_deletion_policy(mut registration: Registration<'_>) {
             backoff.reset();
             registration.until_edited().await;
         }
+    }
+}
+
+/// Has their deletion refused for as long as any node has the taint that stands in for the guard.
+async fn keep_permissions(context: &Context, endpoint: &Endpoint) {
+    let Some((role, account)) = endpoint.options.owner_role.as_ref().zip(endpoint.options.service_account.as_ref())
+    else {
+        return;
+    };
+    let account = ObjectKey::new(&endpoint.namespace, account);
+    let mut registration = endpoint.registration(context, false);
+    let mut warning = ThrottledWarning::default();
+    // An earlier leader may have left it.
+    let mut may_be_there = true;
+    loop {
+        let is_needed = context.state.read().nodes.values().any(|node| node.state.tainted);
+        let converge = async {
+            if is_needed {
+                may_be_there = true;
+                registration.apply(objects::permissions_policy(role, &account)).await?;
+            } else if may_be_there {
+                for object in objects::WHILE_TAINTED {
+                    registration.remove(object).await?;
+                }
+                may_be_there = false;
+            }
+            Ok::<_, ApiError>(())
+        };
+        if let Err(error) = converge.await {
+            warning.warn(error);
+        }
+        let _ = timeout(TAINTS_PERIOD, registration.until_edited()).await;
     }
 }
 

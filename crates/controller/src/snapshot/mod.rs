@@ -99,8 +99,8 @@ pub struct NodeView {
     /// The higher of the shares in use of its shared CPUs and its memory.
     pub load: Option<f64>,
     pub overloads: Vec<Overloaded>,
-    /// For what share of the last full hour that its agent has reported.
-    pub overloaded_last_hour: PerResource<f64>,
+    /// For what share of the last full hour. `None` unless its agent is reporting, and has had one.
+    pub overloaded_last_hour: Option<PerResource<f64>>,
     /// The pods that relief has evicted from it lately.
     pub evictions: Vec<Eviction>,
 }
@@ -276,18 +276,19 @@ impl ClusterSnapshot {
         let oversized = decision.iter().flat_map(|decision| pods.larger_than(&node.name, decision.physical()));
         let mut oversized_pods: Vec<_> = oversized.map(|pod| pod.name().to_owned()).collect();
         oversized_pods.sort();
-        let hour = self.cluster.reports.get(&node.name).and_then(|report| report.hour.as_ref());
+        let is_fresh = estimate_age.is_some_and(|age| age < self.options.estimate_max_age);
+        let hour = self.cluster.reports.get(&node.name).filter(|_| is_fresh).and_then(|report| report.hour.as_ref());
         NodeView {
             name: node.name.clone(),
             pool: self.cluster.pool_of(&node.name).into(),
             selected_by: self.cluster.configs_selecting(&node.name).into(),
-            overloaded_last_hour: PerResource::from_fn(|it| hour.map_or(0.0, |hour| hour.overloaded_hours(it))),
+            overloaded_last_hour: hour.map(|hour| PerResource::from_fn(|it| hour.overloaded_hours(it))),
             shown: node.state.allocatable(),
             requested: demand.requested,
             accepted: demand.accepted,
             is_managed: node.is_managed(),
             labels: (*node.labels).clone(),
-            usage: estimate.usage.filter(|_| estimate_age.is_some_and(|age| age < self.options.estimate_max_age)),
+            usage: estimate.usage.filter(|_| is_fresh),
             decision,
             agent,
             estimate_age,

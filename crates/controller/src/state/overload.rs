@@ -120,7 +120,8 @@ impl Cluster {
     pub(crate) fn pool_size(&self, pool: &str, resource: Resource, now: Timestamp) -> PoolSize {
         let shows_it = |report: &OverloadReport| report.is_fresh(now) && report.overloads[resource].is_some();
         let counts = |node: &&NodeEntry| {
-            self.pool_of(&node.name) == pool && self.overload_report(&node.name).is_some_and(shows_it)
+            self.config_of(node).is_some_and(|config| config.pool == pool)
+                && self.overload_report(&node.name).is_some_and(shows_it)
         };
         PoolSize { nodes: self.pool(pool).len(), overloaded: self.overloaded_nodes().filter(counts).count() }
     }

@@ -29,7 +29,7 @@ struct Membership {
 }
 
 impl Cluster {
-    /// The names of a pool's nodes, sorted.
+    /// The names of a pool's nodes that a config governs, sorted.
     pub(crate) fn pool(&self, pool: &str) -> impl ExactSizeIterator<Item = &String> {
         self.pools.nodes_by_pool.get(pool)
     }
@@ -81,7 +81,7 @@ impl Cluster {
     }
 
     pub(super) fn index_estimate(&mut self, node: &str) -> Option<ClusterChange> {
-        let pool = self.pool_of(node).to_owned();
+        let pool = self.pools.memberships.get(node).map_or("", Membership::governed_pool).to_owned();
         if !self.reports.get(node).is_some_and(|entry| entry.report.estimates.any(Option::is_some)) {
             self.pools.estimating_by_pool.remove(&pool, node);
             return None;
@@ -128,12 +128,20 @@ impl Cluster {
         };
         let config = self.select(node).map(|applied| as_a_canary(&applied).unwrap_or(applied));
         let pool = config.as_ref().map(|config| &config.pool).or(node.labels.get(POOL_LABEL));
-        let selecting = self.configs.iter().filter(|(_, entry)| entry.config.selects(&node.labels));
+        // One whose selector has gone bad still has the nodes that it had.
+        let governs = |name: &String| config.as_ref().is_some_and(|applied| applied.config == *name);
+        let selecting = self.configs.iter().filter(|(name, entry)| entry.config.selects(&node.labels) || governs(name));
         Membership {
             pool: pool.cloned().unwrap_or_default(),
             selected_by: selecting.map(|(name, _)| name.clone()).collect(),
             config,
         }
+    }
+}
+
+impl Membership {
+    fn governed_pool(&self) -> &str {
+        self.config.as_ref().map_or("", |config| &config.pool)
     }
 }
 
@@ -145,10 +153,10 @@ impl Pools {
             return None;
         }
         let earlier = self.memberships.remove(node).unwrap_or_default();
-        if earlier.pool != membership.pool {
-            self.nodes_by_pool.remove(&earlier.pool, node);
-            self.estimating_by_pool.remove(&earlier.pool, node);
-            self.nodes_by_pool.insert(&membership.pool, node);
+        if earlier.governed_pool() != membership.governed_pool() {
+            self.nodes_by_pool.remove(earlier.governed_pool(), node);
+            self.estimating_by_pool.remove(earlier.governed_pool(), node);
+            self.nodes_by_pool.insert(membership.governed_pool(), node);
         }
         for config in &earlier.selected_by {
             self.nodes_by_config.remove(config, node);
@@ -183,5 +191,25 @@ impl NodeIndex {
         if self.0.get_mut(key).is_some_and(|nodes| nodes.remove(node) && nodes.is_empty()) {
             self.0.remove(key);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use crate::testing::{context, node};
+
+    #[tokio::test]
+    async fn nodes_that_only_have_a_pools_label_do_not_count_towards_its_size() {
+        let (context, _api) = context();
+        let mut chosen = node("a", "batch");
+        chosen["metadata"]["labels"]["zone"] = json!("x");
+        context.put_node(chosen);
+        context.put_node(node("b", "batch"));
+        let narrowed =
+            json!({ "nodeOvercommitSelectorVal": "batch", "nodeSelector": { "matchLabels": { "zone": "x" } } });
+        context.put_spec("batch", narrowed);
+        assert_eq!(Vec::from_iter(context.state.read().pool("batch")), ["a"]);
     }
 }

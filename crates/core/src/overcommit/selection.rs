@@ -111,7 +111,8 @@ impl Config {
         let is_still_meant = |earlier: &&AppliedConfig| match error {
             ConfigError::Selector(_) => labels.get(POOL_LABEL) == Some(&earlier.pool) || earlier.pool == self.pool,
             ConfigError::NodeSelector(_) => true,
-            _ => self.selects(labels) && earlier.pool == self.pool,
+            // A pool that is called after its config may have had another name before this edit.
+            _ => self.selects(labels) && [&earlier.pool, &self.name].contains(&&self.pool),
         };
         earlier.filter(|earlier| earlier.config == self.name).filter(is_still_meant).cloned()
     }
@@ -173,6 +174,12 @@ mod tests {
             ("so does a bad key", "p", vec![config("a", 1, "p", &[("CPU", "3")])], Some("a 2")),
             ("and a bad label value", "p", vec![broken(ConfigError::Selector("p q".into()))], Some("a 2")),
             ("and a bad nodeSelector", "p", vec![broken(ConfigError::NodeSelector(String::new()))], Some("a 2")),
+            (
+                "and one that comes with a nodeSelector",
+                "p",
+                vec![Config { pool: "a".into(), ..cpu("a", 1, "p", "25") }],
+                Some("a 2"),
+            ),
             ("but not in another pool", "q", vec![cpu("a", 1, "q", "NaN")], None),
             ("nor for a node that has left", "q", vec![broken(ConfigError::Selector("p q".into()))], None),
             ("a bad newcomer changes nothing", "p", vec![cpu("a", 1, "p", "2"), cpu("b", 2, "p", "25")], Some("a 2")),

@@ -31,8 +31,8 @@ struct Figures {
     gain: f64,
     requested: f64,
     overloaded_nodes: usize,
-    /// The share of the last full hour, on the average node.
-    overloaded_time: f64,
+    /// The share of the last full hour, on the average node of those that have reported one.
+    overloaded_time: Option<f64>,
     /// In the last hour.
     evictions: usize,
 }
@@ -59,13 +59,13 @@ impl Group {
             let physical = total(&|node| node.physical()[resource]).approximate();
             let overloads = nodes.iter().flat_map(|node| &node.overloads);
             let evictions = nodes.iter().flat_map(|node| &node.evictions);
+            let hours = Vec::from_iter(nodes.iter().filter_map(|node| Some(node.overloaded_last_hour?[resource])));
             Figures {
                 ceiling: ceilings[resource].to_string(),
                 gain: total(&|node| node.shown[resource]).approximate() / physical,
                 requested: total(&|node| node.requested[resource]).approximate() / physical,
                 overloaded_nodes: overloads.filter(|overload| overload.resource == resource).count(),
-                overloaded_time: nodes.iter().map(|node| node.overloaded_last_hour[resource]).sum::<f64>()
-                    / nodes.len() as f64,
+                overloaded_time: (!hours.is_empty()).then(|| hours.iter().sum::<f64>() / hours.len() as f64),
                 evictions: evictions.filter(|eviction| eviction.resource == resource).count(),
             }
         });
@@ -83,7 +83,7 @@ impl Group {
             format!("{gain:.2}"),
             format!("{requested:.2}"),
             overloaded_nodes.to_string(),
-            format!("{:.1}%", overloaded_time * 100.0),
+            overloaded_time.map_or("-".into(), |share| format!("{:.1}%", share * 100.0)),
             evictions.to_string(),
         ]
     }

@@ -218,7 +218,7 @@ fn render(explanation: &Explanation, is_wide: bool) -> String {
     let beaten = if superseded.is_empty() {
         String::new()
     } else {
-        format!(", which wins over {}, being newer", superseded.join(", "))
+        format!(", which wins over {} by age or name", superseded.join(", "))
     };
     let mut parts = vec![printable(&match config {
         Some(config) if explanation.canary => {

@@ -1,6 +1,6 @@
 //! What needs attention, with its remedy.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use anstyle::AnsiColor;
 use plimsoll_controller::{ClusterSnapshot, NodeView};
@@ -178,18 +178,22 @@ pub(super) fn of_configs(snapshot: &ClusterSnapshot) -> Vec<Finding> {
     findings.collect()
 }
 
-/// One for each config that loses some of its nodes to another, and not all.
+/// One for each config that loses nodes to another.
 pub(super) fn of_overlaps(snapshot: &ClusterSnapshot, nodes: &[NodeView]) -> Vec<Finding> {
-    let governing = BTreeSet::from_iter(nodes.iter().filter_map(NodeView::config));
     let mut lost = BTreeMap::<_, Vec<_>>::new();
     for node in nodes {
-        for loser in snapshot.losers_on(node).filter(|loser| governing.contains(loser)) {
+        for loser in snapshot.losers_on(node) {
             lost.entry((node.config().unwrap_or_default(), loser)).or_default().push(node.name.clone());
         }
     }
     let findings = lost.into_iter().filter_map(|((winner, loser), nodes)| {
-        let message = format!("The config {winner} wins over {loser}, being newer, on the nodes that both select");
-        Finding::warning("Overlap", message, "If that is not meant, narrow one of the two selectors.").about(nodes)
+        let message = format!("The config {winner} wins over {loser} on the nodes that both select");
+        Finding::warning(
+            "Overlap",
+            message,
+            "The newer wins, or else the first by name. If that is not meant, narrow one of the two selectors.",
+        )
+        .about(nodes)
     });
     findings.collect()
 }

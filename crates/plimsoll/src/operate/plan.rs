@@ -1,6 +1,6 @@
 //! `plimsoll plan`.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -44,6 +44,8 @@ pub(super) struct Plan {
     nodes: Vec<NodeChange>,
     unchanged: usize,
     overlaps: Vec<Finding>,
+    /// By config, whether or not their amounts would change yet.
+    canaries: BTreeMap<String, Vec<String>>,
     reservations: Vec<Reserved>,
     overloads: Vec<Overload>,
 }
@@ -116,14 +118,14 @@ pub(crate) async fn show(options: Options) -> Result<()> {
     }
     let nodes = snapshot.nodes();
     for name in proposals.iter().filter_map(|manifest| manifest["metadata"]["name"].as_str()) {
-        if let Some(why) = why_unused(&snapshot, &nodes, name) {
+        if let Some(why) = why_unused(&snapshot, &nodes, name, &options.selection) {
             output::note(&format!("Warning: {name} would govern no node, since {why}."));
         }
     }
     Plan { overlaps: finding::of_overlaps(&snapshot, &nodes), ..Plan::of(&nodes) }.show(&options.output)
 }
 
-fn why_unused(snapshot: &ClusterSnapshot, nodes: &[NodeView], name: &str) -> Option<String> {
+fn why_unused(snapshot: &ClusterSnapshot, nodes: &[NodeView], name: &str, shown: &Selection) -> Option<String> {
     let (config, _, is_released) = snapshot.configs().find(|(config, ..)| config.name == name)?;
     let selected = nodes.iter().filter(|node| node.selected_by.iter().any(|it| it == name));
     let winners = BTreeSet::from_iter(selected.filter_map(NodeView::config));
@@ -131,7 +133,8 @@ fn why_unused(snapshot: &ClusterSnapshot, nodes: &[NodeView], name: &str) -> Opt
         _ if winners.contains(name) => return None,
         _ if is_released => "`plimsoll release` has suspended it; run that with --undo".into(),
         _ if config.selector.is_empty() => "its selector is empty; fill in spec.nodeSelector".into(),
-        Some(winner) => format!("{winner} selects the same nodes and wins, being newer"),
+        Some(winner) => format!("{winner} selects the same nodes and wins by age or name"),
+        None if !shown.selector.is_empty() => format!("none of those that -l selects matches {}", config.selector),
         None => format!("none has labels that match {}", config.selector),
     })
 }
@@ -179,7 +182,12 @@ impl Plan {
         };
         let mut changed = Vec::from_iter(nodes.iter().map(change).filter(|node| node.changes.any(Change::changed)));
         changed.sort_by_key(|node| !node.held_up);
+        let mut canaries = BTreeMap::<_, Vec<_>>::new();
+        for node in nodes.iter().filter(|node| node.is_canary()) {
+            canaries.entry(node.config().unwrap_or_default().into()).or_default().push(node.name.clone());
+        }
         Self {
+            canaries,
             unchanged: nodes.len() - changed.len(),
             nodes: changed,
             overlaps: Vec::new(),
@@ -207,6 +215,9 @@ impl Plan {
         parts.extend(
             (self.nodes.len() > listed).then(|| format!("-o wide lists the other {}.", self.nodes.len() - listed)),
         );
+        for (config, nodes) in &self.canaries {
+            parts.push(printable(&format!("The canaries of {config} would be {}.", some_of(nodes))));
+        }
         parts.extend(self.overlaps.iter().map(Finding::render));
         parts.extend(reservations::render(&self.reservations));
         parts.extend(self.overloads.iter().map(Overload::render));

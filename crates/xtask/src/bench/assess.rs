@@ -30,9 +30,14 @@ pub(super) async fn run(plimsoll: Plimsoll<'_>) -> Result<()> {
     let mut assess = sandbox.spawn("assess", command.env("no_proxy", "127.0.0.1"))?;
     let mut peak = 0.0;
     let mut cpu = Duration::ZERO;
+    // What it would take with a server that answers at once.
+    let mut working = Duration::ZERO;
+    let mut looked_at = start;
     while assess.is_running() {
         peak = assess.mebibytes("VmHWM").unwrap_or(peak);
-        cpu = assess.cpu_time().unwrap_or(cpu);
+        let used = assess.cpu_time().unwrap_or(cpu) - cpu;
+        cpu += used;
+        working += used.min(std::mem::replace(&mut looked_at, Instant::now()).elapsed());
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
     server.abort();
@@ -40,7 +45,8 @@ pub(super) async fn run(plimsoll: Plimsoll<'_>) -> Result<()> {
     let answer: Value = serde_json::from_str(&assess.log())?;
     ensure!(answer["pools"][0]["pods"].as_u64() >= Some(PODS) && answer["days"] == 14.0, "{answer}");
     println!(
-        "assess on {PODS} pods over 14 days: {:.0} s with the server's time, {:.0} s of CPU, peak memory {peak:.0} MiB\n{}",
+        "assess on {PODS} pods over 14 days: {:.0} s, or {:.0} s with the server's time; {:.0} s of CPU, peak memory {peak:.0} MiB\n{}",
+        working.as_secs_f64(),
         start.elapsed().as_secs_f64(),
         cpu.as_secs_f64(),
         answer["verdict"]

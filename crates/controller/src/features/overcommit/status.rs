@@ -166,10 +166,10 @@ impl PoolStatus<'_> {
         } else if self.twin.is_some() || (!self.lost.is_empty() && self.lost.len() == self.nodes.len()) {
             no(
                 "Superseded",
-                format!("The config {winners} selects the same nodes and wins, being newer; delete one of them"),
+                format!("The config {winners} selects the same nodes and wins by age or name; delete one of them"),
             )
         } else if let Some(nodes) = first_few(self.lost.iter().map(|&(node, _)| node.into())) {
-            yes("PartlySuperseded", format!("The config {winners} selects {nodes} too and wins there, being newer"))
+            yes("PartlySuperseded", format!("The config {winners} selects {nodes} too and wins there by age or name"))
         } else {
             yes("Newest", "No newer config selects its nodes")
         }

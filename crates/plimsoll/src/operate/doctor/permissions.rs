@@ -32,7 +32,7 @@ impl Permission {
     fn is_needed_by(&self, container: &Container) -> bool {
         let names_it = |names: &str| names.split(',').any(|name| self.attributes.name.as_deref() == Some(name));
         container.runs(&self.daemon)
-            && self.flags.iter().all(|flag| container.flag(flag) != Some("false"))
+            && self.flags.iter().all(|flag| container.is_surely_on(flag))
             && self.named_by.as_ref().is_none_or(|flag| container.flag(flag).is_some_and(names_it))
     }
 }

@@ -23,13 +23,14 @@ pub(super) struct Template {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub(super) struct Container {
     pub(super) name: String,
     pub(super) image: String,
     command: Vec<String>,
     args: Vec<String>,
     env: Vec<EnvVar>,
+    env_from: Vec<serde::de::IgnoredAny>,
 }
 
 impl Container {
@@ -46,8 +47,17 @@ impl Container {
         let flag = format!("--{name}");
         let joined = self.words().find_map(|word| word.strip_prefix(&flag)?.strip_prefix('='));
         let apart = self.words().skip_while(|word| **word != flag).nth(1).map(String::as_str);
-        let variable = format!("PLIMSOLL_{}", name.to_uppercase().replace('-', "_"));
-        joined.or(apart).or(self.env.iter().rfind(|it| it.name == variable).and_then(|it| it.value.as_deref()))
+        joined.or(apart).or(self.variable(name).and_then(|it| it.value.as_deref()))
+    }
+
+    /// For a flag that is on by default. What a ConfigMap or a Secret may set it to is not known.
+    pub(super) fn is_surely_on(&self, name: &str) -> bool {
+        self.flag(name).map_or(self.variable(name).is_none() && self.env_from.is_empty(), |value| value != "false")
+    }
+
+    fn variable(&self, flag: &str) -> Option<&EnvVar> {
+        let name = format!("PLIMSOLL_{}", flag.to_uppercase().replace('-', "_"));
+        self.env.iter().rfind(|variable| variable.name == name)
     }
 }
 

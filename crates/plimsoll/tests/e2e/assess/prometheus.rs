@@ -92,7 +92,7 @@ async fn pools_daemons_pinned_pods_and_gaps_are_told_from_the_metrics() -> Resul
     };
     let pools: Value = items(&assessment["pools"]).map(counts).collect();
     assert_eq!(pools, json!({ "busy": [3, 3], "idle": [3, 2], "pinned": [3, 3], "unscraped": [3, 3] }));
-    assert_contains(assessment["configs"].as_str().unwrap_or_default(), "-l eks.amazonaws.com/nodegroup=idle");
+    assert_contains(assessment["configs"].as_str().unwrap_or_default(), r#""eks.amazonaws.com/nodegroup": "idle""#);
     for note in ["too short", "6 pods ran for some time with no usage", "6 pods counted as pinned"] {
         assert_contains(&assessment["notes"].to_string(), note);
     }

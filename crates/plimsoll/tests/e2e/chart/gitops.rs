@@ -142,7 +142,30 @@ async fn deleted_piece_by_piece_it_leaves_no_taint_and_with_no_over_full_node_no
     cluster.api.force_delete_pod("large").await?;
     cluster.api.until_allocatable("full", "cpu", "36").await?;
     until_equal("something has no owner", false, async || Ok(registered(&cluster).await?.contains('!'))).await?;
-    cluster.kubectl(&["delete", "--filename=-"], &render(SETTINGS).await?).await?;
+    let manifests = render(SETTINGS).await?;
+    let delete = async || cluster.kubectl(&["delete", "--ignore-not-found", "--filename=-"], &manifests).await;
+    eventually("all is deleted", delete).await?;
     second.terminate().await?;
     until_equal("what is left", "", async || registered(&cluster).await).await
+}
+
+#[tokio::test]
+async fn while_a_node_is_tainted_the_permission_to_lift_that_goes_last() -> Result<()> {
+    let cluster = cluster().await?;
+    let mut controller = start_controller(&cluster).await?;
+    overcommit(&cluster).await?;
+    set_ratio(&cluster, "1.2").await?;
+    until_tainted(&cluster, true).await?;
+    let manifests = render(SETTINGS).await?;
+    let try_to_delete = ["delete", "clusterrole", "plimsoll-controller", "--dry-run=server"];
+    until_equal("it is refused", true, async || Ok(cluster.kubectl(&try_to_delete, "").await.is_err())).await?;
+
+    let delete = async || cluster.kubectl(&["delete", "--ignore-not-found", "--filename=-"], &manifests).await;
+    let refusal = delete().await.err().map(|error| error.to_string()).unwrap_or_default();
+    assert_eq!(refusal.matches("needs this to lift its taints").count(), 3, "{refusal}");
+    controller.terminate().await?;
+    until_tainted(&cluster, false).await?;
+    eventually("the rest is deleted", delete).await?;
+    let policy = "MutatingAdmissionPolicy! MutatingAdmissionPolicyBinding!";
+    until_equal("what is left", policy, async || registered(&cluster).await).await
 }

@@ -68,7 +68,7 @@ async fn every_value_reaches_its_field_and_the_api_server_takes_them_all() -> Re
         }
     }
     assert_eq!(pod_of(&objects, "DaemonSet")["affinity"].to_string().matches("fargate").count(), 2);
-    assert_eq!(items(&objects).filter(|object| object["kind"] == "NetworkPolicy").count(), 2);
+    assert_eq!(items(&objects).filter(|object| object["kind"] == "NetworkPolicy").count(), 3);
     for metadata in items(&objects).filter(|object| object["kind"] != "ConfigMap").map(|object| &object["metadata"]) {
         assert!(metadata["labels"]["owner"] == "true" && metadata["annotations"]["all"] == "yes", "{metadata}");
     }
@@ -102,12 +102,16 @@ async fn the_defaults_suit_managed_clusters_and_one_value_suits_openshift() -> R
 
 #[tokio::test]
 async fn what_the_first_release_rendered_is_not_pruned_by_an_upgrade() -> Result<()> {
-    let served = "config.plimsoll.dev/v1alpha1,config.katalyst.kubewharf.io/v1alpha1/KatalystCustomConfig";
-    for (versions, crds, has_registration) in [("", 8, true), (",estimate.plimsoll.dev/v1alpha1", 3, false)] {
-        let objects = objects(&format!("--api-versions={served}{versions}")).await?;
+    let as_its_manual_says = "config.katalyst.kubewharf.io/v1alpha1/KatalystCustomConfig";
+    let by_argo = format!("{as_its_manual_says},config.katalyst.kubewharf.io/v1alpha1,config.plimsoll.dev/v1alpha1");
+    let upgraded = format!("{by_argo},estimate.plimsoll.dev/v1alpha1");
+    for (served, spared, has_registration) in
+        [(as_its_manual_says, 9, true), (&by_argo, 9, true), (&upgraded, 3, false)]
+    {
+        let objects = objects(&format!("--api-versions={served}")).await?;
         let is_spared =
             |object: &&Value| object["metadata"]["annotations"]["argocd.argoproj.io/sync-options"] == "Prune=false";
-        assert_eq!(items(&objects).filter(is_spared).count(), crds);
+        assert_eq!(items(&objects).filter(is_spared).count(), spared);
         assert_eq!(find(&objects, "kind", "KatalystCustomConfig").is_object(), has_registration);
     }
     Ok(())

@@ -51,8 +51,13 @@ async fn the_newer_of_two_configs_wins_a_node_and_every_command_says_so() -> Res
     until_equal("the doubled nodes", ["a", "b"], async || lab.nodes_with("60").await).await?;
 
     let in_y = json!({ "matchExpressions": [{ "key": "zone", "operator": "In", "values": ["y"] }] });
-    let overlap = "The config newer wins over older, being newer, on the nodes that both select: b";
+    let overlap = "The config newer wins over older on the nodes that both select: b";
     assert_contains(&lab.plan("newer", spec(in_y.clone(), "3")).await?, overlap);
+    let everywhere = json!({ "matchExpressions": [{ "key": "zone", "operator": "Exists" }] });
+    assert_contains(
+        &lab.plan("all", spec(everywhere, "3")).await?,
+        "all wins over older on the nodes that both select: a, b",
+    );
     lab.api.put_config("newer", spec(in_y, "3")).await?;
     until_equal("the tripled nodes", ["b", "c"], async || lab.nodes_with("90").await).await?;
     assert_contains(&lab.condition("older", "Active", "PartlySuperseded").await?, "newer selects b too");
@@ -65,6 +70,7 @@ async fn the_newer_of_two_configs_wins_a_node_and_every_command_says_so() -> Res
     lab.api.put_config("newer", spec(broken, "3")).await?;
     assert_contains(&lab.condition("newer", "Valid", "Invalid").await?, "spec.nodeSelector: found \"Is\"");
     assert_eq!(lab.nodes_with("90").await?, ["b", "c"]);
+    assert_eq!(lab.api.config("newer").await?["status"]["matchedNodeList"], json!(["b", "c"]));
     lab.api.delete_config("newer").await?;
     until_equal("the doubled nodes", ["a", "b"], async || lab.nodes_with("60").await).await?;
     lab.api.patch("/api/v1/nodes/a", json!({ "metadata": { "labels": { "group": null } } })).await?;
@@ -112,6 +118,7 @@ async fn canaries_stay_as_nodes_come_and_go_the_share_grows_and_the_leader_chang
     let planned = lab.plan("general", with_canary(json!(2))).await?;
     lab.api.put_config("general", with_canary(json!(2))).await?;
     let first = settled(2, 2).await?;
+    assert_contains(&planned, "The canaries of general would be node-");
     let planned = planned.lines().filter(|line| line.contains("cpu") && line.ends_with("the canary's ratio"));
     assert_eq!(Vec::from_iter(planned.filter_map(|line| line.split(' ').next())), first);
     lab.api.until_allocatable(&first[0], "memory", "180Gi").await?;
@@ -134,6 +141,7 @@ async fn canaries_stay_as_nodes_come_and_go_the_share_grows_and_the_leader_chang
     let comparison = &status["canaries"][0];
     assert_eq!(Vec::from_iter(items(&comparison["canaries"]["nodes"]).filter_map(Value::as_str)), later);
     assert_eq!([&comparison["canaries"]["cpu"]["gain"], &comparison["rest"]["cpu"]["gain"]], [3.0, 2.0]);
+    assert_eq!(comparison["canaries"]["cpu"]["overloadedTime"], Value::Null, "no agent has said");
     assert_contains(&lab.run("status").await?, "The canaries of general are");
     assert_contains(&lab.run(&format!("explain {}", later[0])).await?, "is a canary of the pool general");
     for wrong in [json!("10"), json!(-1), json!("101%")] {

@@ -1,4 +1,4 @@
-//! Two replicas on an IPv6 pod network, under the webhook: from the released chart to the deletion of the manifests.
+//! Two replicas on an IPv6 pod under the webhook: from the released chart to the deletion of the manifests.
 
 use std::fs;
 use std::path::PathBuf;
@@ -12,6 +12,7 @@ use crate::chart::{helm_in, render};
 use crate::support::{as_admin, assert_contains, outcome, plimsoll, project};
 
 const LEASE: &str = "/apis/coordination.k8s.io/v1/namespaces/plimsoll/leases/plimsoll-controller";
+const KUBELET_CONFIG: &str = "file:///var/lib/kubelet/config.yaml";
 const SLEEP: &str = "/busybox sleep 86400";
 
 #[tokio::test]
@@ -25,10 +26,11 @@ async fn tell(Lab { cluster, node }: &Lab) -> Result<()> {
     let api = &cluster.api;
     let helm =
         async |line: String| stdout_of(helm_in(cluster, &format!("{line} -n=plimsoll --wait --timeout=200s"))?).await;
-    let values = format!("--values={}", write_values(cluster)?.display());
+    let values = "--set=image.repository=localhost/plimsoll,image.tag=lab,image.pullPolicy=Never";
     let released_chart = project("fixtures/v1/chart.tgz");
     let tag = if std::env::var_os(RELEASED_IMAGE).is_some() { "released" } else { "lab" };
-    let released = format!("--create-namespace --set=image.tag={tag},listenHost=::");
+    let released =
+        format!("--create-namespace --set=image.tag={tag},listenHost=::,agent.kubeletConfigUri={KUBELET_CONFIG}");
     helm(format!("install plimsoll {} {values} {released}", released_chart.display())).await?;
     let physical = overfill(api, false).await?;
     let before = api.node(NODE).await?;
@@ -114,18 +116,6 @@ fn process_of(cluster: &Cluster, daemon: &str, pod: &str) -> Result<PathBuf> {
             && has("environ", &format!("HOSTNAME={pod}"))
     };
     fs::read_dir("/proc")?.flatten().map(|entry| entry.path()).find(is_it).with_context(|| format!("no {daemon} runs"))
-}
-
-/// With no kube-proxy, the pods are told where the API server is. All else is the chart's default.
-fn write_values(cluster: &Cluster) -> Result<PathBuf> {
-    let daemon = json!({ "extraEnv": [
-        { "name": "KUBERNETES_SERVICE_HOST", "value": network::HOST },
-        { "name": "KUBERNETES_SERVICE_PORT", "value": cluster.port.to_string() },
-    ] });
-    let image = json!({ "repository": "localhost/plimsoll", "tag": "lab", "pullPolicy": "Never" });
-    let path = cluster.sandbox.dir().join("values.json");
-    fs::write(&path, json!({ "image": image, "agent": daemon, "controller": daemon }).to_string())?;
-    Ok(path)
 }
 
 #[tokio::test]
