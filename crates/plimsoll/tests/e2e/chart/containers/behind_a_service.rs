@@ -1,10 +1,10 @@
-//! Two replicas on an IPv6 pod under the webhook: from the released chart to the deletion of the manifests.
+//! Two replicas on an IPv6 pod network, under the webhook: from the released chart to the deletion of the manifests.
 
 use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use plimsoll_lab::{Api, Cluster, ClusterSetup, eventually, find, http_get, network, stdout_of, until_equal};
+use plimsoll_lab::{Api, Cluster, ClusterSetup, eventually, find, http_get, stdout_of, until_equal};
 use serde_json::json;
 
 use super::{Lab, NODE, PODS, RELEASED_IMAGE, overfill, pod, ready_pods};
@@ -12,7 +12,7 @@ use crate::chart::{helm_in, render};
 use crate::support::{as_admin, assert_contains, outcome, plimsoll, project};
 
 const LEASE: &str = "/apis/coordination.k8s.io/v1/namespaces/plimsoll/leases/plimsoll-controller";
-const KUBELET_CONFIG: &str = "file:///var/lib/kubelet/config.yaml";
+const KUBELET_CONFIG: &str = "file:///host/var/lib/kubelet/config.yaml";
 const SLEEP: &str = "/busybox sleep 86400";
 
 #[tokio::test]
