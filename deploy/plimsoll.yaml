@@ -158,9 +158,9 @@ rules:
   - {apiGroups: [""], resources: [pods/binding], resourceNames: [plimsoll-guard-probe], verbs: [create]}
   # It makes this role the owner of what it registers.
   - {apiGroups: [rbac.authorization.k8s.io], resources: [clusterroles], resourceNames: [plimsoll-controller], verbs: [get]}
+  # To see whether another program changes the status of nodes.
   - apiGroups: [admissionregistration.k8s.io]
-    resources: [mutatingwebhookconfigurations]
-    resourceNames: [katalyst-node-mutating-webhook-configuration]
+    resources: [mutatingadmissionpolicies, mutatingwebhookconfigurations]
     verbs: [list, watch]
   - {apiGroups: [config.katalyst.kubewharf.io], resources: [katalystcustomconfigs], verbs: [list, watch, patch]}
   - {apiGroups: [config.katalyst.kubewharf.io], resources: [customnodeconfigs], verbs: [list, watch, create, patch, delete]}

@@ -58,9 +58,9 @@ rules:
     resourceNames: {{- splitList "," . | toYaml | nindent 6 }}
     verbs: [create, patch]
   {{- end }}
+  # To see whether another program changes the status of nodes.
   - apiGroups: [admissionregistration.k8s.io]
-    resources: [mutatingwebhookconfigurations]
-    resourceNames: [katalyst-node-mutating-webhook-configuration]
+    resources: [mutatingadmissionpolicies, mutatingwebhookconfigurations]
     verbs: [list, watch]
   {{- if .Values.features.dynamicConfig }}
   - {apiGroups: [config.katalyst.kubewharf.io], resources: [katalystcustomconfigs], verbs: [list, watch, patch]}

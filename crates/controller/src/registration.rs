@@ -71,7 +71,7 @@ impl AdmissionObject {
         versions.filter_map(move |version| ready(version.map_err(|error| warning.warn(error)).ok())).boxed()
     }
 
-    fn resource(self) -> GroupVersionResource {
+    pub(crate) fn resource(self) -> GroupVersionResource {
         let plural = ApiResource::from_gvk(&GroupVersionKind::gvk(GROUP, self.version, self.kind)).plural;
         GroupVersionResource { group: GROUP.into(), version: self.version.into(), resource: plural }
     }

@@ -245,6 +245,8 @@ pub mod katalyst {
 
 /// Plimsoll's own keys.
 pub mod keys {
+    /// A label, as "true", of each Node that has amounts to enforce. It spares the API server a look at all others.
+    pub const MANAGED: &str = "overcommit.plimsoll.dev/managed";
     /// On a Node: what the controller remembers, as JSON with a `version`.
     pub const RECORD: &str = "overcommit.plimsoll.dev/record";
     /// On a Node: the resources of which its pods and reservations need more than is physically there.

@@ -53,7 +53,7 @@ pub(super) fn variables_and_validations() -> (Value, Value) {
     let recovers = variables.define("becomes_ready", recovers);
 
     let validation = json!({
-        "expression": format!("!{falls} || {shrank} || {recovers}"),
+        "expression": format!("!({}) || !{falls} || {shrank} || {recovers}", cel::is_ours_to_admit()),
         "message": "this could put the node's allocatable below what its pods request, and Plimsoll's webhook is not \
                     there to correct it; start the Plimsoll controller, or to accept the risk run \
                     `kubectl delete validatingadmissionpolicybinding overcommit.plimsoll.dev`",

@@ -104,17 +104,17 @@ pub(super) fn is_ours_to_admit() -> String {
 }
 
 /// Once Plimsoll is deleted nothing watches over a node, so it keeps its amounts only if its pods need them.
-///
-/// Every match condition is evaluated, so this one starts with what spares most nodes the authorizer.
 pub(super) fn is_installed_or_overfull(namespace: &str, service_account: &str) -> String {
-    let annotations = "oldObject.metadata.?annotations.orValue({})";
     let account = format!("authorizer.serviceAccount({}, {})", json!(namespace), json!(service_account));
-    format!(
-        "!('{}' in {annotations}) || '{}' in {annotations} \
-         || {account}.group('').resource('nodes').subresource('status').check('patch').allowed()",
-        keys::amounts(Resource::Cpu.name()),
-        keys::OVERFULL,
-    )
+    let is_installed = format!("{account}.group('').resource('nodes').subresource('status').check('patch').allowed()");
+    format!("'{}' in variables.old || {is_installed}", keys::OVERFULL)
+}
+
+/// Whether the write drops the label that the stored Node has.
+pub(super) fn drops_the_label() -> String {
+    let [new, old] =
+        ["object", "oldObject"].map(|it| format!("('{}' in {it}.metadata.?labels.orValue({{}}))", keys::MANAGED));
+    format!("{old} && !{new}")
 }
 
 /// Whether the write leaves the annotations alone, and has the amounts that they advertise.

@@ -12,6 +12,7 @@ mod policy;
 mod probe;
 mod registrar;
 mod review;
+mod rivals;
 mod status;
 mod webhook;
 
@@ -30,6 +31,8 @@ pub(crate) use status::{AdmissionStatus, Enforcement};
 
 /// How long a heartbeat that says nothing new is held back. A plain kubelet is silent for as long.
 const HEARTBEAT_PERIOD: Duration = Duration::from_secs(300);
+/// With more, a heartbeat is never held back. Comparing them all could use up what CEL may cost.
+const MAX_CONDITIONS: usize = 40;
 /// What an admission step makes of a probe that names it.
 const PROBE_ANSWER: &str = "answered";
 

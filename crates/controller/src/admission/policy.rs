@@ -2,20 +2,25 @@
 
 use plimsoll_api::overcommit::{katalyst, keys};
 use plimsoll_core::Resource;
+use plimsoll_core::config::ObjectKey;
 use plimsoll_core::overcommit::StatusField;
 use serde_json::{Value, json};
 
 use super::cel::{self, AmountList, Variables, amount, annotation, units};
 use super::mode::Mode;
 use super::review::CARRIED_OVER;
-use super::{HEARTBEAT_PERIOD, PROBE_ANSWER};
+use super::{HEARTBEAT_PERIOD, MAX_CONDITIONS, PROBE_ANSWER};
 use plimsoll_api::overcommit::annotations::AMOUNT_FIELDS;
 
-/// The `variables` and `mutations` of the MutatingAdmissionPolicy.
-pub(super) fn variables_and_mutations() -> (Value, Value) {
+/// The `variables` and `mutations` of the MutatingAdmissionPolicy. `account` is the controller's.
+///
+/// There is one mutation, since for each the API server encodes and decodes the whole Node, which costs more than the CEL.
+pub(super) fn variables_and_mutations(account: Option<&ObjectKey>) -> (Value, Value) {
     let mut variables = Variables::new();
-    // The API server runs a policy twice for each write, and the second time there is seldom anything to work out.
-    let applies = variables.define("applies", format!("{} && !({})", cel::is_ours_to_admit(), cel::is_in_line()));
+    let drops_the_label = variables.define("drops_the_label", cel::drops_the_label());
+    let mut applies = format!("{} && ({drops_the_label} || !({}))", cel::is_ours_to_admit(), cel::is_in_line());
+    applies.extend(account.map(|it| format!(" && ({})", cel::is_installed_or_overfull(&it.namespace, &it.name))));
+    let applies = variables.define("applies", applies);
     let is_quiet = is_quiet_heartbeat(&mut variables);
     let amounts: Vec<_> =
         Resource::ALL.into_iter().flat_map(|resource| enforce_amounts(&mut variables, resource)).collect();
@@ -25,20 +30,20 @@ pub(super) fn variables_and_mutations() -> (Value, Value) {
     for (parent, child) in [("metadata", "annotations"), ("status", "allocatable"), ("status", "capacity")] {
         steps.push(when(&format!("!has(object.{parent}.{child})"), add(&format!("/{parent}/{child}"), "{}")));
     }
+    steps.push(when(&format!("{drops_the_label} && !has(object.metadata.labels)"), add("/metadata/labels", "{}")));
+    steps
+        .push(when(&drops_the_label, add(&format!("/metadata/labels/{}", keys::MANAGED.replace('/', "~1")), "'true'")));
     for key in CARRIED_OVER {
         steps.push(when(&format!("'{key}' in variables.old"), add(&pointer(key), &annotation("old", key))));
     }
     steps.push(format!("[{}]", amounts.join(",\n")));
+    steps.push(format!("({is_quiet} ? {} : [])", old_heartbeat_times()));
 
     let is_asked = format!("{} == '{}'", annotation("new", keys::PROBE), Mode::Policy.reason());
-    let heartbeat = format!("{applies} && {is_quiet} ? {} : []", old_heartbeat_times());
     let probe =
         when(&format!("{} && {is_asked}", cel::is_probe()), add(&pointer(keys::PROBE), &format!("'{PROBE_ANSWER}'")));
-    // The heartbeat is a mutation of its own, so that an odd condition cannot keep the amounts from being held.
-    let mutations = [heartbeat, format!("{applies} ? {} + {probe} : {probe}", steps.join(" +\n"))];
-    let mutations =
-        mutations.map(|expression| json!({ "patchType": "JSONPatch", "jsonPatch": { "expression": expression } }));
-    (variables.into_json(), json!(mutations))
+    let expression = format!("{applies} ? {} + {probe} : {probe}", steps.join(" +\n"));
+    (variables.into_json(), json!([{ "patchType": "JSONPatch", "jsonPatch": { "expression": expression } }]))
 }
 
 fn add(path: &str, value: &str) -> String {
@@ -141,28 +146,39 @@ fn is_quiet_heartbeat(variables: &mut Variables) -> String {
             .map(|field| format!("{} != {}", amount("object", field, resource), amount("oldObject", field, resource)))
             .join(" || ")
     };
-    let same =
-        ["type", "status", "reason", "message"].map(|field| format!("old.?{field} == new.?{field}")).join(" && ");
-    let age = "timestamp(new.lastHeartbeatTime) - timestamp(old.lastHeartbeatTime)";
-    let is_recent = format!(
-        "old.?lastHeartbeatTime == new.?lastHeartbeatTime || ({age} > duration('0s') && {age} < duration('{}s'))",
-        HEARTBEAT_PERIOD.as_secs()
-    );
     variables.define(
         "is_quiet_heartbeat",
         format!(
             "({}) && has(object.status.conditions) && has(oldObject.status.conditions) \
              && size(object.status.conditions) == size(oldObject.status.conditions) \
-             && object.status.conditions.all(new, oldObject.status.conditions.exists(old, {same} && ({is_recent})))",
+             && size(object.status.conditions) <= {MAX_CONDITIONS} \
+             && object.status.conditions.all(new, oldObject.status.conditions.exists(old, {}))",
             Resource::ALL.map(differs).join(" || "),
+            says_nothing_new(),
         ),
+    )
+}
+
+/// Of the conditions `old` and `new`. It must not fail on any, or the amounts would not be held either.
+fn says_nothing_new() -> String {
+    let same =
+        ["type", "status", "reason", "message"].map(|field| format!("old.?{field} == new.?{field}")).join(" && ");
+    let have_times = ["old", "new"].map(|it| format!("has({it}.lastHeartbeatTime) && {it}.lastHeartbeatTime != null"));
+    let age = "timestamp(new.lastHeartbeatTime) - timestamp(old.lastHeartbeatTime)";
+    // A difference of centuries is an error, which `&&` overlooks if another part is false.
+    let is_near = "string(new.lastHeartbeatTime).substring(0, 2) == string(old.lastHeartbeatTime).substring(0, 2)";
+    format!(
+        "{same} && (old.?lastHeartbeatTime == new.?lastHeartbeatTime \
+         || ({} && {is_near} && {age} > duration('0s') && {age} < duration('{}s')))",
+        have_times.join(" && "),
+        HEARTBEAT_PERIOD.as_secs()
     )
 }
 
 /// The patches that put each condition's heartbeat back. Their values are strings: from Kubernetes 1.37, a list or map
 /// that is taken straight from an object cannot be the value of a patch.
 fn old_heartbeat_times() -> String {
-    let old = "oldObject.status.conditions.filter(old, old.type == new.type)[0]";
+    let old = format!("oldObject.status.conditions.filter(old, {})[0]", says_nothing_new());
     format!(
         "object.status.conditions.transformList(index, new, new.?lastHeartbeatTime != {old}.?lastHeartbeatTime, \
          JSONPatch{{op: 'add', path: '/status/conditions/' + string(index) + '/lastHeartbeatTime', \

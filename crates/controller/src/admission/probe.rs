@@ -15,7 +15,8 @@ use crate::options::DEFAULT_QPS;
 
 /// Whether the admission step of that mode answers a write to `node` that is not stored.
 pub(super) async fn answers(writer: &Writer, node: &str, mode: Mode) -> Result<bool, ApiError> {
-    let question = json!({ "metadata": { "annotations": { keys::PROBE: mode.reason() } } });
+    let question =
+        json!({ "metadata": { "annotations": { keys::PROBE: mode.reason() }, "labels": { keys::MANAGED: "true" } } });
     let write = Write::try_status(&kind_of::<Node>(), ObjectKey::new("", node), question);
     let reply = writer.send(write.with_only_metadata_back()).await?;
     Ok(reply.is_some_and(|node| node.annotations().get(keys::PROBE).is_some_and(|answer| answer == PROBE_ANSWER)))

@@ -10,13 +10,14 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::mode::{Mode, Support};
-use super::objects::{self, WEBHOOK};
-use super::{AdmissionStatus, Endpoint, Enforcement, KATALYST_WARNING, probe};
+use super::objects::{self, Surroundings, WEBHOOK};
+use super::{AdmissionStatus, Endpoint, Enforcement, KATALYST_WARNING, probe, rivals};
 use crate::context::Context;
-use crate::registration::{AdmissionObject, Manifest, Registration, without_an_owner};
+use crate::registration::{AdmissionObject, Manifest, Registration};
 
 /// How long every API server of a cluster may take to act on a registration.
 const PROPAGATION: Duration = Duration::from_secs(5);
+const BETWEEN_LOOKS: Duration = Duration::from_millis(500);
 const BETWEEN_TESTS: Duration = Duration::from_secs(1);
 /// The backstop refuses a status that has missed the webhook, so only a test shows that the webhook cannot be reached.
 const BETWEEN_WEBHOOK_TESTS: Duration = Duration::from_secs(30);
@@ -35,11 +36,22 @@ pub(crate) async fn keep_registered(
         let mut supports = endpoint.support.subscribe();
         loop {
             let support = *supports.borrow_and_update();
-            let registrar = support.map(|support| Registrar::new(context, endpoint, status, support, overcommit_is_on));
+            let work = async {
+                let support = support?;
+                let has_rivals = watch::Sender::new((support.mode == Mode::Webhook).then_some(false));
+                let registrar =
+                    Registrar::new(context, endpoint, status, support, has_rivals.subscribe(), overcommit_is_on);
+                let follow_rivals = async {
+                    if let Some(version) = support.policy_version.filter(|_| support.mode == Mode::Policy) {
+                        rivals::follow(&context.reader, version, &has_rivals).await;
+                    }
+                };
+                Some(tokio::join!(registrar.run(), follow_rivals))
+            };
             // When the API server comes to serve other kinds, a new registrar starts afresh.
             tokio::select! {
                 _ = supports.changed() => {}
-                Some(()) = async { registrar?.run().await; Some(()) } => {}
+                Some(_) = work => {}
             }
         }
     };
@@ -60,8 +72,9 @@ struct Registrar<'a> {
     /// The objects that were kept when the others were last removed.
     tidied_up_to: Vec<AdmissionObject>,
     silent_since: Option<Instant>,
-    /// Whether the policy was last registered so that it would. An over-full node needs it even then.
-    outlasts_the_installation: bool,
+    has_rivals: watch::Receiver<Option<bool>>,
+    /// What the objects were last made for.
+    made_for: Surroundings,
 }
 
 impl<'a> Registrar<'a> {
@@ -70,6 +83,7 @@ impl<'a> Registrar<'a> {
         endpoint: &'a Endpoint,
         status: &'a AdmissionStatus,
         support: Support,
+        has_rivals: watch::Receiver<Option<bool>>,
         overcommit_is_on: bool,
     ) -> Self {
         Self {
@@ -83,7 +97,8 @@ impl<'a> Registrar<'a> {
             found_webhook_at: None,
             tidied_up_to: Vec::new(),
             silent_since: None,
-            outlasts_the_installation: false,
+            has_rivals,
+            made_for: Surroundings::default(),
         }
     }
 
@@ -94,6 +109,9 @@ impl<'a> Registrar<'a> {
         }
         if self.wants_webhook() && self.endpoint.has_a_port(self.support) {
             let _ = timeout(PROPAGATION, self.ca_bundles.wait_for(Option::is_some)).await;
+        }
+        if self.support.policy_version.is_some() {
+            let _ = timeout(PROPAGATION, self.has_rivals.wait_for(Option::is_some)).await;
         }
         let mut backoff = Backoff::default();
         let mut warning = ThrottledWarning::default();
@@ -131,19 +149,37 @@ impl<'a> Registrar<'a> {
         has_lasted && self.support.mode == Mode::Webhook && self.endpoint.options.backstop
     }
 
+    /// Returns a way to look at them, which does not borrow the registrar.
+    fn surroundings(&self) -> impl Fn() -> Surroundings + use<'a> {
+        let state = &self.context.state;
+        let has_an_owned_policy = self.support.mode == Mode::Policy && self.endpoint.options.owner_role.is_some();
+        let has_rivals = self.has_rivals.clone();
+        move || {
+            let cluster = state.read();
+            let managed = || cluster.nodes.values().filter(|node| node.state.annotations.is_some());
+            Surroundings {
+                are_labelled: managed().all(|node| node.labels.contains_key(keys::MANAGED)),
+                has_rivals: has_rivals.borrow().unwrap_or(true),
+                must_outlast: has_an_owned_policy
+                    && managed().any(|node| node.annotations.contains_key(keys::OVERFULL)),
+            }
+        }
+    }
+
     async fn until_disturbed(&mut self) {
         let next_test = Instant::now() + BETWEEN_TESTS;
         let period = BETWEEN_WEBHOOK_TESTS.min(self.endpoint.options.keep_webhook_for);
         let has_webhook = self.registration.has(WEBHOOK);
-        let has_an_owned_policy = self.support.mode == Mode::Policy && self.endpoint.options.owner_role.is_some();
-        let owner_is_wrong = async {
-            sleep(BETWEEN_TESTS).await;
-            while has_an_overfull_node(self.context) == self.outlasts_the_installation {
-                sleep(BETWEEN_TESTS).await;
+        let look = self.surroundings();
+        let made_for = self.made_for;
+        let until_outdated = async {
+            sleep(BETWEEN_LOOKS).await;
+            while look() == made_for {
+                sleep(BETWEEN_LOOKS).await;
             }
         };
         tokio::select! {
-            () = owner_is_wrong, if has_an_owned_policy => {}
+            () = until_outdated => {}
             _ = self.ca_bundles.changed() => {}
             () = self.registration.until_edited() => {}
             () = sleep(period), if has_webhook => {}
@@ -186,19 +222,17 @@ impl<'a> Registrar<'a> {
 
     /// The objects for the mode in use, or why there can be none.
     fn manifests(&mut self) -> Result<Vec<Manifest>, &'static str> {
+        self.made_for = self.surroundings()();
         let ca_bundle = self.ca_bundles.borrow_and_update().clone();
         let webhook = ca_bundle
             .filter(|_| self.wants_webhook())
-            .map(|ca_bundle| objects::for_the_webhook(self.endpoint, &ca_bundle));
+            .map(|ca_bundle| objects::for_the_webhook(self.endpoint, &ca_bundle, self.made_for));
         match (self.support.mode, self.support.policy_version) {
             (Mode::Webhook, _) => webhook.ok_or("the webhook has no certificate; the controller's log says why"),
             (Mode::Policy, Some(version)) => {
-                self.outlasts_the_installation =
-                    self.endpoint.options.owner_role.is_some() && has_an_overfull_node(self.context);
                 let account = self.endpoint.options.service_account.as_ref();
-                let policy =
-                    objects::for_the_policy(version, account.map(|it| ObjectKey::new(&self.endpoint.namespace, it)));
-                let policy = if self.outlasts_the_installation { policy.map(without_an_owner) } else { policy };
+                let account = account.map(|name| ObjectKey::new(&self.endpoint.namespace, name));
+                let policy = objects::for_the_policy(version, account.as_ref(), self.made_for);
                 Ok(webhook.into_iter().flatten().chain(policy).collect())
             }
             (Mode::Policy, None) => {
@@ -250,10 +284,6 @@ impl<'a> Registrar<'a> {
         }
         Ok(())
     }
-}
-
-fn has_an_overfull_node(context: &Context) -> bool {
-    context.state.read().nodes.values().any(|node| node.annotations.contains_key(keys::OVERFULL))
 }
 
 /// Why an admission step that is registered may not answer.

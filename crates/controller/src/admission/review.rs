@@ -13,7 +13,7 @@ use plimsoll_core::overcommit::{Size, StatusField, StatusWrite};
 use serde_json::{Value, json};
 
 use super::mode::Mode;
-use super::{HEARTBEAT_PERIOD, PROBE_ANSWER};
+use super::{HEARTBEAT_PERIOD, MAX_CONDITIONS, PROBE_ANSWER};
 use crate::access::FIELD_MANAGER;
 
 /// The controller's annotations, which a stale copy of the Node must not turn back.
@@ -38,9 +38,11 @@ pub(super) fn patch(request: &AdmissionRequest<Node>) -> Vec<PatchOperation> {
 fn enforce_amounts(old: &Node, new: &Node) -> Option<Vec<PatchOperation>> {
     let stored = old.status.as_ref()?;
     let incoming = new.status.as_ref()?;
+    let label = old.labels().get(keys::MANAGED).filter(|_| !new.labels().contains_key(keys::MANAGED));
     let mut patch = Vec::new();
     for (path, is_present) in [
         (["metadata", "annotations"], new.metadata.annotations.is_some()),
+        (["metadata", "labels"], new.metadata.labels.is_some() || label.is_none()),
         (["status", "allocatable"], incoming.allocatable.is_some()),
         (["status", "capacity"], incoming.capacity.is_some()),
     ] {
@@ -48,6 +50,7 @@ fn enforce_amounts(old: &Node, new: &Node) -> Option<Vec<PatchOperation>> {
             patch.push(add(&path, json!({})));
         }
     }
+    patch.extend(label.map(|value| add(&["metadata", "labels", keys::MANAGED], json!(value))));
     let mut wanted: Annotations =
         CARRIED_OVER.iter().filter_map(|&key| Some((key.to_owned(), old.annotations().get(key)?.clone()))).collect();
     let mut kubelet_disagrees = false;
@@ -105,7 +108,7 @@ fn hold_back_heartbeat(old: &NodeStatus, new: &NodeStatus) -> Option<Vec<PatchOp
             patch.push(add(&["status", "conditions", &index.to_string(), "lastHeartbeatTime"], json!(then)));
         }
     }
-    (old.len() == new.len()).then_some(patch)
+    (old.len() == new.len() && new.len() <= MAX_CONDITIONS).then_some(patch)
 }
 
 fn add(path: &[&str], value: Value) -> PatchOperation {

@@ -2,15 +2,18 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use futures::{StreamExt, stream};
 use http::Method;
-use plimsoll_lab::{Api, Cluster, ClusterSetup, Plimsoll, http_get};
+use plimsoll_core::overcommit::POOL_LABEL;
+use plimsoll_lab::{Api, Cluster, ClusterSetup, Plimsoll};
 use serde_json::{Value, json};
 
-use super::{fleet, report_times};
+use super::{fleet, p99, report_times};
 
-const WRITES: u32 = 500;
+const POOLED: usize = 0;
+const OUTSIDER: usize = 1;
+const WRITES: u32 = 1000;
 const REVIEWS: u32 = 10_000;
 /// As many as an API server keeps open.
 const CONNECTIONS: usize = 25;
@@ -19,8 +22,15 @@ const BETWEEN_REVIEWS: Duration = Duration::from_millis(2);
 pub(super) async fn run(plimsoll: Plimsoll<'_>) -> Result<()> {
     let cluster = Cluster::start(ClusterSetup { admission_policies: true, ..ClusterSetup::default() }).await?;
     plimsoll.install_crds(&cluster).await?;
-    cluster.api.create("/api/v1/nodes", fleet::node(0)).await?;
-    write_statuses(&cluster, "no admission step").await?;
+    let mut outsider = fleet::node(OUTSIDER);
+    outsider["metadata"]["labels"][POOL_LABEL] = json!("");
+    for node in [fleet::node(POOLED), outsider] {
+        cluster.api.create("/api/v1/nodes", node).await?;
+    }
+    // The first round warms the API server up.
+    heartbeats(&cluster, POOLED).await?;
+    let plain = heartbeats(&cluster, POOLED).await?;
+    println!("the API server's CPU for a routine status patch with no Plimsoll: {plain:.1?}");
     cluster.api.set_ratio("batch", "2").await?;
     for (mode, is_ready) in
         [("policy", "advertising"), ("webhook", "removed the unused MutatingAdmissionPolicyBinding")]
@@ -30,7 +40,10 @@ pub(super) async fn run(plimsoll: Plimsoll<'_>) -> Result<()> {
         command.args(["--enforce", mode, "--listen", &format!("127.0.0.1:{metrics}")]);
         let mut controller = cluster.sandbox.spawn("controller", &mut command)?;
         controller.logs(is_ready).await?;
-        write_statuses(&cluster, &format!("the {mode}")).await?;
+        for (node, which) in [(POOLED, "a pooled node"), (OUTSIDER, "a node in no pool")] {
+            let cpu = heartbeats(&cluster, node).await?;
+            println!("  with the {mode}, {which}: {cpu:.1?}, {:.2} times that", cpu.div_duration_f64(plain));
+        }
         if mode == "webhook" {
             load(&cluster, webhook, metrics).await?;
         }
@@ -39,22 +52,25 @@ pub(super) async fn run(plimsoll: Plimsoll<'_>) -> Result<()> {
     Ok(())
 }
 
-/// As a kubelet does, with the physical amounts, and with something new each time so that each is stored.
-async fn write_statuses(cluster: &Cluster, step: &str) -> Result<()> {
-    let path = format!("/api/v1/nodes/{}/status", fleet::node_name(0));
-    let mut status = fleet::node(0)["status"].take();
-    let cpu = cluster.apiserver.cpu_time()?;
-    let mut times = Vec::new();
-    for write in 0..WRITES {
-        status["images"][0]["sizeBytes"] = json!(write);
-        let body = json!({ "status": status }).to_string();
-        let start = Instant::now();
-        cluster.api.send_text(Method::PATCH, &path, body).await?;
-        times.push(start.elapsed());
+/// Sends what a kubelet does whose amounts are not the stored ones, and returns the API server's CPU for each. With no
+/// Plimsoll only the first is stored, so the comparison is with the cheapest write that there is.
+async fn heartbeats(cluster: &Cluster, node: usize) -> Result<Duration> {
+    let path = format!("/api/v1/nodes/{}/status", fleet::node_name(node));
+    let mut status = fleet::node(node)["status"].take();
+    let stored = cluster.api.node(&fleet::node_name(node)).await?;
+    // A pooled node's stored heartbeat stays behind the kubelet's.
+    let is_held_back = stored["status"]["allocatable"] != status["allocatable"];
+    for condition in status["conditions"].as_array_mut().into_iter().flatten() {
+        condition["lastHeartbeatTime"] =
+            json!(if is_held_back { "2026-01-01T00:00:20Z" } else { "2026-01-01T00:00:10Z" });
     }
-    report_times(&format!("a status write with {step}"), times);
-    println!("  the API server's CPU for each: {:?}", (cluster.apiserver.cpu_time()? - cpu) / WRITES);
-    Ok(())
+    let body =
+        json!({ "status": { "allocatable": status["allocatable"], "conditions": status["conditions"] } }).to_string();
+    let before = cluster.apiserver.cpu_time()?;
+    for _ in 0..WRITES {
+        cluster.api.send_text(Method::PATCH, &path, body.clone()).await?;
+    }
+    Ok((cluster.apiserver.cpu_time()? - before) / WRITES)
 }
 
 async fn load(cluster: &Cluster, port: u16, metrics_port: u16) -> Result<()> {
@@ -99,13 +115,6 @@ async fn load(cluster: &Cluster, port: u16, metrics_port: u16) -> Result<()> {
         REVIEWS as usize - times.len()
     );
     report_times("  the round trip, with TLS and this client", times);
-    let (_, metrics) = http_get(metrics_port, "/metrics").await?;
-    let buckets = metrics
-        .lines()
-        .filter_map(|line| line.strip_prefix("plimsoll_webhook_review_seconds_bucket{le=\"")?.split_once("\"} "));
-    let buckets = buckets.map(|(bound, count)| Ok((bound, count.parse::<f64>()?))).collect::<Result<Vec<_>>>()?;
-    let all = buckets.last().context("the webhook has no histogram")?.1;
-    let (bound, _) = buckets.iter().find(|(_, count)| *count >= 0.99 * all).context("no bucket")?;
-    println!("  the webhook's own time: p99 at most {bound} s");
+    println!("  the webhook's own time: p99 at most {} s", p99(metrics_port, "plimsoll_webhook_review_seconds").await?);
     Ok(())
 }

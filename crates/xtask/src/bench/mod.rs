@@ -9,13 +9,14 @@ mod fleet;
 mod placement;
 mod relief;
 mod scale;
+mod scheduling;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use futures::{Stream, StreamExt, stream};
-use plimsoll_lab::{Api, Plimsoll, TOPOLOGIES, items};
+use plimsoll_lab::{Api, Plimsoll, TOPOLOGIES, http_get, items};
 use serde_json::Value;
 
 #[derive(clap::Args)]
@@ -48,6 +49,10 @@ enum Case {
     Agent,
     /// What the webhook and the policy cost
     Admission,
+    /// The real scheduler's time for 3,000 pods on 200 nodes, with the guard and without
+    Scheduling,
+    /// A ratio change on 2,000 nodes in both modes, against a bare client
+    Ratio,
     /// Bursts of pinned pods with the stock scheduler alone, the guard and the extender
     Placement,
     /// From the start of an overload of memory to the eviction
@@ -70,6 +75,8 @@ pub(crate) async fn run(plimsoll: &Path, options: Options) -> Result<()> {
                 Case::Agent => agent::run(plimsoll, &options.peer).await?,
                 Case::Admission => admission::run(plimsoll).await?,
                 Case::Placement => placement::run(plimsoll, options.upstream_scheduler.as_deref()).await?,
+                Case::Scheduling => scheduling::run(plimsoll).await?,
+                Case::Ratio => scale::ratio_changes(plimsoll).await?,
                 Case::Relief => relief::run(plimsoll).await?,
                 Case::Scale => scale::run(plimsoll, &options.nodes, options.pods_per_node).await?,
                 Case::Assess => assess::run(plimsoll).await?,
@@ -107,4 +114,14 @@ fn report_times(what: &str, mut times: Vec<Duration>) {
     let at = |percent: usize| times.get((times.len() * percent).div_ceil(100).saturating_sub(1)).copied();
     let [median, p99] = [50, 99].map(|percent| at(percent).unwrap_or_default().as_secs_f64() * 1000.0);
     println!("{what}: median {median:.1} ms, p99 {p99:.1} ms, of {}", times.len());
+}
+
+/// The bound of the first bucket that holds 99% of a daemon's histogram, in seconds.
+async fn p99(metrics_port: u16, histogram: &str) -> Result<String> {
+    let (_, metrics) = http_get(metrics_port, "/metrics").await?;
+    let prefix = format!("{histogram}_bucket{{le=\"");
+    let buckets = metrics.lines().filter_map(|line| line.strip_prefix(&prefix)?.split_once("\"} "));
+    let buckets = buckets.map(|(bound, count)| Ok((bound, count.parse::<f64>()?))).collect::<Result<Vec<_>>>()?;
+    let all = buckets.last().with_context(|| format!("there is no {histogram}"))?.1;
+    Ok(buckets.iter().find(|(_, count)| *count >= 0.99 * all).context("no bucket")?.0.into())
 }

@@ -1,10 +1,11 @@
 //! The controller in a cluster that grows: a ratio change, single events, memory and rest.
 
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use http::Method;
-use plimsoll_lab::{Cluster, ClusterSetup, Kind, Plimsoll, Process, Proxy, http_get};
+use plimsoll_lab::{Cluster, ClusterSetup, Kind, Plimsoll, Process, Proxy, http_get, stdout_of};
 use serde_json::json;
 
 use super::fleet::{self, node_name, send_all};
@@ -14,6 +15,7 @@ const CONFLICTS: &str = r#"plimsoll_node_writes_total{outcome="conflict"}"#;
 const CONFIGURED: &str = r#"plimsoll_config_nodes{kind="agentconfigs.config.plimsoll.dev",state="updated"}"#;
 const APPLIED: &str = r#"plimsoll_overcommit_nodes{config="batch",state="applied"}"#;
 const PODS: &str = "/api/v1/namespaces/default/pods";
+const NODES_FOR_A_RATIO: usize = 2000;
 const EVENTS: usize = 20;
 /// Longer than the rest between two statuses of a pool of 5,000.
 const AFTERMATH: Duration = Duration::from_secs(12);
@@ -23,23 +25,19 @@ pub(super) async fn run(plimsoll: Plimsoll<'_>, sizes: &[usize], pods_per_node: 
         sizes.is_sorted() && sizes.iter().all(|&size| size >= EVENTS),
         "give --nodes in rising order, from {EVENTS}"
     );
-    let cluster = Cluster::start(ClusterSetup { admission_policies: true, ..ClusterSetup::default() }).await?;
-    plimsoll.install_crds(&cluster).await?;
-    cluster.api.register("agents", Kind::AGENT_CONFIG).await?;
-    cluster.api.put(Kind::AGENT_CONFIG, "fleet", json!({ "config": {} })).await?;
-    cluster.api.set_ratio("batch", "2").await?;
-    let bench = Bench { plimsoll, cluster: &cluster };
+    let cluster = start_cluster(plimsoll).await?;
+    let bench = Bench { plimsoll, cluster: &cluster, enforce: "policy" };
     let mut nodes = 0;
     for (round, &size) in sizes.iter().enumerate() {
         let create = |index| ("/api/v1/nodes".into(), fleet::node(index).to_string());
         send_all(&cluster.api, Method::POST, nodes..size, create).await?;
         nodes = size;
         println!("{size} nodes, each with a report and a config");
-        let controller = bench.start(None, size).await?;
+        let mut controller = bench.start(None, size).await?;
         println!("  peak memory with no pods: {:.0} MiB", controller.process.mebibytes("VmHWM")?);
+        controller.process.terminate().await?;
         // The sizes in between show memory only.
         if round == 0 || round == sizes.len() - 1 {
-            bench.ratio_change(controller, size, 3 + round).await?;
             let wanted = size * pods_per_node;
             let template = fleet::pod(0, 0).to_string();
             let create = |index| {
@@ -57,9 +55,30 @@ pub(super) async fn run(plimsoll: Plimsoll<'_>, sizes: &[usize], pods_per_node: 
     Ok(())
 }
 
+pub(super) async fn ratio_changes(plimsoll: Plimsoll<'_>) -> Result<()> {
+    let cluster = &start_cluster(plimsoll).await?;
+    let create = |index| ("/api/v1/nodes".into(), fleet::node(index).to_string());
+    send_all(&cluster.api, Method::POST, 0..NODES_FOR_A_RATIO, create).await?;
+    for (enforce, ratio) in [("policy", 3), ("webhook", 4)] {
+        let bench = Bench { plimsoll, cluster, enforce };
+        bench.ratio_change(bench.start(None, NODES_FOR_A_RATIO).await?, NODES_FOR_A_RATIO, ratio).await?;
+    }
+    Ok(())
+}
+
+async fn start_cluster(plimsoll: Plimsoll<'_>) -> Result<Cluster> {
+    let cluster = Cluster::start(ClusterSetup { admission_policies: true, ..ClusterSetup::default() }).await?;
+    plimsoll.install_crds(&cluster).await?;
+    cluster.api.register("agents", Kind::AGENT_CONFIG).await?;
+    cluster.api.put(Kind::AGENT_CONFIG, "fleet", json!({ "config": {} })).await?;
+    cluster.api.set_ratio("batch", "2").await?;
+    Ok(cluster)
+}
+
 struct Bench<'a> {
     plimsoll: Plimsoll<'a>,
     cluster: &'a Cluster,
+    enforce: &'a str,
 }
 
 struct Controller {
@@ -75,6 +94,7 @@ impl Bench<'_> {
         command.args([
             "--kube-api-qps=100000",
             "--log-level=warn",
+            &format!("--enforce={}", self.enforce),
             "--lease-duration=30s",
             &format!("--listen=127.0.0.1:{port}"),
         ]);
@@ -97,19 +117,48 @@ impl Bench<'_> {
         let writes = controller.metric(NODE_WRITES).await? - before + controller.metric(CONFLICTS).await? - conflicts;
         controller.process.terminate().await?;
 
-        let kinds = "mutatingadmissionpolicies,mutatingadmissionpolicybindings";
-        self.cluster.kubectl(&["delete", kinds, "overcommit.plimsoll.dev"], "").await?;
+        let kinds = "mutatingadmissionpolicies,mutatingadmissionpolicybindings,mutatingwebhookconfigurations,\
+                     validatingadmissionpolicybindings";
+        self.cluster.kubectl(&["delete", kinds, "overcommit.plimsoll.dev", "--ignore-not-found"], "").await?;
         tokio::time::sleep(Duration::from_secs(2)).await;
-        let patch = json!({ "status": { "allocatable": { "pods": (110 + ratio).to_string() } } }).to_string();
-        let start = Instant::now();
-        let request = |index| (format!("/api/v1/nodes/{}/status", node_name(index)), patch.clone());
-        send_all(&self.cluster.api, Method::PATCH, 0..nodes, request).await?;
-        let bare = start.elapsed();
+        let bare = self.patch_each_node(nodes, 110 + ratio).await?;
         println!(
-            "  a ratio change: {took:.1?} and {writes} writes, {:.2} times a bare client's {bare:.1?}",
+            "a ratio change on {nodes} nodes with the {}: {took:.1?} and {writes} writes, {:.2} times a bare client's {bare:.1?}",
+            self.enforce,
             took.div_duration_f64(bare)
         );
         Ok(())
+    }
+
+    /// With curl, since this program is not optimized. It keeps its connections, and asks for the shortest reply.
+    async fn patch_each_node(&self, nodes: usize, pods: usize) -> Result<Duration> {
+        let dir = self.cluster.sandbox.dir();
+        let token = std::fs::read_to_string(self.cluster.token_file("admin"))?;
+        let url =
+            |index| format!("url=https://127.0.0.1:{}/api/v1/nodes/{}/status\n", self.cluster.port, node_name(index));
+        let config = format!("header=\"Authorization: Bearer {token}\"\n{}", String::from_iter((0..nodes).map(url)));
+        std::fs::write(dir.join("curl"), config)?;
+        let mut curl = Command::new("curl");
+        curl.args([
+            "--silent",
+            "--fail",
+            "--fail-early",
+            "--noproxy",
+            "*",
+            "--parallel",
+            "--parallel-max",
+            "16",
+            "-XPATCH",
+        ]);
+        curl.args([
+            "-HContent-Type: application/merge-patch+json",
+            "-HAccept: application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1",
+        ]);
+        curl.arg("-d").arg(json!({ "status": { "allocatable": { "pods": pods.to_string() } } }).to_string());
+        curl.arg("--cacert").arg(dir.join("ca.crt")).arg("--config").arg(dir.join("curl"));
+        let start = Instant::now();
+        stdout_of(curl).await?;
+        Ok(start.elapsed())
     }
 
     async fn events_and_relist(&self, nodes: usize, pods: usize) -> Result<()> {

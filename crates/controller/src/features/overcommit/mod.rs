@@ -159,11 +159,15 @@ impl<'a> Overcommit<'a> {
         }
     }
 
-    /// A change of its spec can supersede another, or end that.
+    /// A change of its spec can supersede one with the same selector, or end that, even where there is no node.
     fn enqueue_for_config(&self, cluster: &Cluster, config: &Update<ConfigEntry>) {
         self.enqueue_config(&config.name);
         if config.changes(|entry| (&entry.config, entry.is_released)) {
-            cluster.configs.keys().for_each(|other| self.enqueue_config(other));
+            let is_a_twin =
+                |other: &ConfigEntry| config.versions().any(|it| it.config.selector == other.config.selector);
+            for twin in cluster.configs.values().filter(|other| is_a_twin(other)) {
+                self.enqueue_config(&twin.config.name);
+            }
         }
     }
 

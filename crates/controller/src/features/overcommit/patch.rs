@@ -33,10 +33,14 @@ impl NodePatch {
         }
         let is_obsolete = |taint: &Taint| taint.key == keys::EARLIER_TAINT || (taint.key == HOT_TAINT && !has_config);
         let retaint = decision.tainted != node.state.tainted || node.taints.iter().any(is_obsolete);
-        if changed.is_empty() && !to_status && !retaint {
+        let relabel = decision.annotations.is_some() != node.labels.contains_key(keys::MANAGED);
+        if changed.is_empty() && !to_status && !retaint && !relabel {
             return None;
         }
         let mut body = json!({ "metadata": { "resourceVersion": node.version, "annotations": changed } });
+        if relabel {
+            body["metadata"]["labels"][keys::MANAGED] = json!(decision.annotations.as_ref().map(|_| "true"));
+        }
         if to_status {
             for resource in Resource::ALL {
                 for field in StatusField::ALL {

@@ -68,6 +68,7 @@ async fn check_table(lab: &Lab) -> Result<()> {
             PHYSICAL,
             ADVERTISED,
         ),
+        ("or the labels", edited(ADVERTISED, |node| node["metadata"]["labels"] = json!(null)), PHYSICAL, ADVERTISED),
         ("or the amounts", edited(ADVERTISED, |node| node["status"] = json!({})), PHYSICAL, ADVERTISED),
         ("the kubelet cannot read the machine", report("0/0 0/0"), PHYSICAL, ADVERTISED),
         ("more is reserved", report("28/32 110Gi/128Gi"), "28/32 110Gi/128Gi", ADVERTISED),
@@ -93,6 +94,28 @@ async fn check_table(lab: &Lab) -> Result<()> {
         assert_eq!(annotated(&result, "original")?, values(physical)?, "{case}");
         let record = |node: &Value| node["metadata"]["annotations"]["overcommit.plimsoll.dev/record"].clone();
         assert_eq!(record(&result), record(&stored), "{case}");
+        assert_eq!(result["metadata"]["labels"]["overcommit.plimsoll.dev/managed"], "true", "{case}");
+    }
+
+    // The test for a quiet heartbeat shares a mutation with the amounts, so no condition may make it fail.
+    let [ready, other] = [0, 1].map(|index| stored["status"]["conditions"][index].clone());
+    let at = |condition: &Value, time: Value| {
+        let mut condition = condition.clone();
+        condition["lastHeartbeatTime"] = time;
+        condition
+    };
+    for conditions in [
+        json!([at(&ready, Value::Null), other]),
+        json!([ready, at(&other, json!("2026-01-01T00:00:10Z"))]),
+        json!([at(&ready, json!("9999-01-01T00:00:00Z")), other]),
+        json!([at(&ready, json!("0002-01-01T00:00:00Z")), other]),
+        json!([ready, ready]),
+        json!([{}, {}]),
+        json!([]),
+    ] {
+        let mut node = report(PHYSICAL);
+        node["status"]["conditions"] = conditions.clone();
+        assert_eq!(shown(&dry_run(lab, node).await?), ADVERTISED, "{conditions}");
     }
 
     for (case, sizes, ready, time, kept) in [
@@ -251,4 +274,53 @@ async fn an_amplified_node_at_rest_stores_nothing(mode: Mode) -> Result<()> {
         assert_eq!(shown(&patched), shown(&before));
     }
     lab.cluster.assert_at_rest().await
+}
+
+#[tokio::test]
+async fn the_policy_is_cheap_only_while_that_is_safe() -> Result<()> {
+    let lab = Lab::start(Mode::Policy).await?;
+    let mut controller = lab.controller(&[])?;
+    prepare(&lab).await?;
+    let policies = format!("{REGISTRATIONS}beta1/mutatingadmissionpolicies");
+    let until_shaped = async |reinvocation: &str, is_by_label: bool| {
+        until_equal("the policy's shape", json!([reinvocation, is_by_label]), async || {
+            let spec = lab.api.get(&format!("{policies}/overcommit.plimsoll.dev")).await?["spec"].take();
+            Ok(json!([
+                spec["reinvocationPolicy"],
+                spec["matchConstraints"]["objectSelector"]["matchExpressions"].is_array()
+            ]))
+        })
+        .await
+    };
+    until_shaped("Never", true).await?;
+
+    let rules =
+        json!([{ "apiGroups": ["*"], "apiVersions": ["*"], "operations": ["UPDATE"], "resources": ["nodes/status"] }]);
+    let mutations = json!([{ "patchType": "JSONPatch", "jsonPatch": { "expression": "[JSONPatch{op: 'test', path: '/kind', value: 'Node'}]" } }]);
+    let spec = json!({ "matchConstraints": { "resourceRules": rules }, "reinvocationPolicy": "Never", "mutations": mutations });
+    lab.api.create(&policies, json!({ "metadata": { "name": "rival" }, "spec": spec })).await?;
+    until_shaped("IfNeeded", true).await?;
+    lab.api.delete(&format!("{policies}/rival")).await?;
+    until_shaped("Never", true).await?;
+
+    // As many as are still compared must stay within what CEL may cost.
+    let conditions = |time: &str| {
+        let condition = |number| json!({ "type": format!("T{number}"), "status": "False", "lastHeartbeatTime": time });
+        Vec::from_iter((0..40).map(condition))
+    };
+    lab.patch_status(NODE, json!({ "conditions": conditions("2026-01-01T00:00:00Z") })).await?;
+    let mut heartbeat = reporting(&lab.api.node(NODE).await?, PHYSICAL);
+    heartbeat["status"]["conditions"] = json!(conditions("2026-01-01T00:00:10Z"));
+    let admitted = dry_run(&lab, heartbeat).await?;
+    assert_eq!(shown(&admitted), ADVERTISED);
+    assert_eq!(admitted["status"]["conditions"][39]["lastHeartbeatTime"], "2026-01-01T00:00:00Z");
+
+    // A node that has no label, and gets none since its record is of a later format.
+    controller.terminate().await?;
+    let unlabelled = json!({ "labels": { "overcommit.plimsoll.dev/managed": null }, "annotations": { "overcommit.plimsoll.dev/record": r#"{"version":2}"# } });
+    lab.api.patch("/api/v1/nodes/node-a", json!({ "metadata": unlabelled })).await?;
+    let _next = lab.controller(&[])?;
+    until_shaped("Never", false).await?;
+    let heartbeat = reporting(&lab.api.node(NODE).await?, PHYSICAL);
+    until_equal("its amounts", ADVERTISED, async || Ok(shown(&dry_run(&lab, heartbeat.clone()).await?))).await
 }
