@@ -2,7 +2,6 @@
 
 use std::future::pending;
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::{Service, Taint};
@@ -20,9 +19,6 @@ use crate::access::Write;
 use crate::context::Context;
 use crate::node_objects::set_taints;
 use crate::state::NodeEntry;
-
-/// It has to fit in a pod's grace period.
-const TIME_TO_LIFT_TAINTS: Duration = Duration::from_secs(10);
 
 /// Returns once each is there. The API server itself tells another program's CRD, by who has set its fields.
 pub(crate) async fn install_crds(context: &Context, names: &[String]) {
@@ -62,19 +58,19 @@ pub(crate) async fn follow_service(context: &Context, service: &ObjectKey, is_de
 }
 
 /// For a leader that may be the last. A held-up node is full without its taint too, and the next leader puts that back.
-/// Returns whether all are gone.
-pub(crate) async fn lift_taints(context: &Context) -> bool {
+pub(crate) async fn lift_taints(context: &Context) -> Result<(), ApiError> {
     // The state may not show the latest write yet.
     let may_be_tainted = |node: &&Arc<NodeEntry>| node.taints.iter().any(is_ours) || node.state.is_held_up();
     let names = Vec::from_iter(context.state.read().nodes.values().filter(may_be_tainted).map(|it| it.name.clone()));
     let lift = async |name: String| loop {
         match lift_from(context, &name).await {
             Err(error) if error.is_conflict() => {}
-            outcome => return outcome.map_err(|error| tracing::warn!("{error}")),
+            outcome => return outcome,
         }
     };
-    let outcomes = futures::stream::iter(names).map(lift).buffer_unordered(8).collect::<Vec<_>>();
-    tokio::time::timeout(TIME_TO_LIFT_TAINTS, outcomes).await.is_ok_and(|outcomes| outcomes.iter().all(Result::is_ok))
+    // One node that cannot be written must not keep the others' taints.
+    let outcomes: Vec<_> = futures::stream::iter(names).map(lift).buffer_unordered(8).collect().await;
+    outcomes.into_iter().collect()
 }
 
 async fn lift_from(context: &Context, name: &str) -> Result<(), ApiError> {

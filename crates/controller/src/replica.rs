@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use plimsoll_core::config::ObjectKey;
-use plimsoll_kube::{Check, ConnectError, Election, Health, ListenError, Listener};
+use plimsoll_kube::{ApiError, Backoff, Check, ConnectError, Election, Health, ListenError, Listener};
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -18,6 +18,8 @@ use crate::{features, guard, installation};
 
 /// How long a Service may go on sending reviews to a pod that is terminating.
 const ENDPOINT_REMOVAL: Duration = Duration::from_secs(5);
+/// It has to fit in a pod's grace period.
+const TIME_TO_LIFT_TAINTS: Duration = Duration::from_secs(15);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -126,16 +128,22 @@ impl Replica {
         state::follow(state, reader, &self.options.decisions, health, show_readiness).await;
     }
 
-    /// Its permissions may then be deleted.
-    async fn leave_no_taint(&self) {
-        if !installation::lift_taints(&self.context).await {
-            return tracing::warn!("some nodes may keep a taint; if no controller follows, run `plimsoll release`");
-        }
-        for object in guard::WHILE_TAINTED {
-            if let Ok(Err(error)) = tokio::time::timeout(ENDPOINT_REMOVAL, object.delete(&self.context)).await {
-                tracing::warn!("{error}");
+    /// Returns whether that worked. Its permissions may then be deleted.
+    async fn leave_no_taint(&self) -> bool {
+        let clear_up = async {
+            installation::lift_taints(&self.context).await?;
+            for object in guard::WHILE_TAINTED {
+                object.delete(&self.context).await?;
             }
-        }
+            Ok::<_, ApiError>(())
+        };
+        let why = match tokio::time::timeout(TIME_TO_LIFT_TAINTS, clear_up).await {
+            Ok(Ok(())) => return true,
+            Ok(Err(error)) => error.to_string(),
+            Err(_) => "time is up".into(),
+        };
+        tracing::warn!("some nodes may keep a taint, since {why}; if no controller follows, run `plimsoll release`");
+        false
     }
 
     async fn follow_service(&self) {
@@ -166,12 +174,16 @@ impl Replica {
                 () = until_service(true) => None,
                 cause = state.until_stale_for(self.options.lease_duration) => Some(cause),
             };
-            let was_leader = self.is_leader.set(0) == 1;
-            // To go on would taint nodes for want of the guard, and the permission to undo that may go next.
-            if was_leader && *self.has_lost_its_service.borrow() {
-                self.leave_no_taint().await;
+            // To go on would taint nodes for want of the guard, and the permission to undo that may go next. It counts as
+            // the leader meanwhile, so that a signal to stop has this done again.
+            if self.is_leader.get() == 1 && *self.has_lost_its_service.borrow() {
+                let mut backoff = Backoff::default();
+                while !self.leave_no_taint().await && *self.has_lost_its_service.borrow() {
+                    tokio::time::sleep(backoff.next_delay()).await;
+                }
                 election.resign().await;
             }
+            let was_leader = self.is_leader.set(0) == 1;
             if let Some(cause) = staleness {
                 if was_leader {
                     tracing::warn!("stepping down, since the view of the cluster is stale: {cause}");

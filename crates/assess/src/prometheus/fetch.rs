@@ -6,9 +6,9 @@ use std::ops::Range;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use serde::Deserialize;
 
 use super::queries::Query;
+use super::reply::Reply;
 use super::server::{Failure, Server};
 use crate::Error;
 
@@ -56,29 +56,6 @@ impl<'a> Series<'a> {
     pub(super) fn label(&self, name: &str) -> &'a str {
         self.labels.get(name).map_or("", String::as_str)
     }
-}
-
-#[derive(Deserialize)]
-struct Reply<'a> {
-    #[serde(borrow)]
-    data: Data<'a>,
-    warnings: Option<Vec<String>>,
-    /// VictoriaMetrics says so in place of a warning.
-    #[serde(rename = "isPartial", default)]
-    is_partial: bool,
-}
-
-#[derive(Deserialize)]
-struct Data<'a> {
-    #[serde(borrow)]
-    result: Option<Vec<RawSeries<'a>>>,
-}
-
-#[derive(Deserialize)]
-struct RawSeries<'a> {
-    metric: BTreeMap<String, String>,
-    #[serde(borrow, default)]
-    values: Vec<(f64, &'a str)>,
 }
 
 /// Some points, for the names that have some endings.
@@ -171,8 +148,8 @@ impl<'a> Fetcher<'a> {
             let [points, endings] = part.size();
             silences = if matches!(reply, Err(Failure::Silent)) { silences + 1 } else { 0 };
             match reply {
-                Ok(body) => {
-                    found += self.unpack(&body, grid, take)?;
+                Ok(reply) => {
+                    found += self.unpack(reply, take);
                     advance((points * endings) as f64 / (grid.points * ENDINGS.len() as u64) as f64);
                 }
                 Err(Failure::TooLarge { reason, .. }) if [points, endings] == [1, 1] => {
@@ -195,34 +172,26 @@ impl<'a> Fetcher<'a> {
         }
     }
 
-    async fn send(&self, query: &Query, grid: Grid, part: Part) -> (Part, Result<Vec<u8>, Failure>) {
+    async fn send(&self, query: &Query, grid: Grid, part: Part) -> (Part, Result<Reply, Failure>) {
         let times = grid.time(part.points.start)..=grid.time(part.points.end - 1);
-        let reply = self.server.query_range(&query.text(part.pattern().as_deref()), times, grid.step_seconds).await;
+        let fetch = async {
+            let body =
+                self.server.query_range(&query.text(part.pattern().as_deref()), times, grid.step_seconds).await?;
+            // Decoding is most of the work, so each reply gets a thread.
+            let decoded = tokio::task::spawn_blocking(move || Reply::decode(&body, grid).ok_or(body)).await;
+            decoded.unwrap_or(Err(Vec::new())).map_err(|body| Failure::Final(self.server.not_prometheus(&body)))
+        };
+        let reply = fetch.await;
         (part, reply)
     }
 
-    fn unpack(&self, body: &[u8], grid: Grid, take: &mut dyn FnMut(Series<'_>)) -> Result<usize, Error> {
-        let text = str::from_utf8(body).map_err(|_| self.server.not_prometheus(body))?;
-        let reply: Reply<'_> = serde_json::from_str(text).map_err(|_| self.server.not_prometheus(body))?;
-        let partial = reply.is_partial.then(|| "a reply is partial, since some storage did not answer".into());
+    fn unpack(&self, reply: Reply, take: &mut dyn FnMut(Series<'_>)) -> usize {
         let mut warnings = self.warnings.borrow_mut();
         let room = MAX_WARNINGS.saturating_sub(warnings.len());
-        warnings
-            .extend(reply.warnings.into_iter().flatten().chain(partial).take(room).map(|it| self.server.quote(&it)));
-
-        let point = |&(seconds, value): &(f64, &str)| {
-            // A server may move the times to a grid of its own.
-            let place = (seconds - grid.start_seconds as f64) / grid.step_seconds as f64 + 0.5;
-            let value = value.parse().ok().filter(|value: &f64| value.is_finite() && *value >= 0.0)?;
-            (0.0..grid.points as f64).contains(&place).then_some((place as u64, value))
-        };
-        let all = reply.data.result.unwrap_or_default();
-        let mut points = Vec::new();
-        for series in &all {
-            points.clear();
-            points.extend(series.values.iter().filter_map(point));
-            take(Series { labels: &series.metric, points: &points });
+        warnings.extend(reply.warnings.iter().take(room).map(|it| self.server.quote(it)));
+        for (labels, points) in &reply.series {
+            take(Series { labels, points });
         }
-        Ok(all.len())
+        reply.series.len()
     }
 }

@@ -3,6 +3,7 @@
 mod discovery;
 mod fetch;
 mod queries;
+mod reply;
 mod server;
 
 use std::collections::{BTreeMap, BTreeSet};

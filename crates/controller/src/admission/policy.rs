@@ -18,9 +18,11 @@ use plimsoll_api::overcommit::annotations::AMOUNT_FIELDS;
 pub(super) fn variables_and_mutations(account: Option<&ObjectKey>) -> (Value, Value) {
     let mut variables = Variables::new();
     let drops_the_label = variables.define("drops_the_label", cel::drops_the_label());
-    let mut applies = format!("{} && ({drops_the_label} || !({}))", cel::is_ours_to_admit(), cel::is_in_line());
-    applies.extend(account.map(|it| format!(" && ({})", cel::is_installed_or_overfull(&it.namespace, &it.name))));
-    let applies = variables.define("applies", applies);
+    let is_in_force = account.map_or("true".into(), |it| cel::is_installed_or_overfull(&it.namespace, &it.name));
+    let is_in_force = variables.define("is_in_force", is_in_force);
+    let needs_work = format!("{drops_the_label} || !({})", cel::is_in_line());
+    let applies =
+        variables.define("applies", format!("{} && ({needs_work}) && {is_in_force}", cel::is_ours_to_admit()));
     let is_quiet = is_quiet_heartbeat(&mut variables);
     let amounts: Vec<_> =
         Resource::ALL.into_iter().flat_map(|resource| enforce_amounts(&mut variables, resource)).collect();
@@ -40,8 +42,10 @@ pub(super) fn variables_and_mutations(account: Option<&ObjectKey>) -> (Value, Va
     steps.push(format!("({is_quiet} ? {} : [])", old_heartbeat_times()));
 
     let is_asked = format!("{} == '{}'", annotation("new", keys::PROBE), Mode::Policy.reason());
-    let probe =
-        when(&format!("{} && {is_asked}", cel::is_probe()), add(&pointer(keys::PROBE), &format!("'{PROBE_ANSWER}'")));
+    let probe = when(
+        &format!("{} && {is_asked} && {is_in_force}", cel::is_probe()),
+        add(&pointer(keys::PROBE), &format!("'{PROBE_ANSWER}'")),
+    );
     let expression = format!("{applies} ? {} + {probe} : {probe}", steps.join(" +\n"));
     (variables.into_json(), json!([{ "patchType": "JSONPatch", "jsonPatch": { "expression": expression } }]))
 }

@@ -124,7 +124,8 @@ pub(super) fn permissions_policy(role: &str, account: &ObjectKey) -> [Manifest; 
             "expression": "false",
             "reason": "Forbidden",
             "message": "Plimsoll's controller needs this to lift its taints from nodes, which it does as it stops; delete \
-                        its Deployment and try again, or if none runs, run `plimsoll release --wait`",
+                        its Deployment and try again; if none runs, run `plimsoll release --wait`, or to leave the taints \
+                        `kubectl delete validatingadmissionpolicybinding taints.plimsoll.dev`",
         }],
     });
     let [binding, policy] = WHILE_TAINTED;

@@ -76,7 +76,10 @@ impl NodeEntry {
 
     /// Whether it has something of Plimsoll's that protects no pod, and that has to go when the node is let go.
     pub(crate) fn has_a_lesser_mark(&self) -> bool {
-        self.taint(keys::EARLIER_TAINT).or(self.taint(HOT_TAINT)).is_some() || self.relief.is_some()
+        let has_only_the_label = self.state.annotations.is_none() && self.labels.contains_key(keys::MANAGED);
+        has_only_the_label
+            || self.taint(keys::EARLIER_TAINT).or(self.taint(HOT_TAINT)).is_some()
+            || self.relief.is_some()
     }
 
     pub(crate) fn taint(&self, key: &str) -> Option<&Taint> {

@@ -180,3 +180,12 @@ async fn a_node_gets_its_events_however_long_its_name_is() -> Result<()> {
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn a_label_that_an_earlier_release_has_left_behind_goes() -> Result<()> {
+    let lab = Lab::start(Mode::Policy).await?;
+    lab.add_labelled("a", json!({ "overcommit.plimsoll.dev/managed": "true", "zone": "x" })).await?;
+    stdout_of(as_admin(&lab.cluster, "release --wait")).await?;
+    assert_eq!(lab.api.node("a").await?["metadata"]["labels"], json!({ "zone": "x" }));
+    Ok(())
+}
