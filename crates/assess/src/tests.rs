@@ -165,7 +165,7 @@ fn packing_and_overcommit_are_kept_apart_for_each_pool() {
     assert_eq!((idle.nodes_now, idle.nodes_packed, busy.nodes_now, busy.nodes_after), (14, 10, 10, 10));
     assert_eq!(assessment.saving_per_month, Some((14 - idle.nodes_after) as f64 * 730.0));
     assert!(assessment.verdict.contains("tighter packing alone would save 4"), "{}", assessment.verdict);
-    assert!(assessment.configs.contains("-l karpenter.sh/nodepool=idle") && !assessment.configs.contains("busy"));
+    assert!(assessment.configs.contains(r#""karpenter.sh/nodepool": "idle""#) && !assessment.configs.contains("busy"));
     assert!(assessment.notes[0].contains("less than a week"));
 }
 

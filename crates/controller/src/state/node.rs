@@ -82,6 +82,13 @@ impl NodeEntry {
             || self.relief.is_some()
     }
 
+    /// For the node's report and config. Plimsoll's own would only cost each of them a write.
+    pub(crate) fn labels_to_copy(&self) -> BTreeMap<String, String> {
+        let mut labels = (*self.labels).clone();
+        labels.remove(keys::MANAGED);
+        labels
+    }
+
     pub(crate) fn taint(&self, key: &str) -> Option<&Taint> {
         self.taints.iter().find(|taint| taint.key == key)
     }

@@ -129,7 +129,9 @@ async fn the_doctor_names_each_fault() -> Result<()> {
         cluster.api.patch(report, json!({ "metadata": { "annotations": stale } })).await
     })
     .await?;
-    cluster.api.until_allocatable("n1", "cpu", "50").await?;
+    for (node, cpus) in [("n1", "50"), ("n2", "40")] {
+        cluster.api.until_allocatable(node, "cpu", cpus).await?;
+    }
     controller.terminate().await?;
     for line in [
         "delete crd configrevisions.config.plimsoll.dev",

@@ -44,11 +44,12 @@ fn follow_the_node(controller: &ConfigController<'_>, name: &str) -> Option<Writ
     let absent = NodeConfig::default();
     let stored = stored.unwrap_or(&absent);
     let owners = corrected_owners(node, &stored.owners);
-    if owners.is_none() && stored.labels == node.labels {
+    let wanted = node.labels_to_copy();
+    if owners.is_none() && *stored.labels == wanted {
         return None;
     }
-    let keys = stored.labels.keys().chain(node.labels.keys());
-    let labels: Map<_, _> = keys.map(|key| (key.clone(), json!(node.labels.get(key)))).collect();
+    let keys = stored.labels.keys().chain(wanted.keys());
+    let labels: Map<_, _> = keys.map(|key| (key.clone(), json!(wanted.get(key)))).collect();
     let metadata = json!({ "labels": labels, "ownerReferences": owners.as_ref().unwrap_or(&stored.owners) });
     Some(write_metadata::<CustomNodeConfig>(name, version, metadata))
 }

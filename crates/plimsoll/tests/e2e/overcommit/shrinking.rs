@@ -53,7 +53,7 @@ async fn while_the_guard_is_silent_a_taint_keeps_the_backlog_out() -> Result<()>
     until_equal("the taint", true, async || Ok(is_tainted(&lab.api.node(NODE).await?))).await?;
     let is_asked_only_probes = async || Ok(lab.api.get(&guard).await?["webhooks"][0]["matchConditions"].is_array());
     until_equal("no binding waits for a guard that cannot be reached", true, is_asked_only_probes).await?;
-    assert_contains(&outcome(as_admin(&lab.cluster, "doctor")).await?.1, "The guard does not answer");
+    assert_contains(&outcome(as_admin(&lab.cluster, "doctor")).await?.1, "The API server cannot reach the guard");
 
     // With no controller to race, the scheduler has all the time that it wants.
     unreachable.terminate().await?;
