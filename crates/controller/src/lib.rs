@@ -36,7 +36,7 @@ mod survey;
 mod testing;
 
 pub use admission::working_admission_step;
-pub use guard::{Silence, guard_silence};
+pub use guard::{Silence, guard_silence, rehearse};
 pub use options::{AdmissionOptions, ConfigOptions, DecisionOptions, Enforce, Options, PlacementOptions};
 pub use registration::LEASE;
 pub use replica::{Error, run};

@@ -5,12 +5,12 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures::future::try_join3;
-use plimsoll_core::config::ObjectKey;
 use plimsoll_core::overcommit::{Fit, Refusal};
 use plimsoll_kube::{lock, now};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout_at};
 
+use super::request::Binding;
 use crate::access::Reader;
 use crate::state::{ClusterState, ListedPods, NodeEntry, PodEntry, PodView};
 
@@ -23,15 +23,6 @@ pub(super) const LONGEST_REVIEW: Duration = Duration::from_millis(2200);
 pub(super) const LOOK_AGAIN: Duration = Duration::from_millis(20);
 /// Each is three requests, and a storm of refusals must not become a storm of those.
 const CONCURRENT_READS: usize = 8;
-
-/// A request to bind a pod.
-pub(super) struct Binding {
-    pub(super) pod: ObjectKey,
-    /// Empty if the binding names none.
-    pub(super) uid: String,
-    pub(super) node: String,
-    pub(super) is_dry_run: bool,
-}
 
 /// The guard's answer.
 #[derive(Debug, PartialEq)]

@@ -5,52 +5,17 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use plimsoll_api::placement::EXTENDER_PREFIX;
-use plimsoll_api::pod::Pod;
 use plimsoll_core::overcommit::Fit;
 use plimsoll_kube::{lock, now};
-use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::binding::{LOOK_AGAIN, SETTLING};
+use super::request::{Question, name_of};
 use crate::state::{ClusterState, PodEntry, PodView};
 
 /// How long a pinned pod's binding may take to reach the guard. The scheduler goes on to the next pod meanwhile.
 const BINDING_LAG: Duration = Duration::from_millis(100);
-
-/// A pod, and the nodes that have passed the scheduler's own filters.
-pub(super) struct Question {
-    pod: PodEntry,
-    names: Vec<String>,
-    /// The Nodes whole, from a scheduler that has not been told `nodeCacheCapable`.
-    nodes: Option<Vec<Value>>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct Arguments {
-    pod: Pod,
-    nodes: Option<NodeList>,
-    node_names: Option<Vec<String>>,
-}
-
-#[derive(Deserialize)]
-struct NodeList {
-    items: Option<Vec<Value>>,
-}
-
-impl Question {
-    pub(super) fn read(body: &[u8]) -> Result<Self, serde_json::Error> {
-        let Arguments { pod, nodes, node_names } = serde_json::from_slice(body)?;
-        let nodes = nodes.map(|list| list.items.unwrap_or_default());
-        let names = node_names.unwrap_or_else(|| nodes.iter().flatten().map(|node| name_of(node).into()).collect());
-        Ok(Self { pod: PodEntry::new(pod), names, nodes })
-    }
-}
-
-fn name_of(node: &Value) -> &str {
-    node["metadata"]["name"].as_str().unwrap_or_default()
-}
 
 /// Answers from one replica's state and ledger.
 #[derive(Clone)]
@@ -68,7 +33,7 @@ impl Extender {
     /// A node that is undecided passes only if no other fits. The guard has the last word on it.
     pub(super) async fn filter(&self, Question { pod, names, nodes }: Question) -> Value {
         let started = Instant::now();
-        let is_pinned = names.iter().any(|name| self.state.read().zones_concern(name, &pod));
+        let is_pinned = self.pins_anything(&pod, &names);
         while is_pinned && self.awaits_a_binding() {
             sleep(LOOK_AGAIN / 4).await;
         }
@@ -106,6 +71,11 @@ impl Extender {
         let score =
             |name| cluster.nodes.get(name).map_or(0, |node| cluster.score(node, pod, PodView::default(), now()));
         names.iter().map(|name| json!({ "Host": name, "Score": score(name) })).collect()
+    }
+
+    fn pins_anything(&self, pod: &PodEntry, names: &[String]) -> bool {
+        let cluster = self.state.read();
+        names.iter().any(|name| cluster.zones_concern(name, pod))
     }
 
     fn verdicts(&self, pod: &PodEntry, names: &[String]) -> Vec<Fit> {

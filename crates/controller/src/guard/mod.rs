@@ -15,6 +15,8 @@ mod extender;
 mod objects;
 mod probe;
 mod registrar;
+mod rehearsal;
+mod request;
 mod server;
 mod status;
 #[cfg(test)]
@@ -23,5 +25,6 @@ mod tests;
 pub(crate) use objects::{ALL as OBJECTS, WHILE_TAINTED};
 pub use probe::{Silence, guard_silence};
 pub(crate) use registrar::{keep_registered, keep_tested};
+pub use rehearsal::rehearse;
 pub(crate) use server::router;
 pub(crate) use status::{GuardStatus, Guarding};

@@ -8,24 +8,19 @@ use axum::extract::State;
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use http::{HeaderMap, StatusCode, Uri, header};
-use k8s_openapi::api::core::v1;
-use kube::Resource;
-use kube::core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview};
-use plimsoll_api::pod::Pod;
-use plimsoll_core::config::ObjectKey;
+use kube::core::admission::AdmissionResponse;
 use plimsoll_core::overcommit::Refusal;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::Histogram;
-use serde::de::DeserializeOwned;
 
-use super::binding::{Binding, Judge, LONGEST_REVIEW, Verdict};
-use super::extender::{Extender, Question};
+use super::binding::{Judge, LONGEST_REVIEW, Verdict};
+use super::extender::Extender;
 use super::objects::DAEMON_POD_TIMEOUT;
 use super::probe::{ANSWER, CUT_OFF, PROBE_POD};
+use super::request::{Binding, Creation, Question};
 use crate::context::Context;
 use crate::peers::Peers;
-use crate::state::PodEntry;
 
 pub(super) const BINDING_PATH: &str = "/binding";
 pub(super) const DAEMON_POD_PATH: &str = "/daemon-pod";
@@ -79,14 +74,7 @@ pub(crate) fn router(context: &Context, peers: &Peers) -> Router {
 
 async fn review_binding(State(server): State<Server>, headers: HeaderMap, body: Bytes) -> Result<Response, BadRequest> {
     let started = Instant::now();
-    let (request, binding) = decode::<v1::Binding>(&body)?;
-    let binding = Binding {
-        pod: ObjectKey::new(request.namespace.clone().unwrap_or_default(), binding.metadata.name.unwrap_or_default()),
-        uid: binding.metadata.uid.unwrap_or_default(),
-        node: binding.target.name.unwrap_or_default(),
-        is_dry_run: request.dry_run,
-    };
-    let response = AdmissionResponse::from(&request);
+    let (binding, response) = Binding::read(&body).map_err(bad_request)?;
     let from_leader = server.ask_leader(BINDING_PATH, &headers, &body, LONGEST_REVIEW + ROUND_TRIP).await;
     if binding.is_dry_run && binding.pod.name == PROBE_POD {
         return Ok(match from_leader {
@@ -120,14 +108,13 @@ async fn review_daemon_pod(
     headers: HeaderMap,
     body: Bytes,
 ) -> Result<Response, BadRequest> {
-    let (request, pod) = decode::<Pod>(&body)?;
+    let (Creation { pod, is_dry_run }, response) = Creation::read(&body).map_err(bad_request)?;
     let patience = DAEMON_POD_TIMEOUT - 3 * ROUND_TRIP;
-    let pod = PodEntry::new(pod);
-    let needs_the_leader = !request.dry_run && server.judge.is_for_a_held_up_node(&pod);
+    let needs_the_leader = !is_dry_run && server.judge.is_for_a_held_up_node(&pod);
     if needs_the_leader && server.ask_leader(DAEMON_POD_PATH, &headers, &body, patience + ROUND_TRIP).await.is_none() {
         server.judge.make_room(&pod, patience).await;
     }
-    Ok(encode(AdmissionResponse::from(&request)))
+    Ok(encode(response))
 }
 
 async fn extend(
@@ -139,8 +126,7 @@ async fn extend(
     if let Some(Ok(reply)) = server.ask_leader(uri.path(), &headers, &body, LONGEST_REVIEW + ROUND_TRIP).await {
         return Ok(reply);
     }
-    let malformed = |error| (StatusCode::BAD_REQUEST, format!("not the arguments of a scheduler extender: {error}\n"));
-    let question = Question::read(&body).map_err(malformed)?;
+    let question = Question::read(&body).map_err(bad_request)?;
     let reply = if uri.path() == FILTER_PATH {
         server.extender.filter(question).await
     } else {
@@ -180,13 +166,8 @@ impl Server {
     }
 }
 
-fn decode<K: Resource + DeserializeOwned>(body: &[u8]) -> Result<(AdmissionRequest<K>, K), BadRequest> {
-    let malformed = |why: String| (StatusCode::BAD_REQUEST, format!("not an AdmissionReview for the guard: {why}\n"));
-    let review: AdmissionReview<K> = serde_json::from_slice(body).map_err(|error| malformed(error.to_string()))?;
-    let mut request = review.request.ok_or_else(|| malformed("it has no request".into()))?;
-    request.types = review.types;
-    let object = request.object.take().ok_or_else(|| malformed("it has no object".into()))?;
-    Ok((request, object))
+fn bad_request(why: String) -> BadRequest {
+    (StatusCode::BAD_REQUEST, why)
 }
 
 fn encode(response: AdmissionResponse) -> Response {

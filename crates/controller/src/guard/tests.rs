@@ -3,8 +3,9 @@ use plimsoll_kube::now;
 use plimsoll_lab::{Reply, ScriptedApi};
 use serde_json::Value;
 
-use super::binding::{Binding, Judge, Verdict};
+use super::binding::{Judge, Verdict};
 use super::objects::exempt_namespaces;
+use super::request::Binding;
 use crate::context::Context;
 use crate::testing::{context, held_up_node, pod, pod_list};
 
@@ -49,7 +50,7 @@ async fn a_pod_that_only_a_stalled_watch_shows_keeps_nobody_out() {
     context.put_pod("a", "long-gone", "6");
     let replies = fresh_view("first", &[pod("a", "running", "30")]);
     assert_eq!(api.serve(replies, judge.review(&binding("first"))).await.0, Verdict::Allowed);
-    assert_eq!(context.state.read().ledger.in_flight(now()).count(), 1);
+    assert_eq!(context.state.read().ledger.in_flight("a", now()).count(), 1);
 }
 
 #[tokio::test]

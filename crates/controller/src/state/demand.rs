@@ -101,7 +101,7 @@ impl Cluster {
         view: PodView<'a>,
         now: Timestamp,
     ) -> BTreeMap<&'a str, &'a PodEntry> {
-        let in_flight = self.ledger.in_flight(now).filter(|entry| entry.node == node && entry.stage == Stage::Binding);
+        let in_flight = self.ledger.in_flight(node, now).filter(|entry| entry.stage == Stage::Binding);
         let listed = view.listed.into_iter().flat_map(|listed| &listed.pods);
         let pods =
             view.with.iter().copied().chain(in_flight.map(|entry| &entry.pod)).chain(self.pods.on(node)).chain(listed);
@@ -122,7 +122,7 @@ impl Cluster {
         };
 
         let mut incoming = Vec::from_iter(self.pods.incoming(node));
-        for entry in self.ledger.in_flight(now).filter(|entry| entry.node == node) {
+        for entry in self.ledger.in_flight(node, now) {
             demand.expires = Some(demand.expires.map_or(entry.until, |first| first.min(entry.until)));
             incoming.push(&entry.pod);
         }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use plimsoll_core::overcommit::{Claim, Refusal, Reservation, Stage};
+use plimsoll_core::overcommit::{Claim, Refusal, Reservation};
 use plimsoll_core::relief::{Eviction, Haven, Load, Record};
 use plimsoll_core::{Amounts, PerResource, Resource, Timestamp};
 
@@ -128,14 +128,13 @@ impl Cluster {
     /// The room that `node` keeps for replacements.
     pub(super) fn reserved_for_moves(&self, node: &str, now: Timestamp) -> impl Iterator<Item = Reservation> {
         self.moves.bound_for(node).filter_map(move |it| {
-            let mut bindings = self.ledger.in_flight(now).filter(|entry| entry.stage == Stage::Binding);
-            let is_being_bound =
-                bindings.any(|entry| self.moves.of(&entry.pod).is_some_and(|its| std::ptr::eq(its, it)));
+            let is_its_replacement = |pod| self.moves.of(pod).is_some_and(|its| std::ptr::eq(its, it));
+            let is_being_bound = || self.ledger.bindings(now).any(is_its_replacement);
             let until = it.eviction.reserved_until(it.replacement.is_some());
             let claim = Claim::Replacement { until };
             let reservation =
                 Reservation { holder: it.holder(), requests: it.eviction.requests, claim, tolerant: false };
-            (now < until && it.landed_on().is_none() && !is_being_bound).then_some(reservation)
+            (now < until && it.landed_on().is_none() && !is_being_bound()).then_some(reservation)
         })
     }
 

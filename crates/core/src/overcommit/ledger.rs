@@ -3,7 +3,7 @@
 //! The guard and the reconciler both decide and note the outcome here in one step. So a fall counts every binding that
 //! was allowed before it, and a binding is held to every fall that was sent before it.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use crate::{Amounts, Timestamp};
@@ -26,7 +26,10 @@ const LONGEST_BINDING: Duration = Duration::from_secs(660);
 pub struct Ledger<P> {
     /// By the pod's identity.
     pods: HashMap<String, InFlight<P>>,
+    /// The identities of those pods. While a watch stalls there can be tens of thousands.
+    by_node: HashMap<String, BTreeSet<String>>,
     nodes: HashMap<String, NodeHistory>,
+    next_sweep: Timestamp,
 }
 
 /// A pod that is on its way to a node.
@@ -75,7 +78,7 @@ pub struct Movement {
 
 impl<P> Default for Ledger<P> {
     fn default() -> Self {
-        Self { pods: HashMap::new(), nodes: HashMap::new() }
+        Self { pods: HashMap::new(), by_node: HashMap::new(), nodes: HashMap::new(), next_sweep: Timestamp::default() }
     }
 }
 
@@ -107,15 +110,20 @@ impl<P> Ledger<P> {
     /// The watch shows the pod, which settles its creation, and its binding if it `is_bound`.
     pub fn pod_seen(&mut self, identity: &str, is_bound: bool) -> Option<InFlight<P>> {
         let entry = self.pods.get(identity)?;
-        if is_bound || entry.stage == Stage::Creation { self.pods.remove(identity) } else { None }
+        if is_bound || entry.stage == Stage::Creation { self.pod_gone(identity) } else { None }
     }
 
     pub fn pod_gone(&mut self, identity: &str) -> Option<InFlight<P>> {
-        self.pods.remove(identity)
+        let entry = self.pods.remove(identity)?;
+        if self.by_node.get_mut(&entry.node).is_some_and(|pods| pods.remove(identity) && pods.is_empty()) {
+            self.by_node.remove(&entry.node);
+        }
+        Some(entry)
     }
 
-    pub fn in_flight(&self, now: Timestamp) -> impl Iterator<Item = &InFlight<P>> {
-        self.pods.values().filter(move |entry| now < entry.until)
+    /// The pods that are on their way to `node`.
+    pub fn in_flight(&self, node: &str, now: Timestamp) -> impl Iterator<Item = &InFlight<P>> + use<'_, P> {
+        self.entries_for(node).filter(move |entry| now < entry.until)
     }
 
     /// Whether a binding to this node or a write of it has not shown in time. Either it has failed or a watch has
@@ -124,10 +132,13 @@ impl<P> Ledger<P> {
         let is_overdue = |until: Timestamp| until <= now && now < until + OVERDUE_LIFETIME;
         let write = self.nodes.get(node).and_then(|history| history.writing);
         write.is_some_and(|write| is_overdue(write.until))
-            || self
-                .pods
-                .values()
-                .any(|entry| entry.stage == Stage::Binding && entry.node == node && is_overdue(entry.until))
+            || self.entries_for(node).any(|entry| entry.stage == Stage::Binding && is_overdue(entry.until))
+    }
+
+    /// The pods that are being bound to any node.
+    pub fn bindings(&self, now: Timestamp) -> impl Iterator<Item = &P> {
+        let is_binding = move |entry: &&InFlight<P>| entry.stage == Stage::Binding && now < entry.until;
+        self.pods.values().filter(is_binding).map(|entry| &entry.pod)
     }
 
     pub fn is_being_bound(&self, identity: &str, now: Timestamp) -> bool {
@@ -173,12 +184,24 @@ impl<P> Ledger<P> {
             writing: current(history.writing),
             before_rise: current(history.before_rise),
             fell_lately: history.fell_at.is_some_and(|at| now < at + LONGEST_BINDING),
-            is_held: self.in_flight(now).any(|entry| entry.stage == Stage::Hold && entry.node == node),
+            is_held: self.in_flight(node, now).any(|entry| entry.stage == Stage::Hold),
         }
     }
 
+    fn entries_for(&self, node: &str) -> impl Iterator<Item = &InFlight<P>> + use<'_, P> {
+        self.by_node.get(node).into_iter().flatten().filter_map(|identity| self.pods.get(identity))
+    }
+
     fn insert(&mut self, identity: &str, entry: InFlight<P>, now: Timestamp) {
-        self.pods.retain(|_, entry| now < entry.until + OVERDUE_LIFETIME);
+        if now >= self.next_sweep {
+            self.next_sweep = now + REQUEST_LIFETIME;
+            let lapsed = self.pods.iter().filter(|(_, entry)| now >= entry.until + OVERDUE_LIFETIME);
+            for identity in Vec::from_iter(lapsed.map(|(identity, _)| identity.clone())) {
+                self.pod_gone(&identity);
+            }
+        }
+        self.pod_gone(identity);
+        self.by_node.entry(entry.node.clone()).or_default().insert(identity.into());
         self.pods.insert(identity.into(), entry);
     }
 }
@@ -205,9 +228,9 @@ mod tests {
         for pod in ["lands", "is created"] {
             ledger.pod_seen(pod, false);
         }
-        assert_eq!(ledger.in_flight(at(1)).count(), 2);
+        assert_eq!(ledger.in_flight("a", at(1)).count(), 2);
         ledger.pod_seen("lands", true);
-        assert_eq!([at(59), at(60)].map(|now| ledger.in_flight(now).count()), [1, 0]);
+        assert_eq!([at(59), at(60)].map(|now| ledger.in_flight("a", now).count()), [1, 0]);
         assert_eq!([at(59), at(60)].map(|now| ledger.is_in_doubt("a", now)), [false, true]);
     }
 
@@ -216,7 +239,9 @@ mod tests {
         let mut ledger = Ledger::default();
         ledger.allow_binding("pod", (), "a", at(0));
         ledger.allow_binding("pod", (), "b", at(1));
-        assert_eq!(Vec::from_iter(ledger.in_flight(at(2)).map(|entry| &entry.node)), ["b"]);
+        assert_eq!(["a", "b"].map(|node| ledger.in_flight(node, at(2)).count()), [0, 1]);
+        ledger.allow_binding("much later", (), "c", at(700));
+        assert_eq!((ledger.pods.len(), ledger.by_node.len()), (1, 1));
     }
 
     #[test]

@@ -26,11 +26,13 @@ pub struct NodeRef<'a> {
 }
 
 /// Which entry each node should hold, for one kind.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct Rollout {
     pub inputs: RolloutInputs,
     pub validities: BTreeMap<ObjectKey, Validity>,
     assignments: CountedMap<Assignment>,
+    /// For each valid target, the last node that the pass over all of them let have its content anew.
+    last_admitted: BTreeMap<ObjectKey, Option<Place>>,
 }
 
 /// The entry that a node holds, and the one that it is due.
@@ -40,6 +42,8 @@ struct Assignment {
     due: Option<Entry>,
     /// The valid targets whose turn it was to serve the node.
     covered_by: Vec<ObjectKey>,
+    /// The last of them lets it have its current content, which the node does not hold yet.
+    is_admitted_anew: bool,
 }
 
 /// How far one target's current content has come.
@@ -57,7 +61,12 @@ pub struct Progress {
 
 impl Rollout {
     pub fn new(inputs: RolloutInputs, node_refs: &[NodeRef<'_>], now: Timestamp) -> Self {
-        let mut rollout = Self { inputs, validities: BTreeMap::new(), assignments: CountedMap::default() };
+        let mut rollout = Self {
+            inputs,
+            validities: BTreeMap::new(),
+            assignments: CountedMap::default(),
+            last_admitted: BTreeMap::new(),
+        };
         rollout.validities = rollout.validate(node_refs, now);
         rollout.assign(node_refs);
         rollout
@@ -73,8 +82,7 @@ impl Rollout {
         node_refs: &[NodeRef<'_>],
         now: Timestamp,
     ) -> Option<Self> {
-        // Only a canary makes one node's entry depend on the others.
-        if self.inputs != *inputs || inputs.targets.iter().any(|target| self.is_valid(target) && has_canary(target)) {
+        if self.inputs != *inputs {
             return None;
         }
         changed.iter().for_each(|node| self.assignments.remove(node));
@@ -82,7 +90,14 @@ impl Rollout {
             return None;
         }
         self.assign(node_refs);
-        Some(self)
+        // A canary that has gained or lost a place has to find the node at its edge.
+        let is_exact = |target: &Target| {
+            let Progress { nodes, updated, .. } = self.progress_of(target);
+            let is_its = |it: &Assignment| it.is_admitted_anew && it.covered_by.last() == Some(&target.key);
+            let anew: usize = self.assignments.counts().filter(|(it, _)| is_its(it)).map(|(_, count)| count).sum();
+            anew == room(target, inputs.histories.get(&target.key), nodes, updated).unwrap_or(nodes - updated)
+        };
+        inputs.targets.iter().filter(|target| self.is_valid(target)).all(is_exact).then_some(self)
     }
 
     /// `None` means the node's defaults.
@@ -133,8 +148,12 @@ impl Rollout {
 
     /// Targets take their nodes from the highest down. A node that one leaves with nothing goes to the next.
     fn assign(&mut self, node_refs: &[NodeRef<'_>]) {
-        let unassigned =
-            |node_ref: &NodeRef<'_>| Assignment { held: node_ref.entry.clone(), due: None, covered_by: Vec::new() };
+        let unassigned = |node_ref: &NodeRef<'_>| Assignment {
+            held: node_ref.entry.clone(),
+            due: None,
+            covered_by: Vec::new(),
+            is_admitted_anew: false,
+        };
         let mut assignments = Vec::from_iter(node_refs.iter().map(|node_ref| (node_ref, unassigned(node_ref))));
         let mut in_turn = Vec::from_iter(&self.inputs.targets);
         // An invalid target comes first at its rank, so that a slip in an edit gives its nodes to no rival.
@@ -144,7 +163,10 @@ impl Rollout {
             match (self.validities.get(&target.key), &target.scope) {
                 (Some(Validity::Valid), Ok(scope)) => {
                     let covered = unserved.filter(|(node_ref, _)| scope.covers(node_ref.name, node_ref.labels));
-                    serve(target, self.inputs.histories.get(&target.key), covered.collect());
+                    let history = self.inputs.histories.get(&target.key);
+                    let covered = Vec::from_iter(covered);
+                    let last = self.last_admitted.entry(target.key.clone());
+                    serve(target, history, last.or_insert_with(|| last_admitted(target, history, &covered)), covered);
                 }
                 (Some(Validity::Invalid(fault)), _) if *fault != TargetError::NamespaceNotAllowed => {
                     let holders = unserved.filter(|(_, assignment)| assignment.held_of(target).is_some());
@@ -164,8 +186,11 @@ impl Assignment {
     }
 }
 
-/// The order in which nodes get a target's current content.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
+/// A node's place in the order in which nodes get a target's current content.
+type Place = (Turn, String);
+
+/// Nodes that are in the canary stay in it, whoever joins, and whatever content comes next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Turn {
     HasIt,
     /// It holds earlier content that never became stable.
@@ -173,31 +198,53 @@ enum Turn {
     Other,
 }
 
+/// A node that a target covers.
+type Covered<'a, 'node> = &'a mut (&'node NodeRef<'node>, Assignment);
+
+impl Turn {
+    fn of(assignment: &Assignment, target: &Target, history: Option<&History>) -> Self {
+        match assignment.held_of(target) {
+            Some(held) if *held == target.hash => Self::HasIt,
+            Some(held) if stable(history).is_some_and(|stable| held != stable) => Self::WasACanary,
+            _ => Self::Other,
+        }
+    }
+}
+
+fn last_admitted(target: &Target, history: Option<&History>, nodes: &[Covered<'_, '_>]) -> Option<Place> {
+    let places = nodes.iter().map(|(node, assignment)| (Turn::of(assignment, target, history), node.name));
+    let mut waiting = Vec::from_iter(places.filter(|&(turn, _)| turn != Turn::HasIt));
+    let last = room(target, history, nodes.len(), nodes.len() - waiting.len())?.checked_sub(1)?;
+    let (_, &mut (turn, name), _) = waiting.select_nth_unstable(last);
+    Some((turn, name.into()))
+}
+
 /// Gives each of the nodes that a target covers the current content, or lets it keep what it has.
-fn serve(target: &Target, history: Option<&History>, mut nodes: Vec<&mut (&NodeRef<'_>, Assignment)>) {
-    let stable = history.and_then(History::last_stable).map(|revision| &revision.hash);
-    let current = Some(&target.hash);
-    let updated = nodes.iter().filter(|(_, assignment)| assignment.held_of(target) == current).count();
-    let admitted = match target.paused {
-        true => updated,
-        // A return to the stable content must reach the nodes that tried the other.
-        false if stable == current => nodes.len(),
-        false => cutoff(target, nodes.len()).max(updated),
-    };
-    // Nodes that are in the canary stay in it, whoever joins, and whatever content comes next.
-    nodes.sort_by_cached_key(|(node, assignment)| {
-        let turn = match assignment.held_of(target) {
-            held if held == current => Turn::HasIt,
-            Some(held) if stable.is_some_and(|stable| held != stable) => Turn::WasACanary,
-            _ => Turn::Other,
-        };
-        (turn, node.name)
-    });
-    for (turn, (_, assignment)) in nodes.into_iter().enumerate() {
-        let hash = if turn < admitted { current } else { assignment.held_of(target).or(stable) };
+fn serve(target: &Target, history: Option<&History>, last_admitted: &Option<Place>, nodes: Vec<Covered<'_, '_>>) {
+    for (node, assignment) in nodes {
+        let turn = Turn::of(assignment, target, history);
+        let is_within = last_admitted.as_ref().is_some_and(|(last, name)| (turn, node.name) <= (*last, name));
+        assignment.is_admitted_anew = turn != Turn::HasIt && (is_within || is_open(target, history));
+        let kept = assignment.held_of(target).or(stable(history));
+        let hash = if assignment.is_admitted_anew { Some(&target.hash) } else { kept };
         assignment.due = hash.map(|hash| Entry { target: target.key.clone(), hash: hash.clone() });
         assignment.covered_by.push(target.key.clone());
     }
+}
+
+/// How many more of its `nodes` may get the current content than the `updated` ones. `None` if all may.
+fn room(target: &Target, history: Option<&History>, nodes: usize, updated: usize) -> Option<usize> {
+    let allowed = if target.paused { 0 } else { cutoff(target, nodes).min(nodes) };
+    (!is_open(target, history)).then(|| allowed.saturating_sub(updated))
+}
+
+/// A return to the stable content must reach the nodes that tried the other, so no canary holds that back.
+fn is_open(target: &Target, history: Option<&History>) -> bool {
+    !target.paused && (!has_canary(target) || stable(history) == Some(&target.hash))
+}
+
+fn stable(history: Option<&History>) -> Option<&String> {
+    history.and_then(History::last_stable).map(|revision| &revision.hash)
 }
 
 fn has_canary(target: &Target) -> bool {

@@ -205,16 +205,34 @@ fn a_roll_out_that_is_stopped_half_way_is_not_stable() {
 }
 
 #[test]
-fn a_node_that_joins_is_decided_alone_unless_there_is_a_canary() {
-    for (spec, is_alone) in
-        [(json!({}), true), (json!({ "paused": true }), true), (canary("100%"), true), (canary("50%"), false)]
-    {
+fn a_node_that_joins_is_decided_alone_unless_the_canary_grows() {
+    for (spec, is_alone) in [
+        (json!({}), true),
+        (json!({ "paused": true }), true),
+        (canary("100%"), true),
+        (canary(1), true),
+        (canary("50%"), true),
+        (canary("70%"), false),
+    ] {
         let mut fleet = Fleet::of(&["1", "2"]);
         fleet.apply("t", "a", spec.clone());
         let earlier = fleet.decide();
         fleet.nodes.insert("3".into(), Default::default());
         assert_eq!(fleet.amend(earlier, "3").is_some(), is_alone, "{spec}");
     }
+}
+
+#[test]
+fn so_is_each_node_that_a_canary_reaches() {
+    let mut fleet = Fleet::of(&["1", "2", "3", "4"]);
+    fleet.apply("t", "a", json!({}));
+    fleet.targets.insert("t".into(), Target { hash: "b".into(), ..Target::example("t", canary(3)) });
+    let mut rollout = fleet.decide();
+    for node in ["2", "3", "1"] {
+        fleet.nodes.get_mut(node).unwrap().1 = rollout.entry(node).cloned();
+        rollout = fleet.amend(rollout, node).unwrap();
+    }
+    assert_eq!(["1", "2", "3", "4"].map(|node| rollout.entry(node).unwrap().hash.as_str()), ["b", "b", "b", "a"]);
 }
 
 fn any_spec() -> impl Strategy<Value = Value> {
@@ -226,6 +244,9 @@ fn any_spec() -> impl Strategy<Value = Value> {
         json!({ "nodeLabelSelector": "a in x" }),
         json!({ "ephemeralSelector": { "nodeNames": ["1"], "lastDuration": "5s" } }),
         canary("50%"),
+        canary(1),
+        canary(2),
+        json!({ "nodeLabelSelector": "a=x", "updateStrategy": { "rollingUpdate": { "canary": 1 } } }),
     ])
 }
 
@@ -237,8 +258,8 @@ proptest! {
         steps in prop::collection::vec((0..6u8, "[1-4]", "[xy]", "[p-r]", "[ab]", any_spec()), 0..40),
     ) {
         let mut fleet = Fleet::of(&["1", "2"]);
+        let mut earlier = fleet.decide();
         for (step, node, pool, target, hash, spec) in steps {
-            let earlier = fleet.decide();
             match step {
                 0 => drop(fleet.targets.insert(target.clone(), Target { hash, ..Target::example(&target, spec) })),
                 1 => drop(fleet.nodes.remove(&node)),
@@ -247,15 +268,16 @@ proptest! {
                     let held = Entry { target: ObjectKey::new("", target), hash };
                     fleet.nodes.entry(node.clone()).or_default().1 = Some(held);
                 }
-4 => fleet.now = fleet.now + std::time::Duration::from_secs(1),
+                4 => fleet.now = fleet.now + std::time::Duration::from_secs(1),
                 _ => {
                     fleet.pass();
+                    earlier = fleet.decide();
                     continue;
                 }
             }
-            if let Some(amended) = fleet.amend(earlier, &node) {
-                prop_assert_eq!(amended, fleet.decide());
-            }
+            let whole = fleet.decide();
+            earlier = fleet.amend(earlier, &node).unwrap_or_else(|| whole.clone());
+            prop_assert_eq!((&earlier.validities, &earlier.assignments), (&whole.validities, &whole.assignments));
         }
     }
 

@@ -183,7 +183,7 @@ impl Run {
                 Place::Nominated | Place::Pending => {}
             }
         }
-        for entry in self.ledger.in_flight(now) {
+        for entry in self.ledger.in_flight(NODE, now) {
             demand.add(PodSize { requested: cpus(entry.pod), granted: cpus(entry.pod), is_deferred: false }, false);
         }
         demand
