@@ -1,5 +1,7 @@
 //! What must hold for any input to each of Plimsoll's parsers. The tests and libFuzzer run the same checks.
 
+mod requests;
+
 use std::fmt::{Debug, Display};
 use std::str::FromStr;
 use std::time::Duration;
@@ -27,7 +29,7 @@ pub struct Target {
     pub seeds: &'static [&'static str],
 }
 
-pub const TARGETS: [Target; 13] = [
+pub const TARGETS: [Target; 16] = [
     Target {
         name: "quantity",
         check: reads_back::<Quantity>,
@@ -81,6 +83,9 @@ pub const TARGETS: [Target; 13] = [
             include_str!("../../core/src/estimate/shard-v1.json"),
         ],
     },
+    Target { name: "guard", check: requests::guard, seeds: requests::OF_THE_GUARD },
+    Target { name: "pool", check: requests::pool, seeds: requests::POOLS },
+    Target { name: "prometheus", check: requests::prometheus, seeds: requests::REPLIES },
     Target { name: "history", check: history, seeds: &[include_str!("../../assess/src/history-v1.jsonl")] },
     Target {
         name: "trace",

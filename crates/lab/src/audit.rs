@@ -15,6 +15,9 @@ pub struct Request {
     pub name: String,
     pub dry_run: bool,
     pub code: u64,
+    /// When it came, in RFC 3339.
+    pub at: String,
+    pub uri: String,
 }
 
 impl Request {
@@ -33,11 +36,12 @@ pub(crate) fn policy() -> Value {
     })
 }
 
-pub(crate) fn requests(log: &Path, user: &str) -> Result<Vec<Request>> {
+/// Only those whose entry has the text `about`, which spares the reading of a long log.
+pub(crate) fn requests(log: &Path, user: &str, about: &str) -> Result<Vec<Request>> {
     let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
     let mut requests = Vec::new();
     for line in
-        fs::read_to_string(log)?.split_inclusive('\n').filter(|line| line.ends_with('\n') && line.contains(user))
+        fs::read_to_string(log)?.split_inclusive('\n').filter(|line| line.ends_with('\n') && line.contains(about))
     {
         let event: Value = serde_json::from_str(line)?;
         let stage = if event["verb"] == "watch" { "ResponseStarted" } else { "ResponseComplete" };
@@ -50,6 +54,8 @@ pub(crate) fn requests(log: &Path, user: &str) -> Result<Vec<Request>> {
                 name: text(&object["name"]),
                 dry_run: text(&event["requestURI"]).contains("dryRun="),
                 code: event["responseStatus"]["code"].as_u64().unwrap_or_default(),
+                at: text(&event["requestReceivedTimestamp"]),
+                uri: text(&event["requestURI"]),
             });
         }
     }

@@ -191,7 +191,14 @@ impl Cluster {
     }
 
     pub fn requests(&self, user: &str) -> Result<Vec<Request>> {
-        audit::requests(&self.sandbox.dir().join("audit.log"), user)
+        audit::requests(&self.sandbox.dir().join("audit.log"), user, user)
+    }
+
+    /// The evictions that `user` has brought about.
+    pub fn evictions(&self, user: &str) -> Result<Vec<Request>> {
+        let mut requests = audit::requests(&self.sandbox.dir().join("audit.log"), user, "/eviction")?;
+        requests.retain(|request| request.is_write() && request.code < 300);
+        Ok(requests)
     }
 
     /// Gives the user `limited` these RBAC rules in place of any earlier ones, and waits until they are in force.

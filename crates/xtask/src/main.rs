@@ -40,8 +40,11 @@ enum Task {
         #[arg(long, default_value_t = 1)]
         seed: u64,
         /// Each is one change or one fault
-        #[arg(long, default_value_t = 2000)]
+        #[arg(long, default_value_t = 1000)]
         steps: usize,
+        /// The controller's admission step
+        #[arg(long, default_value = "policy", value_parser = ["policy", "webhook"])]
+        enforce: String,
     },
     /// Fuzz the parsers
     Fuzz(fuzz::Options),
@@ -69,10 +72,11 @@ fn main() -> Result<()> {
             block_on(bench::run(&plimsoll, options))
         }
         Task::Test { arguments } => test(root, &arguments),
-        Task::Soak { seed, steps } => {
+        Task::Soak { seed, steps, enforce } => {
             let mut soak = cargo(root);
             soak.env("PLIMSOLL_SOAK_SEED", seed.to_string()).env("PLIMSOLL_SOAK_STEPS", steps.to_string());
-            soak.args(["test", "--workspace", "--locked", "--test=e2e", "--", "--nocapture", "soak::"]);
+            soak.args(["test", "--workspace", "--locked", "--test=e2e", "--", "--nocapture"]);
+            soak.arg(format!("soak::with_the_{enforce}"));
             soak.status()?.success().then_some(()).context("the soak failed")
         }
         Task::Fuzz(options) => fuzz::run(root, &options),

@@ -25,10 +25,10 @@ const ENDINGS: &str = "0123456789abcdefghijklmnopqrstuvwxyz*";
 
 /// The times of a range query.
 #[derive(Clone, Copy)]
-pub(super) struct Grid {
-    pub(super) start_seconds: i64,
-    pub(super) step_seconds: u64,
-    pub(super) points: u64,
+pub struct Grid {
+    pub start_seconds: i64,
+    pub step_seconds: u64,
+    pub points: u64,
 }
 
 impl Grid {

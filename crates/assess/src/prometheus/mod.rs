@@ -9,9 +9,11 @@ mod server;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use fetch::{Fetcher, Grid, Series};
+pub use fetch::Grid;
+use fetch::{Fetcher, Series};
 use plimsoll_core::{PerResource, Resource};
 use queries::{Queries, Query};
+pub use reply::Reply;
 pub use server::{Access, Server};
 
 use crate::history::{DEFAULT_MAX_PODS, UNIT};

@@ -9,9 +9,10 @@ use super::fetch::Grid;
 /// Each is its place in the grid, and a value that is no less than zero.
 type Points = Vec<(u64, f64)>;
 
-pub(super) struct Reply {
+/// The series in one reply.
+pub struct Reply {
     /// With their labels.
-    pub(super) series: Vec<(BTreeMap<String, String>, Points)>,
+    pub series: Vec<(BTreeMap<String, String>, Points)>,
     pub(super) warnings: Vec<String>,
 }
 
@@ -46,7 +47,7 @@ fn number_in_a_string<'de, D: Deserializer<'de>>(deserializer: D) -> Result<f64,
 
 impl Reply {
     /// `None` if it is not one.
-    pub(super) fn decode(body: &[u8], grid: Grid) -> Option<Self> {
+    pub fn decode(body: &[u8], grid: Grid) -> Option<Self> {
         let Wire { data, warnings, is_partial } = serde_json::from_str(str::from_utf8(body).ok()?).ok()?;
         let point = |Sample(seconds, value)| {
             // A server may move the times to a grid of its own, so this rounds.

@@ -1,23 +1,20 @@
 //! What each admission step adds to a write of a Node's status, and the webhook under load.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
-use futures::{StreamExt, stream};
 use http::Method;
 use plimsoll_core::overcommit::POOL_LABEL;
-use plimsoll_lab::{Api, Cluster, ClusterSetup, Plimsoll};
-use serde_json::{Value, json};
+use plimsoll_lab::{Cluster, ClusterSetup, Plimsoll};
+use serde_json::json;
 
-use super::{fleet, p99, report_times};
+use super::fleet;
+use super::reviews::{self, Histogram};
 
 const POOLED: usize = 0;
 const OUTSIDER: usize = 1;
 const WRITES: u32 = 1000;
-const REVIEWS: u32 = 10_000;
-/// As many as an API server keeps open.
-const CONNECTIONS: usize = 25;
-const BETWEEN_REVIEWS: Duration = Duration::from_millis(2);
+const REVIEWS: usize = 10_000;
 
 pub(super) async fn run(plimsoll: Plimsoll<'_>) -> Result<()> {
     let cluster = Cluster::start(ClusterSetup { admission_policies: true, ..ClusterSetup::default() }).await?;
@@ -74,47 +71,13 @@ async fn heartbeats(cluster: &Cluster, node: usize) -> Result<Duration> {
 }
 
 async fn load(cluster: &Cluster, port: u16, metrics_port: u16) -> Result<()> {
-    let registration = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/overcommit.plimsoll.dev";
-    let authority = cluster.api.get(registration).await?["webhooks"][0]["clientConfig"]["caBundle"].take();
-    let mut config: Value = serde_json::from_slice(&std::fs::read(cluster.kubeconfig("limited"))?)?;
-    config["clusters"][0]["cluster"] =
-        json!({ "server": format!("https://127.0.0.1:{port}"), "certificate-authority-data": authority });
-    std::fs::write(cluster.kubeconfig("webhook"), config.to_string())?;
-    let webhook = Api::new(&cluster.kubeconfig("webhook")).await?;
     let old = cluster.api.node(&fleet::node_name(0)).await?;
     let mut new = old.clone();
     new["status"] = fleet::node(0)["status"].take();
-    let review = json!({
-        "apiVersion": "admission.k8s.io/v1",
-        "kind": "AdmissionReview",
-        "request": {
-            "uid": "1", "operation": "UPDATE", "userInfo": {}, "subResource": "status", "object": new, "oldObject": old,
-            "kind": { "group": "", "version": "v1", "kind": "Node" },
-            "resource": { "group": "", "version": "v1", "resource": "nodes" },
-        },
-    })
-    .to_string();
-
-    let start = tokio::time::Instant::now();
-    let send = async |number| {
-        tokio::time::sleep_until(start + BETWEEN_REVIEWS * number).await;
-        let sent = Instant::now();
-        webhook
-            .send_text(Method::POST, "/node", review.clone())
-            .await
-            .ok()
-            .filter(|reply| reply.contains("JSONPatch"))
-            .map(|_| sent.elapsed())
-    };
-    let replies: Vec<_> = stream::iter(0..REVIEWS).map(send).buffer_unordered(CONNECTIONS).collect().await;
-    let times = Vec::from_iter(replies.into_iter().flatten());
-    println!(
-        "{REVIEWS} reviews of {} bytes in {:.1?}: {} failed",
-        review.len(),
-        start.elapsed(),
-        REVIEWS as usize - times.len()
-    );
-    report_times("  the round trip, with TLS and this client", times);
-    println!("  the webhook's own time: p99 at most {} s", p99(metrics_port, "plimsoll_webhook_review_seconds").await?);
+    let request = json!({ "operation": "UPDATE", "subResource": "status", "object": new, "oldObject": old });
+    reviews::send(cluster, port, "/node", vec![reviews::review("Node", "nodes", request); REVIEWS], "JSONPatch")
+        .await?;
+    let times = Histogram::read(metrics_port, "plimsoll_webhook_review_seconds").await?;
+    println!("  the webhook's own time: p99 at most {} s", times.p99());
     Ok(())
 }

@@ -6,7 +6,8 @@ use plimsoll_lab::Api;
 use serde_json::{Map, Value, json};
 
 /// As many requests at once as the controller makes.
-const CONCURRENCY: usize = 16;
+pub(super) const CONCURRENCY: usize = 16;
+pub(super) const PODS: &str = "/api/v1/namespaces/default/pods";
 
 pub(super) fn node_name(index: usize) -> String {
     format!("ip-10-{}-{}-17.eu-west-1.compute.internal", index / 250, index % 250)
@@ -58,6 +59,12 @@ pub(super) fn pod(index: usize, node: usize) -> Value {
     let metadata =
         json!({ "name": pod_name(index), "labels": { "app": "checkout", "pod-template-hash": "7d4b9c8f6d" } });
     json!({ "metadata": metadata, "spec": { "nodeName": node_name(node), "containers": [container] } })
+}
+
+pub(super) fn unbound_pod(index: usize) -> Value {
+    let mut pod = pod(index, 0);
+    pod["spec"]["nodeName"] = Value::Null;
+    pod
 }
 
 /// Sends one request for each index, and reads no reply, so that this program costs little.

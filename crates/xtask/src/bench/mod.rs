@@ -4,24 +4,29 @@ mod admission;
 mod agent;
 mod assess;
 mod config;
+mod controller;
 mod dump;
 mod fleet;
 mod placement;
+mod population;
+mod ratio;
 mod relief;
+mod reviews;
 mod scale;
 mod scheduling;
+mod traffic;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use futures::{Stream, StreamExt, stream};
-use plimsoll_lab::{Api, Plimsoll, TOPOLOGIES, http_get, items};
+use plimsoll_lab::{Api, Plimsoll, TOPOLOGIES, items};
 use serde_json::Value;
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
-    /// The cases to run [default: all]
+    /// The cases to run [default: all but traffic]
     #[arg(value_enum)]
     cases: Vec<Case>,
     /// An nfd-topology-updater or a resource-topology-exporter to measure as the agent is; told apart by its name
@@ -31,7 +36,7 @@ pub(crate) struct Options {
     #[arg(long, value_name = "PATH")]
     upstream_scheduler: Option<PathBuf>,
     /// The sizes of cluster for `scale`
-    #[arg(long, value_name = "N,...", value_delimiter = ',', default_value = "500,2000,5000")]
+    #[arg(long, value_name = "N,...", value_delimiter = ',', default_value = "500,5000")]
     nodes: Vec<usize>,
     /// For `scale` and `dump`
     #[arg(long, value_name = "N", default_value_t = 30)]
@@ -63,23 +68,29 @@ enum Case {
     Dump,
     /// The time and memory of `assess` on 20,000 pods over 14 days
     Assess,
+    /// The requests and the stored bytes of one node in an hour, which is how long it takes
+    Traffic,
 }
 
 pub(crate) async fn run(plimsoll: &Path, options: Options) -> Result<()> {
     let plimsoll = Plimsoll(plimsoll);
-    let all = <Case as clap::ValueEnum>::value_variants();
+    let mut cases = options.cases.clone();
+    if cases.is_empty() {
+        cases.extend(<Case as clap::ValueEnum>::value_variants().iter().filter(|case| **case != Case::Traffic));
+    }
     let work = async {
-        for case in if options.cases.is_empty() { all } else { &options.cases } {
+        for case in cases {
             match case {
                 Case::Config => config::run(plimsoll).await?,
                 Case::Agent => agent::run(plimsoll, &options.peer).await?,
                 Case::Admission => admission::run(plimsoll).await?,
                 Case::Placement => placement::run(plimsoll, options.upstream_scheduler.as_deref()).await?,
                 Case::Scheduling => scheduling::run(plimsoll).await?,
-                Case::Ratio => scale::ratio_changes(plimsoll).await?,
+                Case::Ratio => ratio::run(plimsoll).await?,
                 Case::Relief => relief::run(plimsoll).await?,
                 Case::Scale => scale::run(plimsoll, &options.nodes, options.pods_per_node).await?,
                 Case::Assess => assess::run(plimsoll).await?,
+                Case::Traffic => traffic::run(plimsoll).await?,
                 Case::Dump => dump::run(plimsoll, options.nodes.last().copied().unwrap_or(0), options.pods_per_node)?,
             }
         }
@@ -114,14 +125,4 @@ fn report_times(what: &str, mut times: Vec<Duration>) {
     let at = |percent: usize| times.get((times.len() * percent).div_ceil(100).saturating_sub(1)).copied();
     let [median, p99] = [50, 99].map(|percent| at(percent).unwrap_or_default().as_secs_f64() * 1000.0);
     println!("{what}: median {median:.1} ms, p99 {p99:.1} ms, of {}", times.len());
-}
-
-/// The bound of the first bucket that holds 99% of a daemon's histogram, in seconds.
-async fn p99(metrics_port: u16, histogram: &str) -> Result<String> {
-    let (_, metrics) = http_get(metrics_port, "/metrics").await?;
-    let prefix = format!("{histogram}_bucket{{le=\"");
-    let buckets = metrics.lines().filter_map(|line| line.strip_prefix(&prefix)?.split_once("\"} "));
-    let buckets = buckets.map(|(bound, count)| Ok((bound, count.parse::<f64>()?))).collect::<Result<Vec<_>>>()?;
-    let all = buckets.last().with_context(|| format!("there is no {histogram}"))?.1;
-    Ok(buckets.iter().find(|(_, count)| *count >= 0.99 * all).context("no bucket")?.0.into())
 }

@@ -1,236 +1,188 @@
-//! The controller in a cluster that grows: a ratio change, single events, memory and rest.
+//! The controller in a cluster that grows: its memory, single events, a broken watch, and the guard under load.
 
-use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use http::Method;
-use plimsoll_lab::{Cluster, ClusterSetup, Kind, Plimsoll, Process, Proxy, http_get, stdout_of};
+use plimsoll_lab::{Cluster, Kind, Plimsoll, Proxy, eventually};
 use serde_json::json;
 
-use super::fleet::{self, node_name, send_all};
+use super::controller::{CONFIGURED, Controller, start_cluster};
+use super::fleet::{self, PODS, node_name, pod_name, send_all};
+use super::population::{Population, REPLICAS};
+use super::reviews::{self, GUARD_SECONDS, Histogram};
 
-const NODE_WRITES: &str = r#"plimsoll_node_writes_total{outcome="written"}"#;
-const CONFLICTS: &str = r#"plimsoll_node_writes_total{outcome="conflict"}"#;
-const CONFIGURED: &str = r#"plimsoll_config_nodes{kind="agentconfigs.config.plimsoll.dev",state="updated"}"#;
-const APPLIED: &str = r#"plimsoll_overcommit_nodes{config="batch",state="applied"}"#;
-const PODS: &str = "/api/v1/namespaces/default/pods";
-const NODES_FOR_A_RATIO: usize = 2000;
-const EVENTS: usize = 20;
+const EVENTS: usize = 10;
 /// Longer than the rest between two statuses of a pool of 5,000.
 const AFTERMATH: Duration = Duration::from_secs(12);
-
-pub(super) async fn run(plimsoll: Plimsoll<'_>, sizes: &[usize], pods_per_node: usize) -> Result<()> {
-    ensure!(
-        sizes.is_sorted() && sizes.iter().all(|&size| size >= EVENTS),
-        "give --nodes in rising order, from {EVENTS}"
-    );
-    let cluster = start_cluster(plimsoll).await?;
-    let bench = Bench { plimsoll, cluster: &cluster, enforce: "policy" };
-    let mut nodes = 0;
-    for (round, &size) in sizes.iter().enumerate() {
-        let create = |index| ("/api/v1/nodes".into(), fleet::node(index).to_string());
-        send_all(&cluster.api, Method::POST, nodes..size, create).await?;
-        nodes = size;
-        println!("{size} nodes, each with a report and a config");
-        let mut controller = bench.start(None, size).await?;
-        println!("  peak memory with no pods: {:.0} MiB", controller.process.mebibytes("VmHWM")?);
-        controller.process.terminate().await?;
-        // The sizes in between show memory only.
-        if round == 0 || round == sizes.len() - 1 {
-            let wanted = size * pods_per_node;
-            let template = fleet::pod(0, 0).to_string();
-            let create = |index| {
-                let named = template.replace(&fleet::pod_name(0), &fleet::pod_name(index));
-                (PODS.into(), named.replace(&node_name(0), &node_name(index % size)))
-            };
-            send_all(&cluster.api, Method::POST, 0..wanted, create).await?;
-            bench.events_and_relist(size, wanted).await?;
-            if round < sizes.len() - 1 {
-                let delete = |index| (format!("{PODS}/{}?gracePeriodSeconds=0", fleet::pod_name(index)), String::new());
-                send_all(&cluster.api, Method::DELETE, EVENTS..wanted, delete).await?;
-            }
-        }
-    }
-    Ok(())
-}
-
-pub(super) async fn ratio_changes(plimsoll: Plimsoll<'_>) -> Result<()> {
-    let cluster = &start_cluster(plimsoll).await?;
-    let create = |index| ("/api/v1/nodes".into(), fleet::node(index).to_string());
-    send_all(&cluster.api, Method::POST, 0..NODES_FOR_A_RATIO, create).await?;
-    for (enforce, ratio) in [("policy", 3), ("webhook", 4)] {
-        let bench = Bench { plimsoll, cluster, enforce };
-        bench.ratio_change(bench.start(None, NODES_FOR_A_RATIO).await?, NODES_FOR_A_RATIO, ratio).await?;
-    }
-    Ok(())
-}
-
-async fn start_cluster(plimsoll: Plimsoll<'_>) -> Result<Cluster> {
-    let cluster = Cluster::start(ClusterSetup { admission_policies: true, ..ClusterSetup::default() }).await?;
-    plimsoll.install_crds(&cluster).await?;
-    cluster.api.register("agents", Kind::AGENT_CONFIG).await?;
-    cluster.api.put(Kind::AGENT_CONFIG, "fleet", json!({ "config": {} })).await?;
-    cluster.api.set_ratio("batch", "2").await?;
-    Ok(cluster)
-}
+const BINDINGS: usize = 5000;
+/// No pod of the population has such a number.
+const FIRST_WAITING_POD: usize = 900_000;
 
 struct Bench<'a> {
-    plimsoll: Plimsoll<'a>,
     cluster: &'a Cluster,
-    enforce: &'a str,
+    population: &'a Population,
+    controller: Controller,
+    proxy: Proxy,
 }
 
-struct Controller {
-    process: Process,
-    port: u16,
+pub(super) async fn run(plimsoll: Plimsoll<'_>, sizes: &[usize], pods_per_node: usize) -> Result<()> {
+    let is_rising = sizes.is_sorted_by(|a, b| a < b) && sizes.iter().all(|&size| size >= 50);
+    ensure!(is_rising && pods_per_node > 0, "give --nodes in rising order from 50, and at least one pod for each");
+    let cluster = &start_cluster(plimsoll).await?;
+    let mut population = Population::new(pods_per_node);
+    for &size in sizes {
+        let first_new_pod = population.pods();
+        population.grow_to(&cluster.api, size).await?;
+        let workloads = population.pods() / REPLICAS;
+        println!("{size} nodes, {} pods and {workloads} workloads", population.pods());
+        let proxy = Proxy::start(cluster, "controller").await?;
+        let start = Instant::now();
+        let controller = Controller::start(plimsoll, cluster, "policy", Some(&proxy), size).await?;
+        controller.until("plimsoll_estimate_profiles", workloads).await?;
+        controller.until_idle().await?;
+        println!(
+            "  from its start until the new nodes are written and their workloads learnt: {:.0?}",
+            start.elapsed()
+        );
+        let mut bench = Bench { cluster, population: &population, controller, proxy };
+        bench.show_memory("by then")?;
+        bench.events(first_new_pod).await?;
+        bench.canary().await?;
+        bench.broken_watches().await?;
+        bench.proxy.expire_watches();
+        bench.controller.until_idle().await?;
+        bench.show_memory("after all is listed again")?;
+        if Some(&size) == sizes.last() {
+            bench.bindings().await?;
+            bench.show_memory("after that")?;
+        }
+        bench.controller.process.terminate().await?;
+    }
+    Ok(())
 }
 
 impl Bench<'_> {
-    /// Returns when every node has its amounts and its config.
-    async fn start(&self, proxy: Option<&Proxy>, nodes: usize) -> Result<Controller> {
-        let mut command = self.plimsoll.controller(self.cluster, self.cluster.sandbox.port()?);
-        let port = self.cluster.sandbox.port()?;
-        command.args([
-            "--kube-api-qps=100000",
-            "--log-level=warn",
-            &format!("--enforce={}", self.enforce),
-            "--lease-duration=30s",
-            &format!("--listen=127.0.0.1:{port}"),
-        ]);
-        command.envs(proxy.map(|proxy| ("PLIMSOLL_KUBECONFIG", &proxy.kubeconfig)));
-        let controller = Controller { process: self.cluster.sandbox.spawn("controller", &mut command)?, port };
-        controller.until(APPLIED, nodes).await?;
-        controller.until(CONFIGURED, nodes).await?;
-        controller.until_idle().await?;
-        Ok(controller)
-    }
-
-    async fn ratio_change(&self, mut controller: Controller, nodes: usize, ratio: usize) -> Result<()> {
-        let before = controller.metric(NODE_WRITES).await?;
-        let conflicts = controller.metric(CONFLICTS).await?;
-        let start = Instant::now();
-        self.cluster.api.set_ratio("batch", &ratio.to_string()).await?;
-        controller.until(NODE_WRITES, before + nodes).await?;
-        let took = start.elapsed();
-        controller.until_idle().await?;
-        let writes = controller.metric(NODE_WRITES).await? - before + controller.metric(CONFLICTS).await? - conflicts;
-        controller.process.terminate().await?;
-
-        let kinds = "mutatingadmissionpolicies,mutatingadmissionpolicybindings,mutatingwebhookconfigurations,\
-                     validatingadmissionpolicybindings";
-        self.cluster.kubectl(&["delete", kinds, "overcommit.plimsoll.dev", "--ignore-not-found"], "").await?;
-        tokio::time::sleep(Duration::from_secs(2)).await;
-        let bare = self.patch_each_node(nodes, 110 + ratio).await?;
-        println!(
-            "a ratio change on {nodes} nodes with the {}: {took:.1?} and {writes} writes, {:.2} times a bare client's {bare:.1?}",
-            self.enforce,
-            took.div_duration_f64(bare)
-        );
+    fn show_memory(&self, when: &str) -> Result<()> {
+        let peak = self.controller.process.mebibytes("VmHWM")?;
+        println!("  peak memory {when}: {peak:.0} MiB, and {:.0} now", self.controller.process.mebibytes("VmRSS")?);
         Ok(())
     }
 
-    /// With curl, since this program is not optimized. It keeps its connections, and asks for the shortest reply.
-    async fn patch_each_node(&self, nodes: usize, pods: usize) -> Result<Duration> {
-        let dir = self.cluster.sandbox.dir();
-        let token = std::fs::read_to_string(self.cluster.token_file("admin"))?;
-        let url =
-            |index| format!("url=https://127.0.0.1:{}/api/v1/nodes/{}/status\n", self.cluster.port, node_name(index));
-        let config = format!("header=\"Authorization: Bearer {token}\"\n{}", String::from_iter((0..nodes).map(url)));
-        std::fs::write(dir.join("curl"), config)?;
-        let mut curl = Command::new("curl");
-        curl.args([
-            "--silent",
-            "--fail",
-            "--fail-early",
-            "--noproxy",
-            "*",
-            "--parallel",
-            "--parallel-max",
-            "16",
-            "-XPATCH",
-        ]);
-        curl.args([
-            "-HContent-Type: application/merge-patch+json",
-            "-HAccept: application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1",
-        ]);
-        curl.arg("-d").arg(json!({ "status": { "allocatable": { "pods": pods.to_string() } } }).to_string());
-        curl.arg("--cacert").arg(dir.join("ca.crt")).arg("--config").arg(dir.join("curl"));
-        let start = Instant::now();
-        stdout_of(curl).await?;
-        Ok(start.elapsed())
+    async fn events(&self, first_pod: usize) -> Result<()> {
+        let api = &self.cluster.api;
+        println!("  at rest: {}", self.cost(async |_| Ok(())).await?);
+        println!(
+            "  a pod ends: {}",
+            self.cost(async |it| api.force_delete_pod(&pod_name(first_pod + it)).await).await?
+        );
+        println!("  an agent reports: {}", self.cost(async |it| self.population.renew_report(api, it).await).await?);
+        println!("  a node joins: {}", self.cost_of_a_join().await?);
+        Ok(())
     }
 
-    async fn events_and_relist(&self, nodes: usize, pods: usize) -> Result<()> {
+    /// Both kinds of canary at once: one for the pool's ratio, and one for the agents' settings.
+    async fn canary(&self) -> Result<()> {
         let api = &self.cluster.api;
-        let proxy = Proxy::start(self.cluster, "controller").await?;
+        let widen = async |done: usize| {
+            let canary = json!({ "nodes": done + 1, "resourceOvercommitRatio": { "cpu": "2.5" } });
+            api.put_config("batch", json!({ "canary": canary })).await?;
+            let strategy = json!({ "rollingUpdate": { "canary": done + 1 } });
+            let spec = json!({ "config": { "report": { "labels": { "new": "yes" } } }, "updateStrategy": strategy });
+            api.put(Kind::AGENT_CONFIG, "fleet", spec).await.map(drop)
+        };
+        println!("  the canaries grow by a node: {}", self.cost(widen).await?);
+        println!("  a node joins beside them: {}", self.cost_of_a_join().await?);
+        api.put_config("batch", json!({ "canary": null })).await?;
+        api.put(Kind::AGENT_CONFIG, "fleet", json!({ "config": { "report": null }, "updateStrategy": null })).await?;
+        self.controller.until(CONFIGURED, self.population.nodes()).await?;
+        self.controller.until_idle().await
+    }
+
+    /// From the break of every watch to the write of a node that has left its pool since.
+    async fn broken_watches(&self) -> Result<()> {
+        let api = &self.cluster.api;
+        let node = node_name(self.population.nodes() - 1);
         let start = Instant::now();
-        let mut controller = self.start(Some(&proxy), nodes).await?;
+        self.proxy.break_watches();
+        api.set_pool(&node, None).await?;
+        eventually("the node is written", async || {
+            ensure!(api.node(&node).await?["status"]["allocatable"]["cpu"] == "30");
+            Ok(())
+        })
+        .await?;
+        println!("  from broken watches to the next decision: {:.1?}", start.elapsed());
+        api.set_pool(&node, Some("batch")).await
+    }
+
+    async fn bindings(&self) -> Result<()> {
+        let api = &self.cluster.api;
+        let nodes = self.population.nodes();
+        let waiting = FIRST_WAITING_POD..FIRST_WAITING_POD + BINDINGS.min(10 * nodes);
+        send_all(api, Method::POST, waiting.clone(), |pod| (PODS.into(), fleet::unbound_pod(pod).to_string())).await?;
+        self.controller.until_idle().await?;
+        let binding =
+            |pod| json!({ "metadata": { "name": pod_name(pod) }, "target": { "name": node_name(pod % nodes) } });
+        let times = async || Histogram::read(self.controller.port, GUARD_SECONDS).await;
+
+        println!("  reviews that are sent to the guard, while each agent reports once a minute:");
+        let request = |pod| json!({ "operation": "CREATE", "namespace": "default", "object": binding(pod) });
+        let all = Vec::from_iter(waiting.clone().map(|pod| reviews::review("Binding", "pods", request(pod))));
+        let report = async {
+            let mut turns = tokio::time::interval(Duration::from_secs(60) / nodes as u32);
+            for node in (0..nodes).cycle() {
+                turns.tick().await;
+                self.population.renew_report(api, node).await?;
+            }
+            Ok(())
+        };
+        let before = times().await?;
+        tokio::select! {
+            sent = reviews::send(self.cluster, self.controller.webhook_port, "/binding", all, r#""allowed":true"#) => sent?,
+            failed = report => return failed,
+        }
+        println!("  the guard's own time: p99 at most {} s", times().await?.since(&before).p99());
+
+        let before = times().await?;
+        let start = Instant::now();
+        let bind = |pod| (format!("{PODS}/{}/binding", pod_name(pod)), binding(pod).to_string());
+        send_all(api, Method::POST, waiting.clone(), bind).await?;
         println!(
-            "  a start with {pods} pods: {:.1?}, and a peak of {:.0} MiB",
-            start.elapsed(),
-            controller.process.mebibytes("VmHWM")?
+            "  real bindings, as fast as the API server takes them, {:.0} a second: p99 at most {} s",
+            waiting.len() as f64 / start.elapsed().as_secs_f64(),
+            times().await?.since(&before).p99()
         );
-        proxy.expire_watches();
-        controller.until_idle().await?;
-        println!("  peak memory after all is listed again: {:.0} MiB", controller.process.mebibytes("VmHWM")?);
-        println!("  at rest: {}", self.cost(&controller, async |_| Ok(())).await?);
-        let end = async |index| api.force_delete_pod(&fleet::pod_name(index)).await;
-        if pods >= EVENTS {
-            println!("  a pod ends: {}", self.cost(&controller, end).await?);
+        let unjudged = self.controller.metric(r#"plimsoll_guard_reviews_total{outcome="unjudged"}"#).await?;
+        println!("  {unjudged} of all those were allowed for want of data");
+        Ok(())
+    }
+
+    async fn cost_of_a_join(&self) -> Result<String> {
+        let api = &self.cluster.api;
+        let first = self.population.nodes();
+        let cost = self.cost(async |it| api.create("/api/v1/nodes", fleet::node(first + it)).await.map(drop)).await?;
+        for node in (first..first + EVENTS).map(node_name) {
+            api.delete(&format!("/api/v1/nodes/{node}")).await?;
+            // No garbage collector runs.
+            for path in [plimsoll_lab::report_path(&node), format!("{}/{node}", plimsoll_lab::NODE_CONFIGS)] {
+                let _ = api.delete(&path).await;
+            }
         }
-        let join = async |index| api.create("/api/v1/nodes", fleet::node(nodes + index)).await.map(drop);
-        println!("  a node joins: {}", self.cost(&controller, join).await?);
-        for index in nodes..nodes + EVENTS {
-            api.delete(&format!("/api/v1/nodes/{}", node_name(index))).await?;
-        }
-        controller.process.terminate().await.map(drop)
+        self.controller.until_idle().await?;
+        Ok(cost)
     }
 
     /// Of one of several events, each of which is given a second, with whatever follows them.
-    async fn cost(&self, controller: &Controller, event: impl AsyncFn(usize) -> Result<()>) -> Result<String> {
-        let writes = self.cluster.writes("controller")?.len();
-        let cpu = controller.process.cpu_time()?;
+    async fn cost(&self, event: impl AsyncFn(usize) -> Result<()>) -> Result<String> {
+        let writes = self.controller.writes().await?;
+        let cpu = self.controller.process.cpu_time()?;
         for index in 0..EVENTS {
             event(index).await?;
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
         tokio::time::sleep(AFTERMATH).await;
-        let cpu = (controller.process.cpu_time()? - cpu) / EVENTS as u32;
-        Ok(format!(
-            "{cpu:?} of CPU and {:.1} writes",
-            (self.cluster.writes("controller")?.len() - writes) as f64 / EVENTS as f64
-        ))
-    }
-}
-
-impl Controller {
-    async fn metric(&self, series: &str) -> Result<usize> {
-        Ok(plimsoll_lab::metric(self.port, series).await? as usize)
-    }
-
-    async fn until(&self, series: &str, least: usize) -> Result<()> {
-        let start = Instant::now();
-        while self.metric(series).await.unwrap_or(0) < least {
-            ensure!(
-                start.elapsed() < Duration::from_secs(600),
-                "{series} stays below {least}:\n{}",
-                self.process.log()
-            );
-            tokio::time::sleep(Duration::from_millis(50)).await;
-        }
-        Ok(())
-    }
-
-    async fn until_idle(&self) -> Result<()> {
-        loop {
-            let cpu = self.process.cpu_time()?;
-            tokio::time::sleep(Duration::from_secs(2)).await;
-            if self.process.cpu_time()? - cpu <= Duration::from_millis(20)
-                && http_get(self.port, "/readyz").await?.0 == 200
-            {
-                return Ok(());
-            }
-        }
+        let cpu = (self.controller.process.cpu_time()? - cpu) / EVENTS as u32;
+        let writes = (self.controller.writes().await? - writes) / EVENTS as f64;
+        Ok(format!("{cpu:?} of CPU and {writes:.1} writes"))
     }
 }

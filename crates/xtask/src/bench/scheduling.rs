@@ -4,15 +4,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use http::Method;
-use plimsoll_lab::{Cluster, ClusterSetup, Plimsoll, metric, until_equal};
-use serde_json::{Value, json};
+use plimsoll_lab::{Cluster, ClusterSetup, Plimsoll, Process, metric, until_equal};
+use serde_json::json;
 
 use super::fleet::{self, send_all};
-use super::p99;
+use super::reviews::{GUARD_SECONDS, Histogram};
 
 const NODES: usize = 200;
 const PODS: usize = 3000;
-const PATH: &str = "/api/v1/namespaces/default/pods";
 
 pub(super) async fn run(plimsoll: Plimsoll<'_>) -> Result<()> {
     let plain = measure(None).await?;
@@ -40,12 +39,7 @@ async fn measure(plimsoll: Option<Plimsoll<'_>>) -> Result<Duration> {
         let applied = async || metric(port, r#"plimsoll_overcommit_nodes{config="batch",state="applied"}"#).await;
         until_equal("the nodes that have grown", NODES as f64, applied).await?;
     }
-    let unbound = |index| {
-        let mut pod = fleet::pod(index, 0);
-        pod["spec"]["nodeName"] = Value::Null;
-        (PATH.into(), pod.to_string())
-    };
-    send_all(api, Method::POST, 0..PODS, unbound).await?;
+    send_all(api, Method::POST, 0..PODS, |index| (fleet::PODS.into(), fleet::unbound_pod(index).to_string())).await?;
     let connection = json!({ "qps": 100_000, "burst": 100_000 });
     let config = json!({
         "apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration", "clientConnection": connection,
@@ -53,19 +47,25 @@ async fn measure(plimsoll: Option<Plimsoll<'_>>) -> Result<Duration> {
     cluster.start_scheduler_with(None, config)?;
     let until_any = async |selector: &str, want: bool| {
         let give_up = Instant::now() + Duration::from_secs(300);
-        while api.list(&format!("{PATH}?limit=1&fieldSelector={selector}")).await?.is_empty() == want {
+        while api.list(&format!("{}?limit=1&fieldSelector={selector}", fleet::PODS)).await?.is_empty() == want {
             ensure!(Instant::now() < give_up, "the pods are not bound");
             tokio::time::sleep(Duration::from_millis(200)).await;
         }
         Ok(Instant::now())
     };
     let first = until_any("spec.nodeName!=", true).await?;
+    let cpu = || {
+        anyhow::Ok([cluster.apiserver.cpu_time()?, controller.as_ref().map_or(Ok(Duration::ZERO), Process::cpu_time)?])
+    };
+    let at_first = cpu()?;
     let last = until_any("spec.nodeName=", false).await?;
+    let at_last = cpu()?;
+    println!("CPU: {:.1?} for the API server, {:.1?} for Plimsoll", at_last[0] - at_first[0], at_last[1] - at_first[1]);
     if controller.is_some() {
         let allowed = metric(port, r#"plimsoll_guard_reviews_total{outcome="allowed"}"#).await?;
         println!(
             "the guard allowed {allowed}, with a p99 of at most {} s",
-            p99(port, "plimsoll_guard_review_seconds").await?
+            Histogram::read(port, GUARD_SECONDS).await?.p99()
         );
     }
     Ok(last - first)

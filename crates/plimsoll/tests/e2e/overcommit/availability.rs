@@ -1,10 +1,8 @@
 //! Replicas, certificates, and an API server or a webhook that is away.
 
 use anyhow::{Result, ensure};
-use plimsoll_lab::{eventually, until_equal};
+use plimsoll_lab::{Service, eventually, until_equal};
 use serde_json::{Value, json};
-use tokio::net::{TcpListener, TcpStream};
-use tokio_util::task::AbortOnDropHandle;
 
 use super::{Lab, Mode, NODE, POOL, REGISTRATIONS, shown};
 use crate::support::{Daemon, add_bare_node, amounts, assert_contains};
@@ -13,19 +11,10 @@ const SECRET: &str = "/api/v1/namespaces/default/secrets/plimsoll-webhook";
 
 impl Lab {
     /// Two replicas behind the webhook's address, as behind a Service. The first is the leader.
-    pub(super) async fn replicas(&self, arguments: &[&str]) -> Result<([Daemon; 2], AbortOnDropHandle<Result<()>>)> {
+    pub(super) async fn replicas(&self, arguments: &[&str]) -> Result<([Daemon; 2], Service)> {
         let ports = [self.cluster.sandbox.port()?, self.cluster.sandbox.port()?];
-        let front = TcpListener::bind(("127.0.0.1", self.webhook_port)).await?;
-        let service = AbortOnDropHandle::new(tokio::spawn(async move {
-            loop {
-                let (mut client, _) = front.accept().await?;
-                // The standby comes first, to show that it serves.
-                let backends = [ports[1], ports[0]].map(|port| std::net::SocketAddr::from(([127, 0, 0, 1], port)));
-                if let Ok(mut backend) = TcpStream::connect(&backends[..]).await {
-                    tokio::spawn(async move { tokio::io::copy_bidirectional(&mut client, &mut backend).await });
-                }
-            }
-        }));
+        // The standby comes first, to show that it serves.
+        let service = Service::start(self.webhook_port, &[ports[1], ports[0]]).await?;
         let start = |port| self.controller(&[arguments, &[&format!("--webhook-listen=127.0.0.1:{port}")]].concat());
         let leader = start(ports[0])?;
         leader.logs("leading as").await?;

@@ -1,12 +1,15 @@
+//! What breaks.
+
 use std::fs;
 use std::path::Path;
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::Result;
-use plimsoll_lab::{Weather, until_equal};
+use plimsoll_lab::{Pod, Way, Weather};
+use serde_json::json;
 
 use super::World;
-use super::rules::Witness;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Fault {
@@ -17,11 +20,17 @@ pub(super) enum Fault {
     FreezeLeader,
     CompactEtcd,
     Replies(Weather),
+    Guard(Way),
     DamageCheckpoints,
     FillStateFolder,
+    FallUnderASilentWatch,
+    FallAmidBindings { leader_dies: bool },
+    Overload { leader_dies: bool },
+    WrongClock,
+    AbsurdFigures,
 }
 
-pub(super) const ALL: [Fault; 13] = [
+pub(super) const ALL: [Fault; 22] = [
     Fault::KillAgent,
     Fault::KillController,
     Fault::KillKubelet,
@@ -33,12 +42,21 @@ pub(super) const ALL: [Fault; 13] = [
     Fault::Replies(Weather::Failing(500)),
     Fault::Replies(Weather::Failing(504)),
     Fault::Replies(Weather::Stalled),
+    Fault::Guard(Way::Slow(Duration::from_millis(1500))),
+    Fault::Guard(Way::Blocked),
     Fault::DamageCheckpoints,
     Fault::FillStateFolder,
+    Fault::FallUnderASilentWatch,
+    Fault::FallAmidBindings { leader_dies: false },
+    Fault::FallAmidBindings { leader_dies: true },
+    Fault::Overload { leader_dies: false },
+    Fault::Overload { leader_dies: true },
+    Fault::WrongClock,
+    Fault::AbsurdFigures,
 ];
 
 impl World {
-    pub(super) async fn suffer(&mut self, fault: Fault, witness: &mut Witness) -> Result<()> {
+    pub(super) async fn suffer(&mut self, fault: Fault) -> Result<()> {
         let index = self.random.usize(..2);
         match fault {
             Fault::KillAgent | Fault::DamageCheckpoints | Fault::FillStateFolder => {
@@ -50,10 +68,7 @@ impl World {
                 }
                 self.agents[index] = self.start_agent(index, matches!(fault, Fault::FillStateFolder))?;
             }
-            Fault::KillController => {
-                self.controllers[index].kill();
-                self.controllers[index] = self.start_controller(index)?;
-            }
+            Fault::KillController => self.restart_controller(index)?,
             Fault::KillKubelet => self.restart_kubelet(index).await?,
             Fault::KillApiServer => {
                 self.cluster.stop_apiserver();
@@ -62,7 +77,7 @@ impl World {
             Fault::FreezeLeader => {
                 let leader = self.leader().await?;
                 self.controllers[leader].freeze()?;
-                self.churn_a_while(witness).await?;
+                self.churn_a_while().await?;
                 self.controllers[1 - leader].until_metric("plimsoll_leader", 1.0).await?;
                 self.controllers[leader].thaw()?;
             }
@@ -73,10 +88,30 @@ impl World {
             }
             Fault::Replies(weather) => {
                 self.proxies.iter().for_each(|proxy| proxy.set(weather));
-                self.churn_a_while(witness).await?;
+                self.churn_a_while().await?;
                 self.proxies.iter().for_each(|proxy| proxy.set(Weather::Fair));
             }
+            Fault::Guard(way) => {
+                self.service.set(way);
+                self.churn_a_while().await?;
+                // Now and then for long enough that the taint has to stand in.
+                for _ in 0..3 * index {
+                    self.churn_a_while().await?;
+                }
+                self.service.set(Way::Open);
+            }
+            Fault::FallUnderASilentWatch => self.fall_under_a_silent_watch().await?,
+            Fault::FallAmidBindings { leader_dies } => self.fall_amid_bindings(leader_dies).await?,
+            Fault::Overload { leader_dies } => self.overload(leader_dies).await?,
+            Fault::WrongClock => self.forge_an_overload([-3600, 3600][index], 1.0).await?,
+            Fault::AbsurdFigures => self.forge_an_overload(0, 1e20).await?,
         }
+        Ok(())
+    }
+
+    pub(super) fn restart_controller(&mut self, index: usize) -> Result<()> {
+        self.controllers[index].kill();
+        self.controllers[index] = self.start_controller(index)?;
         Ok(())
     }
 
@@ -84,28 +119,9 @@ impl World {
     pub(super) async fn restart_kubelet(&mut self, index: usize) -> Result<()> {
         self.nodes[index].start(&self.cluster).await?;
         self.pods_made += 1;
-        let witness = format!("witness-{}", self.pods_made);
-        plimsoll_lab::Pod::burstable(&witness, serde_json::json!({}))
-            .on(&self.nodes[index].name)
-            .run(&self.api)
-            .await?;
-        self.api.force_delete_pod(&witness).await
-    }
-
-    async fn leader(&self) -> Result<usize> {
-        let leads = async |index: usize| self.controllers[index].metric("plimsoll_leader").await;
-        until_equal("one replica leads", 1.0, async || Ok(leads(0).await? + leads(1).await?)).await?;
-        Ok(usize::from(leads(1).await? == 1.0))
-    }
-
-    /// A fault has no condition to wait for: it lasts as long as the test lets it.
-    async fn churn_a_while(&mut self, witness: &mut Witness) -> Result<()> {
-        for _ in 0..4 {
-            println!("  meanwhile: {}", self.churn().await?);
-            tokio::time::sleep(std::time::Duration::from_millis(500)).await;
-            witness.check(&self.api).await?;
-        }
-        Ok(())
+        let last = format!("last-{}", self.pods_made);
+        Pod::burstable(&last, json!({})).on(&self.nodes[index].name).run(&self.api).await?;
+        self.api.force_delete_pod(&last).await
     }
 }
 

@@ -1,108 +1,142 @@
-use std::collections::BTreeSet;
+//! What must hold at every moment.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use plimsoll_core::Quantity;
-use plimsoll_lab::{Api, Kind, eventually, topology_path};
-use serde_json::{Value, json};
+use plimsoll_core::{Quantity, Resource, Timestamp};
+pub(super) use plimsoll_kube::now;
+use plimsoll_lab::{Api, Cluster};
+use serde_json::Value;
 
-use super::{BYSTANDER, NODES, POOL, World};
+use super::workloads::{GUARDED, name_of};
+use super::{BYSTANDER, HIGHEST_RATIO};
 
 pub(super) const FOREIGN: &str = "example.com/foreign";
+/// For how long a sample may be acted on.
+const FRESH_FOR: Duration = Duration::from_secs(30);
+/// At the soak's pace, the limits count the evictions of 30 seconds, each from a little before it is asked for.
+const LIMIT_WINDOW: Duration = Duration::from_secs(20);
 
 #[derive(Default)]
 pub(super) struct Witness {
-    have_run: BTreeSet<String>,
+    pub(super) have_run: BTreeSet<String>,
+    /// The new pods that a kubelet has turned down, with its reason.
+    pub(super) refused: BTreeMap<String, String>,
+    /// By pod.
+    homes: BTreeMap<String, String>,
+    overloads: Vec<Overload>,
     bystander: Option<Value>,
+}
+
+/// One that the soak has caused.
+struct Overload {
+    node: &'static str,
+    from: Timestamp,
+    until: Option<Timestamp>,
 }
 
 impl Witness {
     pub(super) async fn check(&mut self, api: &Api) -> Result<()> {
-        let before = api.pods().await?;
         let nodes = api.list("/api/v1/nodes").await?;
-        let after = api.pods().await?;
-        for pod in after.iter().filter(|pod| pod["metadata"]["deletionTimestamp"].is_null()) {
-            let name = pod["metadata"]["name"].to_string();
-            ensure!(
-                pod["status"]["phase"] != "Failed" || !self.have_run.contains(&name),
-                "{name} was killed: {}",
-                pod["status"]["message"]
-            );
-            self.have_run.extend(is_running(pod).then_some(name));
+        let mut pods = api.pods().await?;
+        pods.retain(|pod| pod["metadata"]["deletionTimestamp"].is_null());
+        // These ran before the nodes were read, and after.
+        let running = pods.iter().filter(|pod| is_running(pod) && self.have_run.contains(name_of(pod)));
+        let running = Vec::from_iter(running.cloned());
+        for pod in &pods {
+            self.note(api, pod).await?;
         }
-        // These ran at the moment at which the nodes were read.
-        let ran_before =
-            |pod: &&Value| before.iter().any(|it| it["metadata"]["uid"] == pod["metadata"]["uid"] && is_running(it));
-        let running = Vec::from_iter(after.iter().filter(|pod| is_running(pod)).filter(ran_before).cloned());
         for node in &nodes {
-            let name = &node["metadata"]["name"];
-            let shown = cpus(&node["status"]["allocatable"])?;
+            let name = name_of(node);
             if name == BYSTANDER {
-                ensure!(
-                    self.bystander.get_or_insert_with(|| node.clone()) == node,
-                    "a node in no pool was written: {node}"
-                );
+                let at_first = self.bystander.get_or_insert_with(|| node.clone());
+                ensure!(at_first == node, "a node in no pool was written: {node}");
                 continue;
             }
-            let requested = requested(&running, name)?;
-            ensure!(shown >= requested, "{name} advertises {shown}, and its running pods request {requested}");
-            ensure!(shown <= Quantity::from_units(90), "{name} advertises {shown}, so a ratio was applied twice");
+            for resource in Resource::ALL {
+                let shown = allocatable(node, resource)?;
+                let requested = requested(&running, name, resource)?;
+                ensure!(shown >= requested, "{name} advertises {shown}, and its running pods request {requested}");
+                let capacity = amount(&node["status"]["capacity"], resource)?;
+                ensure!(
+                    shown <= capacity + capacity + capacity,
+                    "{name} advertises {shown}: a ratio was applied twice"
+                );
+            }
             ensure!(node["metadata"]["annotations"][FOREIGN] == "kept", "{name} has lost a foreign annotation");
         }
         Ok(())
     }
-}
 
-impl World {
-    /// It ends on a ratio that the pods do not fit under, and restarts the kubelets there.
-    pub(super) async fn converge(&mut self, witness: &mut Witness) -> Result<()> {
-        self.set_ratio("1.2", false).await?;
-        self.set_label("last").await?;
-        for (index, name) in NODES.into_iter().enumerate() {
-            self.api.set_pool(name, Some(POOL)).await?;
-            self.set_plugin(index, Some("last"))?;
-            let _ = self.api.delete(&topology_path(name)).await;
+    /// Returns how many there have been.
+    pub(super) fn check_evictions(&self, cluster: &Cluster) -> Result<usize> {
+        let mut evictions = Vec::<(Timestamp, &str, Option<&String>)>::new();
+        let requests = cluster.evictions("controller")?;
+        for request in &requests {
+            let pod = &request.name;
+            let at: Timestamp = request.at.parse()?;
+            let app = pod.split('-').next().unwrap_or_default();
+            let node = self.homes.get(pod);
+            ensure!(![GUARDED, "logs", "bare"].contains(&app), "{pod} was evicted, and may never be");
+            let covers_it = |it: &Overload| {
+                node.is_none_or(|node| node == it.node)
+                    && it.from <= at
+                    && it.until.is_none_or(|end| at < end + FRESH_FOR)
+            };
+            ensure!(self.overloads.iter().any(covers_it), "{pod} was evicted at {at} with no overload on {node:?}");
+            evictions.push((at, app, node));
+            let recent = || evictions.iter().filter(|(earlier, ..)| at < *earlier + LIMIT_WINDOW);
+            ensure!(recent().filter(|it| it.1 == app).count() <= 3, "{app} has lost too many pods: {evictions:?}");
+            ensure!(recent().filter(|it| it.2 == node).count() <= 5, "{node:?} has lost too many pods: {evictions:?}");
         }
-        for (index, name) in NODES.into_iter().enumerate() {
-            eventually(&format!("{name} has converged"), async || self.has_converged(name).await).await?;
-            self.restart_kubelet(index).await?;
-        }
-        witness.check(&self.api).await?;
-        for daemon in self.agents.iter().chain(&self.controllers) {
-            daemon.until_ready().await?;
-        }
-        eventually("the controller comes to rest", async || self.cluster.assert_at_rest().await).await?;
-        println!("{} pods have run, and none was lost", witness.have_run.len());
-        Ok(())
+        Ok(requests.len())
     }
 
-    async fn has_converged(&self, name: &str) -> Result<()> {
-        let mut live = self.api.pods().await?;
-        live.retain(|pod| pod["status"]["phase"] != "Failed");
-        let want = requested(&live, &json!(name))?.max(Quantity::from_units(36));
-        let shown = cpus(&self.api.node(name).await?["status"]["allocatable"])?;
-        ensure!(shown == want, "it advertises {shown} and not {want}");
-        self.api.topology(name).await?;
-        let report = self.api.get(&plimsoll_lab::report_path(name)).await?;
-        let labels = &report["metadata"]["labels"];
-        ensure!(labels["config"] == "last" && labels["plugin"] == "last", "its report has {labels}");
-        let status = self.api.get(&Kind::AGENT_CONFIG.path("fleet")).await?["status"].take();
-        ensure!(status["appliedNodes"] == NODES.len(), "{status}");
+    pub(super) fn overload_begins(&mut self, node: &'static str) {
+        self.overloads.push(Overload { node, from: now(), until: None });
+    }
+
+    pub(super) fn overload_ends(&mut self) {
+        self.overloads.iter_mut().for_each(|overload| overload.until = overload.until.or(Some(now())));
+    }
+
+    async fn note(&mut self, api: &Api, pod: &Value) -> Result<()> {
+        let name = name_of(pod).to_owned();
+        self.homes.extend(pod["spec"]["nodeName"].as_str().map(|node| (name.clone(), node.into())));
+        if is_running(pod) {
+            self.have_run.insert(name);
+        } else if pod["status"]["phase"] == "Failed" {
+            ensure!(!self.have_run.contains(&name), "{name} was killed: {}", pod["status"]["message"]);
+            println!("  its kubelet refused {name}: {}", pod["status"]["message"]);
+            // As the pod garbage collector would, in time.
+            let _ = api.force_delete_pod(&name).await;
+            self.refused.insert(name, pod["status"]["reason"].to_string());
+        }
         Ok(())
     }
 }
 
-fn is_running(pod: &Value) -> bool {
+pub(super) fn is_running(pod: &Value) -> bool {
     pod["status"]["phase"] == "Running" && pod["metadata"]["deletionTimestamp"].is_null()
 }
 
-fn cpus(amounts: &Value) -> Result<Quantity> {
-    Ok(amounts["cpu"].as_str().context("no CPUs")?.parse()?)
+pub(super) fn is_at_the_highest_ratio(node: &Value) -> bool {
+    let amounts = node["metadata"]["annotations"]["overcommit.plimsoll.dev/cpu"].as_str();
+    amounts.is_some_and(|amounts| amounts.contains(&format!("ratio={HIGHEST_RATIO},")))
 }
 
-fn requested(pods: &[Value], node: &Value) -> Result<Quantity> {
-    let here = pods.iter().filter(|pod| pod["spec"]["nodeName"] == *node);
-    here.map(|pod| &pod["spec"]["containers"][0]["resources"]["requests"])
-        .filter(|requests| requests.is_object())
-        .map(cpus)
-        .sum()
+pub(super) fn allocatable(node: &Value, resource: Resource) -> Result<Quantity> {
+    amount(&node["status"]["allocatable"], resource)
+}
+
+/// By those of `pods` that are bound to `node`.
+pub(super) fn requested(pods: &[Value], node: &str, resource: Resource) -> Result<Quantity> {
+    let here = pods.iter().filter(|pod| pod["spec"]["nodeName"] == node);
+    let requests = here.map(|pod| &pod["spec"]["containers"][0]["resources"]["requests"]);
+    requests.filter(|it| !it[resource.name()].is_null()).map(|it| amount(it, resource)).sum()
+}
+
+fn amount(amounts: &Value, resource: Resource) -> Result<Quantity> {
+    Ok(amounts[resource.name()].as_str().context("there is no such amount")?.parse()?)
 }
