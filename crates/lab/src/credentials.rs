@@ -21,8 +21,8 @@ pub(crate) fn write(dir: &Path, server: &str, nodes: &[&str]) -> Result<()> {
     let mut authority = CertificateParams::default();
     authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     authority.distinguished_name.push(DnType::CommonName, "Plimsoll lab");
-    let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
-    let key = KeyPair::generate()?;
+    let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)?;
+    let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
     let certificate =
         CertificateParams::new(["127.0.0.1", "::1", "localhost", crate::network::API_SERVER].map(Into::into))?
             .signed_by(&key, &authority)?;
@@ -35,7 +35,7 @@ pub(crate) fn write(dir: &Path, server: &str, nodes: &[&str]) -> Result<()> {
     let mut tokens = String::new();
     for (user, group) in kubelets.chain(admins).chain([(LIMITED.to_owned(), LIMITED)]) {
         // Other users of the machine can reach loopback too, so a token must not be guessable.
-        let token = super::binaries::sha256(&KeyPair::generate()?.serialize_der());
+        let token = super::binaries::sha256(&KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?.serialize_der());
         writeln!(tokens, "{token},{user},{user},{group}")?;
         let config = json!({
             "apiVersion": "v1", "kind": "Config", "current-context": "lab",

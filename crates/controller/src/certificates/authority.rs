@@ -25,7 +25,7 @@ pub(super) struct Authority {
 impl Authority {
     pub(super) fn generate(now: Timestamp, lifetime: Duration) -> Result<Self, rcgen::Error> {
         let created = Timestamp::from_millis(now.millis() / 1000 * 1000);
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         let mut params = CertificateParams::default();
         params.distinguished_name.push(DnType::CommonName, format!("Plimsoll webhook CA {}", now.millis()));
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
@@ -55,7 +55,7 @@ impl Authority {
         &self,
         host: &str,
     ) -> Result<(CertificateDer<'static>, PrivatePkcs8KeyDer<'static>), rcgen::Error> {
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         let mut params = CertificateParams::new([host.to_owned()])?;
         params.distinguished_name.push(DnType::CommonName, "Plimsoll webhook");
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
@@ -66,8 +66,28 @@ impl Authority {
     }
 }
 
+/// In a burst of bindings the API server opens a connection for nearly each, and P-384 makes that several times dearer.
+fn new_key() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
+}
+
 fn set_validity(params: &mut CertificateParams, created: Timestamp, expires: Timestamp) {
     let date = |moment: Timestamp| OffsetDateTime::UNIX_EPOCH + moment.since(Timestamp::from_millis(0));
     params.not_before = date(created) - BACKDATE;
     params.not_after = date(expires);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stored_authority_on_another_curve_still_issues_certificates_on_the_quick_one() {
+        let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P384_SHA384).unwrap();
+        let mut params = CertificateParams::default();
+        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+        let stored = Authority::read(&params.self_signed(&key).unwrap().pem(), &key.serialize_pem()).unwrap();
+        let (_, issued) = stored.issue("localhost").unwrap();
+        assert_eq!(KeyPair::try_from(&issued).unwrap().algorithm(), &rcgen::PKCS_ECDSA_P256_SHA256);
+    }
 }

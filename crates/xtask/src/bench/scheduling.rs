@@ -62,11 +62,11 @@ async fn measure(plimsoll: Option<Plimsoll<'_>>) -> Result<Duration> {
     let at_last = cpu()?;
     println!("CPU: {:.1?} for the API server, {:.1?} for Plimsoll", at_last[0] - at_first[0], at_last[1] - at_first[1]);
     if controller.is_some() {
-        let allowed = metric(port, r#"plimsoll_guard_reviews_total{outcome="allowed"}"#).await?;
-        println!(
-            "the guard allowed {allowed}, with a p99 of at most {} s",
-            Histogram::read(port, GUARD_SECONDS).await?.p99()
-        );
+        for outcome in ["allowed", "unjudged", "refused"] {
+            let series = format!("plimsoll_guard_reviews_total{{outcome=\"{outcome}\"}}");
+            println!("the guard's reviews that ended as {outcome}: {}", metric(port, &series).await?);
+        }
+        println!("their p99 is at most {} s", Histogram::read(port, GUARD_SECONDS).await?.p99());
     }
     Ok(last - first)
 }
