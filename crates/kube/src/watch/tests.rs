@@ -38,7 +38,7 @@ async fn follow(count: usize, replies: Vec<Reply>) -> (Vec<String>, Vec<String>)
 #[tokio::test]
 async fn a_page_that_is_throttled_is_asked_for_again_and_the_list_then_has_to_catch_up() {
     let replies =
-        vec![page(&["a"], 5, "next"), Reply::error(429), page(&["b"], 5, ""), added("c", 6), page(&[], 6, "")];
+        vec![page(&["a"], 5, "next"), Reply::error(429), page(&["b"], 5, ""), page(&[], 6, ""), added("c", 6)];
     let (changes, requests) = follow(4, replies).await;
     assert_eq!(changes, ["Stale", "ListedLate([a, b])", "Applied(c)", "Resumed"]);
     assert_eq!(requests[..3], ["limit=200", "limit=200 continue=next", "limit=200 continue=next"]);
@@ -51,15 +51,15 @@ async fn a_watch_that_is_closed_at_once_makes_the_view_stale() {
 
 #[tokio::test]
 async fn a_broken_watch_resumes_and_is_current_only_once_it_has_caught_up() {
-    let replies = vec![page(&["a"], 5, ""), Reply::error(500), added("b", 6), page(&[], 7, ""), added("c", 7)];
+    let replies = vec![page(&["a"], 5, ""), Reply::error(500), page(&[], 7, ""), added("b", 6), added("c", 7)];
     let (changes, requests) = follow(5, replies).await;
     assert_eq!(changes, ["Listed([a])", "Stale", "Applied(b)", "Applied(c)", "Resumed"]);
-    assert_eq!(requests, ["limit=200", "resourceVersion=5", "resourceVersion=5", "limit=1", "resourceVersion=6"]);
+    assert_eq!(requests, ["limit=200", "resourceVersion=5", "limit=1", "resourceVersion=5", "resourceVersion=6"]);
 }
 
 #[tokio::test]
 async fn a_version_that_is_gone_or_lies_ahead_leads_to_a_fresh_list() {
-    for failure in [vec![Reply::error(410)], vec![Reply::error(500), Reply::empty(), page(&[], 2, "")]] {
+    for failure in [vec![Reply::error(410)], vec![Reply::error(500), page(&[], 2, "")]] {
         let replies = [vec![page(&["a"], 5, "")], failure, vec![page(&["b"], 9, "")]].concat();
         assert_eq!(follow(3, replies).await.0, ["Listed([a])", "Stale", "Listed([b])"]);
     }

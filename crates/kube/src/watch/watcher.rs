@@ -20,6 +20,8 @@ const PAGE_TIMEOUT: Duration = Duration::from_secs(70);
 const WATCH_SECONDS: u32 = 290;
 /// The same while catching up. A watch that ends on time with no event shows that none was waiting.
 const CATCH_UP_SECONDS: u32 = 1;
+/// After such a gap the missed events have probably all come, and a new watch can start to show that.
+const LULL: Duration = Duration::from_millis(100);
 /// A watch that ends sooner than this was closed, and did not run out.
 const SHORTEST_WATCH: Duration = Duration::from_millis(750);
 /// How long after its time a watch may still end.
@@ -113,6 +115,7 @@ where
     async fn step(&mut self) -> Result<Option<Change<T>>, ApiError> {
         let length = Duration::from_secs(self.watch_seconds().into());
         let list_params = self.list_params();
+        let has_reached_its_goal = matches!(self.lag, Lag::Until(goal) if self.reached() >= goal);
         match &mut self.phase {
             Phase::Listing { objects, continue_token } => {
                 let params = ListParams { continue_token: continue_token.clone(), ..list_params };
@@ -132,6 +135,7 @@ where
                 self.phase = Phase::Connecting;
                 Ok(Some(if self.lag == Lag::None { Change::Listed(listed) } else { Change::ListedLate(listed) }))
             }
+            Phase::Connecting if self.lag == Lag::Unknown => self.read_goal().await.map(|()| None),
             Phase::Connecting => {
                 let mut params = WatchParams::default().timeout(self.watch_seconds());
                 params.field_selector = list_params.field_selector;
@@ -140,9 +144,14 @@ where
                 self.phase = Phase::Streaming { events: events.boxed(), opened: Instant::now(), is_quiet: true };
                 Ok(None)
             }
+            Phase::Streaming { is_quiet: false, .. } if has_reached_its_goal => Ok(Some(self.resume())),
             Phase::Streaming { events, opened, is_quiet } => {
-                let next_event = async { events.next().await.transpose() };
-                let event = next_event.within(length + LATE_END, &self.action).await;
+                let next_event = async { events.next().await.transpose() }.within(length + LATE_END, &self.action);
+                let patience = if self.lag == Lag::None || *is_quiet { Duration::MAX } else { LULL };
+                let Ok(event) = tokio::time::timeout(patience, next_event).await else {
+                    self.phase = Phase::Connecting;
+                    return Ok(None);
+                };
                 if opened.elapsed() > HEALTHY_AFTER {
                     self.backoff.reset();
                 }
@@ -160,7 +169,8 @@ where
                             self.pause = self.backoff.next_delay();
                         }
                         self.phase = Phase::Connecting;
-                        self.check_lag(is_drained).await
+                        // A quiet kind has caught up when a watch finds nothing, and a busy one when it reaches the goal.
+                        Ok((self.lag != Lag::None && (is_drained || has_reached_its_goal)).then(|| self.resume()))
                     }
                 }
             }
@@ -181,28 +191,25 @@ where
         Ok(Some(change((self.digest)(object))))
     }
 
-    /// A quiet kind has caught up when a watch finds nothing, and a busy one when it reaches the present version.
-    async fn check_lag(&mut self, is_drained: bool) -> Result<Option<Change<T>>, ApiError> {
-        let reached = self.resource_version.parse().unwrap_or(0);
-        let goal = match self.lag {
-            Lag::None => return Ok(None),
-            Lag::Until(goal) => goal,
-            Lag::Unknown => {
-                let params = self.list_params().limit(1);
-                let page = self.api.list_metadata(&params).in_order_to(&self.action).await?;
-                let present = page.metadata.resource_version.and_then(|text| text.parse().ok()).unwrap_or(u64::MAX);
-                if present < reached {
-                    // etcd has been restored from a backup, and a watch would wait for versions that are long used.
-                    self.phase = Phase::Listing { objects: Vec::new(), continue_token: None };
-                    return Ok(None);
-                }
-                present
-            }
-        };
-        // Only a watch that was opened after the goal was read can show that nothing is missing.
-        let has_caught_up = reached >= goal || (is_drained && self.lag != Lag::Unknown);
-        self.lag = if has_caught_up { Lag::None } else { Lag::Until(goal) };
-        Ok(has_caught_up.then_some(Change::Resumed))
+    /// It comes before the next watch, since only one that is opened after it can show that nothing is missing.
+    async fn read_goal(&mut self) -> Result<(), ApiError> {
+        let page = self.api.list_metadata(&self.list_params().limit(1)).in_order_to(&self.action).await?;
+        let present = page.metadata.resource_version.and_then(|text| text.parse().ok()).unwrap_or(u64::MAX);
+        if present < self.reached() {
+            // etcd has been restored from a backup, and a watch would wait for versions that are long used.
+            self.phase = Phase::Listing { objects: Vec::new(), continue_token: None };
+        }
+        self.lag = Lag::Until(present);
+        Ok(())
+    }
+
+    fn reached(&self) -> u64 {
+        self.resource_version.parse().unwrap_or(0)
+    }
+
+    fn resume(&mut self) -> Change<T> {
+        self.lag = Lag::None;
+        Change::Resumed
     }
 
     fn recover_from(&mut self, error: &ApiError) {
