@@ -83,13 +83,14 @@ impl Listener {
         let slots = Arc::new(Semaphore::new(connections));
         let budget = Arc::new(Semaphore::new(MAX_BUFFERED_BYTES));
         let router = router.layer(DefaultBodyLimit::disable()).layer(from_fn_with_state(budget, read_body));
-        while let Some(accepted) = stop.run_until_cancelled(self.0.accept()).await {
+        // One too many waits in the kernel's backlog. If it were closed, its binding would go unguarded.
+        let accept = || async { (slots.clone().acquire_owned().await, self.0.accept().await) };
+        while let Some((slot, accepted)) = stop.run_until_cancelled(accept()).await {
             let Ok((stream, _)) = accepted else {
                 // Out of file descriptors, most likely; trying again at once would only spin.
                 sleep(Duration::from_millis(100)).await;
                 continue;
             };
-            let Ok(slot) = slots.clone().try_acquire_owned() else { continue };
             let connection = greet(stream, router.clone(), tls.clone(), graceful.watcher());
             tokio::spawn(async move {
                 if let Err(error) = connection.await {
@@ -189,10 +190,14 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_connection_past_the_limit_is_closed() {
+    async fn a_connection_past_the_limit_waits_until_another_has_ended() {
         let address = start(1).await;
         let mut first = send(address, 1, 0, 0).await;
-        assert_eq!([status(&mut first).await, status(&mut send(address, 1, 0, 0).await).await], ["200", ""]);
+        let mut second = send(address, 1, 0, 0).await;
+        assert_eq!(status(&mut first).await, "200");
+        assert_eq!(second.try_read(&mut [0]).unwrap_err().kind(), io::ErrorKind::WouldBlock);
+        drop(first);
+        assert_eq!(status(&mut second).await, "200");
     }
 
     #[tokio::test]

@@ -19,9 +19,11 @@ use plimsoll_api::config::kind_of;
 use plimsoll_core::config::ObjectKey;
 use plimsoll_kube::{Backoff, Health, ThrottledWarning, lock, now, publish};
 use prometheus_client::metrics::gauge::Gauge;
+use rustls::ServerConfig;
+use rustls::crypto::CryptoProvider;
+use rustls::crypto::ring::{self, kx_group};
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
-use rustls::{ConfigBuilder, ServerConfig, WantsVerifier};
 use serde_json::json;
 use tokio::sync::watch::Sender;
 use tokio_rustls::TlsAcceptor;
@@ -43,15 +45,16 @@ impl ServedCertificate {
     fn sign_with(&self, signer: &Authority, host: &str) -> Result<(), Box<dyn Error>> {
         let (certificate, key) =
             signer.issue(host).map_err(|error| format!("cannot make a certificate for {host:?}: {error}"))?;
-        let certified = CertifiedKey::from_der(vec![certificate], key.into(), server_config().crypto_provider())?;
+        let certified = CertifiedKey::from_der(vec![certificate], key.into(), &provider())?;
         *lock(&self.0) = Some(Arc::new(certified));
         Ok(())
     }
 }
 
-#[expect(deprecated, reason = "ring lacks post-quantum key exchange, but it is the provider that kube uses")]
-fn server_config() -> ConfigBuilder<ServerConfig, WantsVerifier> {
-    ServerConfig::builder()
+/// The API server offers X25519. The default would have it start again with P-384, at several times the cost for both.
+fn provider() -> CryptoProvider {
+    let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
+    CryptoProvider { kx_groups, ..ring::default_provider() }
 }
 
 impl ResolvesServerCert for ServedCertificate {
@@ -85,7 +88,11 @@ impl Certificates {
     }
 
     pub(crate) fn acceptor(&self) -> TlsAcceptor {
-        let mut config = server_config().with_no_client_auth().with_cert_resolver(Arc::new(self.served.clone()));
+        let versions = ServerConfig::builder_with_provider(provider().into()).with_safe_default_protocol_versions();
+        let mut config = versions
+            .expect("ring has TLS 1.2 and 1.3")
+            .with_no_client_auth()
+            .with_cert_resolver(Arc::new(self.served.clone()));
         config.alpn_protocols = vec![b"http/1.1".into()];
         Arc::new(config).into()
     }
