@@ -35,6 +35,7 @@ pub struct Cluster {
     apiserver_command: Command,
     pub apiserver: Process,
     etcd_url: String,
+    audit: audit::Log,
     others: Vec<Process>,
     // Last, so that it is dropped after the processes.
     pub sandbox: Sandbox,
@@ -77,6 +78,7 @@ impl Cluster {
             format!("--audit-log-path={dir}/audit.log"),
         ]);
         apiserver_command.args([
+            "--audit-log-maxsize=100000",
             "--bind-address=127.0.0.1",
             "--advertise-address=127.0.0.1",
             "--endpoint-reconciler-type=none",
@@ -110,6 +112,7 @@ impl Cluster {
             apiserver_command,
             apiserver,
             etcd_url: clients,
+            audit: audit::Log::new(sandbox.dir().join("audit.log")),
             others,
             sandbox,
         };
@@ -191,13 +194,13 @@ impl Cluster {
     }
 
     pub fn requests(&self, user: &str) -> Result<Vec<Request>> {
-        audit::requests(&self.sandbox.dir().join("audit.log"), user, user)
+        self.audit.requests(user)
     }
 
     /// The evictions that `user` has brought about.
     pub fn evictions(&self, user: &str) -> Result<Vec<Request>> {
-        let mut requests = audit::requests(&self.sandbox.dir().join("audit.log"), user, "/eviction")?;
-        requests.retain(|request| request.is_write() && request.code < 300);
+        let mut requests = self.requests(user)?;
+        requests.retain(|request| request.resource == "pods/eviction" && request.is_write() && request.code < 300);
         Ok(requests)
     }
 

@@ -51,9 +51,10 @@ impl ServedCertificate {
     }
 }
 
-/// The API server offers X25519. The default would have it start again with P-384, at several times the cost for both.
+/// The API server starts with X25519. If P-384 were here, rustls would have it start again with that, at many times the cost.
+#[expect(deprecated, reason = "ring lacks post-quantum key exchange, but it is the provider that kube uses")]
 fn provider() -> CryptoProvider {
-    let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
+    let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1];
     CryptoProvider { kx_groups, ..ring::default_provider() }
 }
 
@@ -87,6 +88,7 @@ impl Certificates {
         }
     }
 
+    #[expect(clippy::expect_used, reason = "it depends on nothing but the provider")]
     pub(crate) fn acceptor(&self) -> TlsAcceptor {
         let versions = ServerConfig::builder_with_provider(provider().into()).with_safe_default_protocol_versions();
         let mut config = versions

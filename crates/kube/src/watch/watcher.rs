@@ -169,8 +169,8 @@ where
                             self.pause = self.backoff.next_delay();
                         }
                         self.phase = Phase::Connecting;
-                        // A quiet kind has caught up when a watch finds nothing, and a busy one when it reaches the goal.
-                        Ok((self.lag != Lag::None && (is_drained || has_reached_its_goal)).then(|| self.resume()))
+                        // A quiet kind never reaches its goal, and has caught up when a watch finds nothing.
+                        Ok((self.lag != Lag::None && is_drained).then(|| self.resume()))
                     }
                 }
             }
@@ -209,6 +209,8 @@ where
 
     fn resume(&mut self) -> Change<T> {
         self.lag = Lag::None;
+        // The short watch that was for catching up must not pass for one that is cut off.
+        self.phase = Phase::Connecting;
         Change::Resumed
     }
 
