@@ -6,12 +6,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use plimsoll_core::{PerResource, Resource, Timestamp, count};
+use plimsoll_replay::SHORT_GAP_SECONDS;
 
 use crate::Error;
 use crate::history::{History, Node, NodeSize, Pod, Role};
 
-/// Up to this long after a sample, a missing one is a scrape that failed.
-const SHORT_GAP_SECONDS: u64 = 1800;
 /// Each takes four bytes.
 const MAX_SAMPLES: usize = 500_000_000;
 /// Kubernetes makes its hashes of these, so that they spell no word.

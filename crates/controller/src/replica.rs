@@ -72,11 +72,12 @@ impl Replica {
             let listener = Listener::bind(address, "--listen").await?;
             health_server = Some(tokio::spawn(listener.serve(health.router(), None, stop_serving.clone())));
         }
+        let guard = guard::router(&self.context, &self.endpoint.peers);
         let serve_webhook = async {
             if self.options.dry_run {
                 return Ok(());
             }
-            self.endpoint.serve(&self.context, guard::router(&self.context, &self.endpoint.peers), &stop_serving).await
+            self.endpoint.serve(&self.context, guard, &stop_serving).await
         };
         let take_part = async {
             if self.options.dry_run {

@@ -28,7 +28,7 @@ pub use pod_tag::PodTag;
 pub use quantity::{Quantity, QuantityError};
 pub use resource::{Amounts, PerResource, Resource};
 pub use timestamp::Timestamp;
-pub use wording::count;
+pub use wording::{count, first_few};
 
 /// Stores a type as the text of its `Display` and `FromStr`.
 macro_rules! serde_as_text {

@@ -103,12 +103,9 @@ pub(crate) fn bar(part: f64, whole: f64, width: usize) -> String {
     format!("{}{} {:>3}%", "█".repeat(full), "░".repeat(width - full), share_of(100))
 }
 
-/// Such as `a, b, c and 2 more`.
+/// The first five, and how many more there are.
 pub(crate) fn some_of(names: &[String]) -> String {
-    match names.split_at_checked(5).filter(|(_, rest)| !rest.is_empty()) {
-        Some((first, rest)) => format!("{} and {} more", first.join(", "), rest.len()),
-        None => names.join(", "),
-    }
+    plimsoll_core::first_few(5, names.iter().cloned())
 }
 
 /// Such as `20m`, `7h` or `12d`.

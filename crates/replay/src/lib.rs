@@ -19,4 +19,4 @@ pub use estimators::Spec;
 pub use input::{InputError, PodSamples, Samples, Timeline};
 pub use plot::plot;
 pub use simulation::MAX_PODS;
-pub use trace::Trace;
+pub use trace::{SHORT_GAP_SECONDS, Trace};

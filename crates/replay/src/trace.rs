@@ -6,7 +6,7 @@ use plimsoll_core::PerResource;
 
 const DAY_SECONDS: u64 = 86_400;
 /// Up to this long after a sample, a missing one is a scrape that failed.
-const SHORT_GAP_SECONDS: u64 = 1800;
+pub const SHORT_GAP_SECONDS: u64 = 1800;
 /// A step with less than this share of the usual requests is the ragged edge of an export.
 const SPARSE_STEP: f64 = 0.05;
 /// Of more replicas with gaps than this, the corrections are worked out from a sample.

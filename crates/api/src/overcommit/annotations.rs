@@ -66,15 +66,14 @@ pub fn read(annotations: &Annotations) -> Option<NodeAnnotations> {
 
 pub fn read_amounts(annotations: &Annotations, resource: Resource) -> Option<EnforcedAmounts> {
     let mut pairs = annotations.get(&keys::amounts(resource.name()))?.split(',');
-    let [allocatable, capacity, physical_allocatable, physical_capacity, basis, ratio, pinned] =
-        AMOUNT_FIELDS.map(|name| pairs.next()?.strip_prefix(name)?.strip_prefix('='));
-    let quantity = |text: Option<&str>| text?.parse().ok();
+    let mut values = AMOUNT_FIELDS.into_iter().map(|name| pairs.next()?.strip_prefix(name)?.strip_prefix('='));
+    let mut next = || values.next().flatten();
     Some(EnforcedAmounts {
-        advertised: Size { allocatable: quantity(allocatable)?, capacity: quantity(capacity)? },
-        physical: Size { allocatable: quantity(physical_allocatable)?, capacity: quantity(physical_capacity)? },
-        basis: quantity(basis)?,
-        ratio: ratio?.parse().ok()?,
-        pinned: quantity(pinned)?,
+        advertised: Size { allocatable: next()?.parse().ok()?, capacity: next()?.parse().ok()? },
+        physical: Size { allocatable: next()?.parse().ok()?, capacity: next()?.parse().ok()? },
+        basis: next()?.parse().ok()?,
+        ratio: next()?.parse().ok()?,
+        pinned: next()?.parse().ok()?,
     })
 }
 

@@ -95,11 +95,10 @@ impl Writer {
     }
 
     fn count<T>(&self, write: &Write, result: &Result<T, ApiError>) {
-        let [written, conflict, failed] = OUTCOMES;
         let outcome = match result {
-            Ok(_) => written,
-            Err(error) if error.is_conflict() => conflict,
-            Err(_) => failed,
+            Ok(_) => "written",
+            Err(error) if error.is_conflict() => "conflict",
+            Err(_) => "failed",
         };
         self.writes.get_or_create(&[("resource", write.kind.resource.clone()), ("outcome", outcome.into())]).inc();
         if write.kind.resource == "nodes" {

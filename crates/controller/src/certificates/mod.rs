@@ -192,3 +192,31 @@ fn with_authorities(mut secret: Secret, authorities: &[Authority]) -> Secret {
     }
     secret
 }
+
+#[cfg(test)]
+mod tests {
+    use rustls::pki_types::CertificateDer;
+    use rustls::pki_types::pem::PemObject;
+    use rustls::{ClientConfig, NamedGroup, RootCertStore};
+    use tokio_rustls::TlsConnector;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_client_that_could_use_a_costlier_curve_gets_the_cheap_one() {
+        let lifetime = Duration::from_secs(60);
+        let certificates = Certificates::new("default", "localhost".into(), lifetime, &Health::default());
+        let authority = Authority::generate(now(), lifetime).unwrap();
+        certificates.served.sign_with(&authority, "localhost").unwrap();
+        let mut roots = RootCertStore::empty();
+        roots.add(CertificateDer::from_pem_slice(authority.certificate.as_bytes()).unwrap()).unwrap();
+        let kx_groups = vec![kx_group::X25519, kx_group::SECP384R1];
+        let client = ClientConfig::builder_with_provider(CryptoProvider { kx_groups, ..provider() }.into());
+        let client = client.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots);
+        let connector = TlsConnector::from(Arc::new(client.with_no_client_auth()));
+        let (near, far) = tokio::io::duplex(1 << 16);
+        let connect = connector.connect("localhost".try_into().unwrap(), near);
+        let (client, _server) = tokio::try_join!(connect, certificates.acceptor().accept(far)).unwrap();
+        assert_eq!(client.get_ref().1.negotiated_key_exchange_group().unwrap().name(), NamedGroup::X25519);
+    }
+}

@@ -83,19 +83,19 @@ async fn review_binding(State(server): State<Server>, headers: HeaderMap, body: 
             Some(Err(why)) => encode(response.deny(format!("{CUT_OFF}{why}"))),
         });
     }
-    let [allowed, refused, unjudged, forwarded] = OUTCOMES;
     let (outcome, reply) = if let Some(Ok(reply)) = from_leader {
-        (forwarded, reply)
+        ("forwarded", reply)
     } else {
         // A standby that is cut off knows less than the leader, but enough to keep a held-up node from refilling.
         let has_leader = server.peers.leader().was_seen_within(LONGEST_VACANCY);
         match if has_leader { server.judge.review(&binding).await } else { Verdict::Unjudged } {
-            Verdict::Allowed => (allowed, encode(response)),
-            Verdict::Unjudged => (unjudged, encode(response)),
-            Verdict::Refused(refusal) => (refused, server.refuse(response, &binding, refusal.label(), &refusal)),
-            Verdict::Unsettled => {
-                (refused, server.refuse(response, &binding, UNSETTLED, &"its amounts or its pinned pods are changing"))
-            }
+            Verdict::Allowed => ("allowed", encode(response)),
+            Verdict::Unjudged => ("unjudged", encode(response)),
+            Verdict::Refused(refusal) => ("refused", server.refuse(response, &binding, refusal.label(), &refusal)),
+            Verdict::Unsettled => (
+                "refused",
+                server.refuse(response, &binding, UNSETTLED, &"its amounts or its pinned pods are changing"),
+            ),
         }
     };
     server.reviews.get_or_create(&[("outcome", outcome)]).inc();

@@ -6,8 +6,8 @@ mod product;
 use std::fmt;
 use std::str::FromStr;
 
-use plimsoll_core::Resource;
 use plimsoll_core::estimate::{Method, TargetLoad};
+use plimsoll_core::{PerResource, Resource};
 
 use crate::case::Case;
 use crate::simulation::{MAX_RATIO, Policy};
@@ -39,10 +39,10 @@ impl Spec {
     /// The baselines have the settings that did best within budget on the public traces.
     pub fn all(resource: Resource, step_seconds: u64) -> Vec<Self> {
         let steps = |hours: u64| (hours * 3600).div_ceil(step_seconds) as usize;
-        let (n, [warm, history], percentile_warm) = match resource {
-            Resource::Cpu => (3.0, [24, 72].map(steps), steps(24)),
-            Resource::Memory => (8.5, [6, 24].map(steps), steps(12)),
-        };
+        let n = PerResource { cpu: 3.0, memory: 8.5 }[resource];
+        let warm = steps(PerResource { cpu: 24, memory: 6 }[resource]);
+        let history = steps(PerResource { cpu: 72, memory: 24 }[resource]);
+        let percentile_warm = steps(PerResource { cpu: 24, memory: 12 }[resource]);
         vec![
             Self::Peak,
             Self::TargetLoad,

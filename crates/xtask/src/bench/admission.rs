@@ -78,6 +78,6 @@ async fn load(cluster: &Cluster, port: u16, metrics_port: u16) -> Result<()> {
     reviews::send(cluster, port, "/node", vec![reviews::review("Node", "nodes", request); REVIEWS], "JSONPatch")
         .await?;
     let times = Histogram::read(metrics_port, "plimsoll_webhook_review_seconds").await?;
-    println!("  the webhook's own time: p99 at most {} s", times.p99());
+    println!("  the webhook's own time: {}", times.p99());
     Ok(())
 }

@@ -68,9 +68,10 @@ impl Histogram {
         self
     }
 
-    /// The bound of the first bucket that holds 99% of all.
-    pub(super) fn p99(&self) -> &str {
+    /// The bound of the first bucket that holds 99% of all, and how many those are.
+    pub(super) fn p99(&self) -> String {
         let all = self.0.last().map_or(0.0, |(_, count)| *count);
-        self.0.iter().find(|(_, count)| *count >= 0.99 * all).map_or("", |(bound, _)| bound)
+        let bound = self.0.iter().find(|(_, count)| *count >= 0.99 * all).map_or("", |(bound, _)| bound);
+        format!("p99 at most {bound} s, of {all}")
     }
 }

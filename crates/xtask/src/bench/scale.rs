@@ -50,8 +50,10 @@ pub(super) async fn run(plimsoll: Plimsoll<'_>, sizes: &[usize], pods_per_node: 
         bench.events(first_new_pod).await?;
         bench.canary().await?;
         bench.broken_watches().await?;
+        let expired = Instant::now();
         bench.proxy.expire_watches();
         bench.controller.until_idle().await?;
+        println!("  from expired watches until it is idle: {:.0?}", expired.elapsed());
         bench.show_memory("after all is listed again")?;
         if Some(&size) == sizes.last() {
             bench.bindings().await?;
@@ -141,14 +143,14 @@ impl Bench<'_> {
             sent = reviews::send(self.cluster, self.controller.webhook_port, "/binding", all, r#""allowed":true"#) => sent?,
             failed = report => return failed,
         }
-        println!("  the guard's own time: p99 at most {} s", times().await?.since(&before).p99());
+        println!("  the guard's own time: {}", times().await?.since(&before).p99());
 
         let before = times().await?;
         let start = Instant::now();
         let bind = |pod| (format!("{PODS}/{}/binding", pod_name(pod)), binding(pod).to_string());
         send_all(api, Method::POST, waiting.clone(), bind).await?;
         println!(
-            "  real bindings, as fast as the API server takes them, {:.0} a second: p99 at most {} s",
+            "  real bindings, as fast as the API server takes them, {:.0} a second: {}",
             waiting.len() as f64 / start.elapsed().as_secs_f64(),
             times().await?.since(&before).p99()
         );

@@ -66,7 +66,7 @@ async fn measure(plimsoll: Option<Plimsoll<'_>>) -> Result<Duration> {
             let series = format!("plimsoll_guard_reviews_total{{outcome=\"{outcome}\"}}");
             println!("the guard's reviews that ended as {outcome}: {}", metric(port, &series).await?);
         }
-        println!("their p99 is at most {} s", Histogram::read(port, GUARD_SECONDS).await?.p99());
+        println!("their own time: {}", Histogram::read(port, GUARD_SECONDS).await?.p99());
     }
     Ok(last - first)
 }

@@ -266,12 +266,7 @@ impl PoolStatus<'_> {
     }
 }
 
-/// Such as `node-a, node-b, node-c and 2 more`.
-fn first_few(mut items: impl Iterator<Item = String>) -> Option<String> {
-    let first: Vec<_> = items.by_ref().take(3).collect();
-    match (first.join(", "), items.count()) {
-        (first, _) if first.is_empty() => None,
-        (first, 0) => Some(first),
-        (first, more) => Some(format!("{first} and {more} more")),
-    }
+/// `None` if there are none.
+fn first_few(items: impl Iterator<Item = String>) -> Option<String> {
+    Some(plimsoll_core::first_few(3, items)).filter(|text| !text.is_empty())
 }

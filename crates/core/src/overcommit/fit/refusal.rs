@@ -54,18 +54,14 @@ impl Refusal {
 
     /// Names it in metrics.
     pub fn label(&self) -> &'static str {
-        let [larger_than_node, held_up, full, reserved, shared_pool, kubelet, relief] = Self::LABELS;
-        let shortfall = match self {
-            Self::Kubelet(_) => return kubelet,
-            Self::Evicted | Self::ReservedElsewhere { .. } => return relief,
-            Self::Amount { shortfall, .. } => shortfall,
-        };
-        match shortfall {
-            Shortfall::LargerThanNode { .. } => larger_than_node,
-            Shortfall::HeldUp { .. } => held_up,
-            Shortfall::Full { .. } => full,
-            Shortfall::Reserved { .. } => reserved,
-            Shortfall::SharedPool { .. } => shared_pool,
+        match self {
+            Self::Amount { shortfall: Shortfall::LargerThanNode { .. }, .. } => "larger_than_node",
+            Self::Amount { shortfall: Shortfall::HeldUp { .. }, .. } => "held_up",
+            Self::Amount { shortfall: Shortfall::Full { .. }, .. } => "full",
+            Self::Amount { shortfall: Shortfall::Reserved { .. }, .. } => "reserved",
+            Self::Amount { shortfall: Shortfall::SharedPool { .. }, .. } => "shared_pool",
+            Self::Kubelet(_) => "kubelet",
+            Self::Evicted | Self::ReservedElsewhere { .. } => "relief",
         }
     }
 

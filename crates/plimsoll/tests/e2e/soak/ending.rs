@@ -14,6 +14,10 @@ const BARE_PODS: usize = 8;
 
 impl World {
     pub(super) async fn converge(&mut self) -> Result<()> {
+        // Churn can take an overload's pods away before relief gets to them.
+        if self.cluster.evictions("controller")?.is_empty() {
+            self.overload(false).await?;
+        }
         self.set_label("last").await?;
         for (index, name) in NODES.into_iter().enumerate() {
             self.set_plugin(index, Some("last"))?;
@@ -29,8 +33,8 @@ impl World {
         }
         self.witness.check(&self.api).await?;
         self.delete_bare_pods().await?;
-        let ready = async || Ok(self.api.config(super::POOL).await?["status"]["heldUpNodes"].as_u64().unwrap_or(0));
-        until_equal("the nodes that are above their target", 0, ready).await?;
+        let held_up = async || Ok(self.api.config(super::POOL).await?["status"]["heldUpNodes"].as_u64().unwrap_or(0));
+        until_equal("the nodes that are above their target", 0, held_up).await?;
         for daemon in self.agents.iter().chain(&self.controllers) {
             daemon.until_ready().await?;
         }
@@ -59,15 +63,18 @@ impl World {
         }
         let wanted = BARE_PODS + NODES.len() + AT_LAST.iter().map(|(_, replicas)| replicas).sum::<usize>();
         eventually("every pod runs", async || {
-            self.witness.check(&self.api).await?;
+            // A broken rule ends the wait, and is not tried again.
+            if let Err(broken) = self.witness.check(&self.api).await {
+                return Ok(Err(broken));
+            }
             let pods = self.api.pods().await?;
             if let Some(pod) = pods.iter().find(|pod| !is_running(pod)) {
                 anyhow::bail!("{} does not: {}", name_of(pod), pod["status"]);
             }
             ensure!(pods.len() == wanted, "there are {:?}", Vec::from_iter(pods.iter().map(name_of)));
-            Ok(())
+            Ok(Ok(()))
         })
-        .await
+        .await?
     }
 
     async fn has_converged(&self, name: &str) -> Result<()> {

@@ -26,11 +26,11 @@ pub(super) enum Fault {
     FallUnderASilentWatch,
     FallAmidBindings { leader_dies: bool },
     Overload { leader_dies: bool },
-    WrongClock,
+    WrongClock { seconds: i64 },
     AbsurdFigures,
 }
 
-pub(super) const ALL: [Fault; 22] = [
+pub(super) const ALL: [Fault; 23] = [
     Fault::KillAgent,
     Fault::KillController,
     Fault::KillKubelet,
@@ -51,7 +51,8 @@ pub(super) const ALL: [Fault; 22] = [
     Fault::FallAmidBindings { leader_dies: true },
     Fault::Overload { leader_dies: false },
     Fault::Overload { leader_dies: true },
-    Fault::WrongClock,
+    Fault::WrongClock { seconds: -3600 },
+    Fault::WrongClock { seconds: 3600 },
     Fault::AbsurdFigures,
 ];
 
@@ -103,7 +104,7 @@ impl World {
             Fault::FallUnderASilentWatch => self.fall_under_a_silent_watch().await?,
             Fault::FallAmidBindings { leader_dies } => self.fall_amid_bindings(leader_dies).await?,
             Fault::Overload { leader_dies } => self.overload(leader_dies).await?,
-            Fault::WrongClock => self.forge_an_overload([-3600, 3600][index], 1.0).await?,
+            Fault::WrongClock { seconds } => self.forge_an_overload(seconds, 1.0).await?,
             Fault::AbsurdFigures => self.forge_an_overload(0, 1e20).await?,
         }
         Ok(())

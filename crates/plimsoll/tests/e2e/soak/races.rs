@@ -1,6 +1,7 @@
 //! The faults that have to strike at one moment, or on a node in one state. Each sets its scene first.
 
-use std::net::TcpListener;
+use std::cell::OnceCell;
+use std::net::{TcpListener, TcpStream};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -9,23 +10,36 @@ use plimsoll_lab::{Weather, eventually, http_get, report_path, until_equal};
 use serde_json::{Value, json};
 
 use super::rules::{allocatable, is_at_the_highest_ratio, is_running, now, requested};
-use super::workloads::{APPS, CALM_BYTES, CALM_CORES, GI, name_of};
+use super::workloads::{APPS, CALM_BYTES, CALM_CORES, GI, GUARDED, name_of};
 use super::{NODES, World};
 
 const OVERLOAD: &str = "relief.plimsoll.dev/overload";
-const RECORD: &str = "relief.plimsoll.dev/record";
 const WEBHOOKS: &str = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";
 /// It is shorter than a new leader takes to come.
 const DELAY_SECONDS: u64 = 3;
+
+/// Another program's webhook, which never answers.
+struct SlowWebhook {
+    silent: TcpListener,
+    call: OnceCell<TcpStream>,
+}
+
+impl SlowWebhook {
+    fn is_called(&self) -> bool {
+        self.call.get().is_some() || self.silent.accept().is_ok_and(|(call, _)| self.call.set(call).is_ok())
+    }
+}
 
 impl World {
     /// The ratio falls while a pod runs that no replica has heard of.
     pub(super) async fn fall_under_a_silent_watch(&mut self) -> Result<()> {
         let node = self.roomiest_node().await?;
         self.proxies[..2].iter().for_each(|proxy| proxy.set(Weather::PodWatchStalled));
-        self.bare_pod(4).on(node).create(&self.api).await?;
+        let pod = self.bare_pod(4).on(node);
+        pod.create(&self.api).await?;
         // The scheduler knows nothing of a pod with a `nodeName` until it is there, and may have given its room away.
-        self.until_taken_or_refused(&format!("bare-{}", self.pods_made)).await?;
+        self.until_taken_or_refused(name_of(&pod.manifest)).await?;
+        self.witness.check(&self.api).await?;
         self.fall(node).await?;
         self.witness.check(&self.api).await?;
         self.proxies[..2].iter().for_each(|proxy| proxy.set(Weather::Fair));
@@ -39,17 +53,16 @@ impl World {
         let pod = self.bare_pod(4).with("schedulerName", json!("none"));
         let name = name_of(&pod.manifest).to_owned();
         pod.create(&self.api).await?;
-        let _delay = self.delay("pods/binding", &name).await?;
-        let api = self.api.clone();
-        let reviews = r#"plimsoll_guard_reviews_total{outcome="allowed"}"#;
-        let before = self.controllers[leader].metric(reviews).await?;
+        let slow_webhook = self.delay("pods/binding", &name).await?;
+        let reviews = async || self.controllers[leader].metric("plimsoll_guard_review_seconds_count").await;
+        let before = reviews().await?;
         let binding = tokio::spawn({
+            let api = self.api.clone();
             let name = name.clone();
             async move { api.bind(&name, node).await }
         });
-        let is_reviewed =
-            async || Ok(binding.is_finished() || self.controllers[leader].metric(reviews).await? > before);
-        until_equal("the guard has seen a binding", true, is_reviewed).await?;
+        let is_held_up = async || Ok(binding.is_finished() || (slow_webhook.is_called() && reviews().await? > before));
+        until_equal("the guard has seen the binding", true, is_held_up).await?;
         if leader_dies {
             self.restart_controller(leader)?;
         }
@@ -67,36 +80,30 @@ impl World {
         let node = NODES[index];
         let leader = self.leader().await?;
         let before = self.cluster.evictions("controller")?.len();
-        let delay = if leader_dies { Some(self.delay("pods/eviction", "web-").await?) } else { None };
+        let slow_webhook = if leader_dies { Some(self.delay("pods/eviction", "web-").await?) } else { None };
         self.witness.overload_begins(node);
         let bytes = 130 * GI / (pods.len() as u64 - 3);
-        for pod in &pods {
-            // It may have left.
-            let _ = self.nodes[index].set_usage(name_of(pod), CALM_CORES, bytes).await;
-        }
+        // These are furthest over their request, so relief tries them first, and their budget refuses.
+        let guarded = self.api.replicas(GUARDED).await?;
+        let hogs = Vec::from_iter(pods.iter().map(name_of).chain(guarded.iter().map(|(pod, _)| pod.as_str())));
+        self.set_memory(index, &hogs, bytes).await;
         let has_begun = async || {
-            let record = self.api.node(node).await?["metadata"]["annotations"][RECORD].to_string();
             let running = self.nodes[index].running_pods();
-            let is_going = |pod: &str| record.contains(pod) || !running.iter().any(|it| it == pod);
-            let (_, metrics) = http_get(self.controllers[leader].port, "/metrics").await?;
-            let says_why_not = |line: &str| line.starts_with("plimsoll_relief_blocked{") && line.contains(node);
-            Ok(pods.iter().map(name_of).any(is_going) || metrics.lines().any(says_why_not))
+            let has_left = |pod: &str| !running.iter().any(|it| it == pod);
+            let is_evicting = slow_webhook.as_ref().is_some_and(SlowWebhook::is_called);
+            Ok(is_evicting || pods.iter().map(name_of).any(has_left) || self.hindrance(node).await?.is_some())
         };
         until_equal("relief acts, or says why not", true, has_begun).await?;
         if leader_dies {
-            // So that the eviction has left the leader, and is still held up in the API server.
-            tokio::time::sleep(Duration::from_secs(DELAY_SECONDS) / 2).await;
             self.restart_controller(leader)?;
         }
         self.cluster.let_the_leader_work().await?;
-        for pod in &pods {
-            let _ = self.nodes[index].set_usage(name_of(pod), CALM_CORES, CALM_BYTES).await;
-        }
+        self.set_memory(index, &hogs, CALM_BYTES).await;
         let shown = async || Ok(self.api.get(&report_path(node)).await?["metadata"]["annotations"][OVERLOAD].take());
         until_equal("the overload", Value::Null, shown).await?;
         self.witness.overload_ends();
         println!("  {} of {} pods were evicted", self.cluster.evictions("controller")?.len() - before, pods.len());
-        if delay.is_some() {
+        if leader_dies {
             self.api.delete(&format!("{WEBHOOKS}/slow")).await?;
         }
         Ok(())
@@ -120,6 +127,10 @@ impl World {
             "katalyst.kubewharf.io/cpu_overcommit_ratio": (10.0 * factor).to_string(),
         });
         self.api.patch(&report_path(NODES[index]), json!({ "metadata": { "annotations": annotations } })).await?;
+        if seconds_off != 0 {
+            let is_stale = async || Ok(self.hindrance(NODES[index]).await?.is_some_and(|it| it.contains("stale")));
+            until_equal("the controller finds the sample stale", true, is_stale).await?;
+        }
         self.cluster.let_the_leader_work().await?;
         let evicted = self.cluster.evictions("controller")?.split_off(before);
         ensure!(evicted.is_empty(), "pods were evicted on no measurement: {evicted:?}");
@@ -160,6 +171,20 @@ impl World {
         .await
     }
 
+    async fn set_memory(&self, node: usize, pods: &[&str], bytes: u64) {
+        for pod in pods {
+            // It may have left.
+            let _ = self.nodes[node].set_usage(pod, CALM_CORES, bytes).await;
+        }
+    }
+
+    /// The series in which the leader says why it evicts nothing from `node`.
+    async fn hindrance(&self, node: &str) -> Result<Option<String>> {
+        let (_, metrics) = http_get(self.controllers[self.leader().await?].port, "/metrics").await?;
+        let says_why = |line: &&str| line.starts_with("plimsoll_relief_blocked{") && line.contains(node);
+        Ok(metrics.lines().find(says_why).map(Into::into))
+    }
+
     /// Sets a ratio of 1, and waits until the node has been written for it.
     async fn fall(&self, node: &str) -> Result<()> {
         self.set_ratio("1", false).await?;
@@ -176,9 +201,10 @@ impl World {
         .await
     }
 
-    /// Holds up such requests for the pods whose name starts with `prefix`, by a webhook that never answers.
-    async fn delay(&self, resource: &str, prefix: &str) -> Result<TcpListener> {
+    /// Holds up such requests for the pods whose name starts with `prefix`.
+    async fn delay(&self, resource: &str, prefix: &str) -> Result<SlowWebhook> {
         let silent = TcpListener::bind("127.0.0.1:0")?;
+        silent.set_nonblocking(true)?;
         let webhook = json!({
             "name": "slow.example.com", "clientConfig": { "url": format!("https://{}", silent.local_addr()?) },
             "rules": [{ "apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": [resource] }],
@@ -189,6 +215,6 @@ impl World {
         self.api.create(WEBHOOKS, json!({ "metadata": { "name": "slow" }, "webhooks": [webhook] })).await?;
         // The API server gives no sign of when it starts to use a webhook. If this is too soon, the fault is only milder.
         tokio::time::sleep(Duration::from_millis(300)).await;
-        Ok(silent)
+        Ok(SlowWebhook { silent, call: OnceCell::new() })
     }
 }
