@@ -61,7 +61,7 @@ impl Constraints {
         let is_tolerated = |taint: &Taint| self.tolerations.iter().any(|toleration| tolerates(toleration, taint));
         let cordon =
             Taint { key: "node.kubernetes.io/unschedulable".into(), effect: "NoSchedule".into(), ..Taint::default() };
-        let has_labels = self.labels.iter().all(|(key, value)| node.labels.get(key) == Some(value));
+        let has_labels = self.labels.iter().all(|(key, value)| node.label(key) == Some(value));
         let has_affinity =
             self.affinities.iter().all(|it| it.node_selector_terms.iter().any(|term| matches(term, node)));
         if node.is_cordoned && !is_tolerated(&cordon) {
@@ -77,19 +77,20 @@ impl Constraints {
 
 /// A term with no requirement matches nothing.
 fn matches(term: &NodeSelectorTerm, node: &NodeEntry) -> bool {
-    let labels = term.match_expressions.iter().flatten().map(|it| is_met(it, node.labels.get(&it.key)));
+    let labels = term.match_expressions.iter().flatten().map(|it| is_met(it, node.label(&it.key)));
     let mut outcomes =
-        labels.chain(term.match_fields.iter().flatten().map(|it| is_met(it, Some(&node.name)))).peekable();
+        labels.chain(term.match_fields.iter().flatten().map(|it| is_met(it, Some(node.name.as_str())))).peekable();
     outcomes.peek().is_some() && outcomes.all(|is_met| is_met)
 }
 
-fn is_met(requirement: &NodeSelectorRequirement, value: Option<&String>) -> bool {
+fn is_met(requirement: &NodeSelectorRequirement, value: Option<&str>) -> bool {
     let values = requirement.values.as_deref().unwrap_or_default();
-    let number = |text: Option<&String>| text?.parse::<i64>().ok();
-    let numbers = number(value).zip(number(values.first()));
+    let number = |text: Option<&str>| text?.parse::<i64>().ok();
+    let numbers = number(value).zip(number(values.first().map(String::as_str)));
+    let is_listed = values.iter().any(|listed| Some(listed.as_str()) == value);
     match requirement.operator.as_str() {
-        "In" => value.is_some_and(|value| values.contains(value)),
-        "NotIn" => value.is_none_or(|value| !values.contains(value)),
+        "In" => is_listed,
+        "NotIn" => !is_listed,
         "Exists" => value.is_some(),
         "DoesNotExist" => value.is_none(),
         "Gt" => numbers.is_some_and(|(value, bound)| value > bound),

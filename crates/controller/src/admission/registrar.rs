@@ -158,7 +158,7 @@ impl<'a> Registrar<'a> {
             let cluster = state.read();
             let managed = || cluster.nodes.values().filter(|node| node.state.annotations.is_some());
             Surroundings {
-                are_labelled: managed().all(|node| node.labels.contains_key(keys::MANAGED)),
+                are_labelled: managed().all(|node| node.has_the_managed_label),
                 has_rivals: has_rivals.borrow().unwrap_or(true),
                 must_outlast: has_an_owned_policy
                     && managed().any(|node| node.annotations.contains_key(keys::OVERFULL)),

@@ -44,7 +44,7 @@ fn needed_write(cluster: &Cluster, name: &str) -> Option<Write> {
     let node = cluster.nodes.get(name).filter(|_| cluster.reports.is_current())?;
     let absent = ReportMetadata::default();
     let report = cluster.reports.get(name).map_or(&absent, |entry| &entry.metadata);
-    let (labels, copied) = copy_node_labels(&node.labels_to_copy(), &report.labels, report.copied_labels.as_deref());
+    let (labels, copied) = copy_node_labels(&node.labels, &report.labels, report.copied_labels.as_deref());
     let owners = corrected_owners(node, &report.owners);
     if labels.is_empty() && report.copied_labels.as_ref() == Some(&copied) && owners.is_none() {
         return None;

@@ -248,7 +248,7 @@ impl ClusterSnapshot {
     /// By name. The decisions assume that the admission step works and the guard answers.
     pub fn nodes(&self) -> Vec<NodeView> {
         let is_shown = |node: &&Arc<NodeEntry>| {
-            self.selector.matches(&node.labels) && self.only_node.as_ref().is_none_or(|name| *name == node.name)
+            self.selector.matches(&node.all_labels()) && self.only_node.as_ref().is_none_or(|name| *name == node.name)
         };
         self.cluster.nodes.values().filter(is_shown).map(|node| self.view(node)).collect()
     }
@@ -287,7 +287,7 @@ impl ClusterSnapshot {
             requested: demand.requested,
             accepted: demand.accepted,
             is_managed: node.is_managed(),
-            labels: (*node.labels).clone(),
+            labels: node.all_labels(),
             usage: estimate.usage.filter(|_| is_fresh),
             decision,
             agent,

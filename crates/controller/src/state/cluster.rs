@@ -102,7 +102,9 @@ impl Cluster {
         let mut names = BTreeSet::new();
         let mut has_other_evictions = false;
         for (name, old) in self.nodes.apply(change) {
-            if let (Some(old), Some(new)) = (&old, self.nodes.get_mut(&name)) {
+            if let (Some(old), Some(new)) = (&old, self.nodes.get_mut(&name))
+                && !Arc::ptr_eq(old, new)
+            {
                 Arc::make_mut(new).inherit_from(old);
             }
             let new = self.nodes.get(&name).cloned();

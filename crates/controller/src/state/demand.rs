@@ -37,7 +37,7 @@ pub(crate) struct ListedPods {
 }
 
 impl ListedPods {
-    /// The list is consistent. From Kubernetes 1.31 the API server answers it from an index.
+    /// The list is consistent. From Kubernetes 1.31, with a recent etcd, the API server answers it from an index.
     pub(crate) async fn read(reader: &Reader, node: &str) -> Result<Self, ApiError> {
         let mut pods = Vec::new();
         let on_the_node = ListParams::default().fields(&format!("{LIVE_PODS},spec.nodeName={node}"));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use futures::{StreamExt, stream};
-use kube::ResourceExt;
+use kube::{Resource, ResourceExt};
 use plimsoll_api::config::{RawObject, kind_of};
 use plimsoll_api::overcommit::NodeOvercommitConfig;
 use plimsoll_kube::{ApiError, Change, Freshness, Health, ThrottledWarning, now};
@@ -14,7 +14,7 @@ use prometheus_client::metrics::gauge::Gauge;
 
 use super::report::StoredReport;
 use super::{
-    Cluster, ClusterChange, ClusterState, ConfigEntry, LIVE_PODS, NodeEntry, PodEntry, ShardEntry, Staleness,
+    Cluster, ClusterChange, ClusterState, ConfigEntry, LIVE_PODS, NodeEntry, PodEntry, ShardEntry, Staleness, Store,
     TopologyEntry, Versioned,
 };
 use crate::access::Reader;
@@ -36,10 +36,15 @@ pub(crate) async fn follow(
     show_readiness: impl FnMut(Option<String>),
 ) {
     let max_age = options.estimate_max_age;
-    let mut pods = reader.watch(LIVE_PODS, PodEntry::new);
-    let mut nodes = reader.watch("", NodeEntry::versioned);
-    let mut reports = reader.watch("", move |report: StoredReport| report.into_versioned(max_age, now()));
-    let mut topologies = reader.watch("", TopologyEntry::versioned);
+    let known = state.clone();
+    let mut pods = reader.watch(LIVE_PODS, move |pod| {
+        let pod = PodEntry::new(pod);
+        known.read().pods.shared(pod)
+    });
+    let mut nodes = reader.watch("", unless_known(state, |cluster| &cluster.nodes, NodeEntry::versioned));
+    let read_report = move |report: StoredReport| report.into_versioned(max_age, now());
+    let mut reports = reader.watch("", unless_known(state, |cluster| &cluster.reports, read_report));
+    let mut topologies = reader.watch("", unless_known(state, |cluster| &cluster.topologies, TopologyEntry::versioned));
     let mut configs = if options.overcommit {
         let options = options.clone();
         reader.watch_raw(&kind_of::<NodeOvercommitConfig>(), move |config: RawObject| {
@@ -69,6 +74,19 @@ pub(crate) async fn follow(
             Some(change) = profiles.next() => feeder.feed(PROFILES, change, Cluster::apply_profiles),
             Some(change) = topologies.next() => feeder.feed(TOPOLOGIES, change, |cluster, it| cluster.apply_topologies(it, now())),
         }
+    }
+}
+
+/// A list repeats most objects as they are. To hold each twice until the list ends would add a third to the peak of memory.
+fn unless_known<K: Resource, T, F: Fn(K) -> Versioned<String, Arc<T>>>(
+    state: &ClusterState,
+    store: fn(&Cluster) -> &Store<String, Arc<T>>,
+    digest: F,
+) -> impl Fn(K) -> Versioned<String, Arc<T>> + use<K, T, F> {
+    let state = state.clone();
+    move |object| {
+        let known = store(&state.read()).unchanged(&object);
+        known.unwrap_or_else(|| digest(object))
     }
 }
 
@@ -141,6 +159,40 @@ impl WatchLog {
                 self.0.remove(resource).unwrap_or_default().resolve(format_args!("watching {resource} again"));
             }
             Change::ListedLate(_) | Change::Applied(_) | Change::Deleted(_) => {}
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use plimsoll_api::overcommit::keys::MANAGED;
+    use serde_json::{from_value, json};
+
+    use super::*;
+    use crate::testing::{context, node, pod};
+
+    #[tokio::test]
+    async fn a_list_shares_the_memory_of_what_has_not_changed_and_of_nothing_else() {
+        let (context, _api) = context();
+        context.put_node(node("a", "batch"));
+        let digest = unless_known(&context.state, |cluster| &cluster.nodes, NodeEntry::versioned);
+        for (version, is_shared) in [("1", true), ("2", false)] {
+            let held = context.state.read().nodes.get("a").cloned().unwrap();
+            let mut listed = node("a", "batch");
+            listed["metadata"]["resourceVersion"] = json!(version);
+            listed["metadata"]["labels"][MANAGED] = json!("true");
+            let listed = Change::Listed(vec![digest(from_value(listed).unwrap())]);
+            context.state.update(|cluster| cluster.apply_nodes(listed, now()));
+            let after = context.state.read().nodes.get("a").cloned().unwrap();
+            assert_eq!((Arc::ptr_eq(&held, &after), after.label(MANAGED).is_none()), (is_shared, is_shared));
+            assert_eq!(after.labels, held.labels);
+        }
+
+        context.put_pod("a", "web", "1");
+        let pods = &context.state.read().pods;
+        for (cpus, is_shared) in [("1", true), ("2", false)] {
+            let listed = pods.shared(PodEntry::new(from_value(pod("a", "web", cpus)).unwrap()));
+            assert_eq!(std::ptr::eq(&*listed, &**pods.on("a").next().unwrap()), is_shared);
         }
     }
 }

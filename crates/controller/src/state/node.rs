@@ -21,7 +21,9 @@ pub(crate) struct NodeEntry {
     pub(crate) uid: Option<String>,
     pub(crate) version: Option<String>,
     pub(crate) state: NodeState,
+    /// Without Plimsoll's own, so that they equal those of the node's report and config, and are held once.
     pub(crate) labels: SharedMap,
+    pub(crate) has_the_managed_label: bool,
     /// Only those that Plimsoll writes, as they are stored. `state` has what they mean.
     pub(crate) annotations: SharedMap,
     /// All of them, since a patch replaces the whole list.
@@ -38,6 +40,7 @@ impl NodeEntry {
         let mut annotations = node.metadata.annotations.take().unwrap_or_default();
         let relief = annotations.get(relief::RECORD).map(|text| Arc::new(Record::read(text).unwrap_or_default()));
         annotations.retain(|key, _| annotations::is_ours(key));
+        let mut labels = node.metadata.labels.take().unwrap_or_default();
         let is_cordoned = node.spec.as_ref().is_some_and(|spec| spec.unschedulable == Some(true));
         let taints = node.spec.take().and_then(|spec| spec.taints).unwrap_or_default();
         let status = node.status.take().unwrap_or_default();
@@ -55,7 +58,8 @@ impl NodeEntry {
             name: node.name_any(),
             uid: node.uid(),
             version: node.resource_version(),
-            labels: node.metadata.labels.unwrap_or_default().into(),
+            has_the_managed_label: labels.remove(keys::MANAGED).is_some(),
+            labels: labels.into(),
             state,
             annotations: annotations.into(),
             taints,
@@ -76,17 +80,22 @@ impl NodeEntry {
 
     /// Whether it has something of Plimsoll's that protects no pod, and that has to go when the node is let go.
     pub(crate) fn has_a_lesser_mark(&self) -> bool {
-        let has_only_the_label = self.state.annotations.is_none() && self.labels.contains_key(keys::MANAGED);
+        let has_only_the_label = self.state.annotations.is_none() && self.has_the_managed_label;
         has_only_the_label
             || self.taint(keys::EARLIER_TAINT).or(self.taint(HOT_TAINT)).is_some()
             || self.relief.is_some()
     }
 
-    /// For the node's report and config. Plimsoll's own would only cost each of them a write.
-    pub(crate) fn labels_to_copy(&self) -> BTreeMap<String, String> {
-        let mut labels = (*self.labels).clone();
-        labels.remove(keys::MANAGED);
-        labels
+    /// A pod's affinity may name Plimsoll's own too.
+    pub(crate) fn label(&self, key: &str) -> Option<&str> {
+        let own = (key == keys::MANAGED && self.has_the_managed_label).then_some("true");
+        own.or(self.labels.get(key).map(String::as_str))
+    }
+
+    /// With Plimsoll's own.
+    pub(crate) fn all_labels(&self) -> BTreeMap<String, String> {
+        let own = self.label(keys::MANAGED).map(|value| (keys::MANAGED.into(), value.into()));
+        (*self.labels).clone().into_iter().chain(own).collect()
     }
 
     pub(crate) fn taint(&self, key: &str) -> Option<&Taint> {

@@ -1,5 +1,8 @@
 //! One live pod. There can be 150,000, so it is kept small.
 
+use std::ops::Deref;
+use std::sync::Arc;
+
 use internment::ArcIntern;
 use k8s_openapi::api::core::v1::{ObjectReference, Taint, Toleration};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -16,9 +19,13 @@ use plimsoll_core::{Amounts, PerResource, PodTag, Quantity, Timestamp};
 /// The field selector for the pods that count.
 pub(crate) const LIVE_PODS: &str = "status.phase!=Succeeded,status.phase!=Failed";
 
-/// What is kept of a Pod.
+/// A live pod. Its copies share their memory.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct PodEntry {
+pub(crate) struct PodEntry(Arc<PodFields>);
+
+/// What is kept of a Pod.
+#[derive(Debug, PartialEq)]
+pub(crate) struct PodFields {
     /// `namespace/name/uid`.
     identity: Box<str>,
     /// Empty while the pod is not bound.
@@ -63,6 +70,14 @@ struct Destination {
     has_claims: bool,
 }
 
+impl Deref for PodEntry {
+    type Target = PodFields;
+
+    fn deref(&self) -> &PodFields {
+        &self.0
+    }
+}
+
 impl PodEntry {
     pub(crate) fn new(pod: Pod) -> Self {
         let namespace = pod.namespace().unwrap_or_default();
@@ -86,7 +101,7 @@ impl PodEntry {
         let exemption = pod.exemption();
         let seconds = |time: Option<Time>| time.and_then(|time| time.0.as_second().try_into().ok()).unwrap_or(0);
         let spec = pod.spec.unwrap_or_default();
-        Self {
+        Self(Arc::new(PodFields {
             controller,
             exemption,
             created_at: seconds(pod.metadata.creation_timestamp),
@@ -104,7 +119,7 @@ impl PodEntry {
             is_accepted: pod.status.is_some_and(|status| status.start_time.is_some()),
             is_preempted,
             tolerant: is_static || spec.tolerations.iter().flatten().any(tolerates_the_taint),
-        }
+        }))
     }
 
     pub(crate) fn identity(&self) -> &str {

@@ -44,6 +44,17 @@ impl PodIndex {
         self.list_of(node).iter()
     }
 
+    /// The same pod, in the memory that it already has here if it has not changed.
+    pub(super) fn shared(&self, pod: PodEntry) -> PodEntry {
+        let pods = self.list_of(&pod.node);
+        place(pods, pod.identity())
+            .ok()
+            .map(|index| &pods[index])
+            .filter(|known| **known == pod)
+            .cloned()
+            .unwrap_or(pod)
+    }
+
     pub(crate) fn all(&self) -> impl Iterator<Item = &PodEntry> {
         self.by_node.values().flatten()
     }

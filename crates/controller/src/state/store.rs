@@ -16,8 +16,7 @@ pub(crate) struct Versioned<K, T> {
 
 impl<K, T> Versioned<K, T> {
     pub(crate) fn new<R: Resource>(object: R, key: K, digest: impl FnOnce(R) -> T) -> Self {
-        let version = object.resource_version().and_then(|text| text.parse().ok()).unwrap_or_default();
-        Self { key, version, value: digest(object) }
+        Self { key, version: version_of(&object).unwrap_or_default(), value: digest(object) }
     }
 }
 
@@ -26,6 +25,10 @@ impl<T> Versioned<String, Arc<T>> {
     pub(crate) fn latest(name: &str, value: impl Into<Arc<T>>) -> Self {
         Self { key: name.into(), version: u64::MAX, value: value.into() }
     }
+}
+
+fn version_of(object: &impl Resource) -> Option<u64> {
+    object.resource_version()?.parse().ok()
 }
 
 /// The objects of one kind, by key.
@@ -39,6 +42,18 @@ pub(crate) struct Store<K, T> {
 impl<K, T> Default for Store<K, T> {
     fn default() -> Self {
         Self { objects: BTreeMap::new(), seen: 0, freshness: Freshness::Awaited }
+    }
+}
+
+impl<T> Store<String, Arc<T>> {
+    /// What is held of `object`, if that is of this very version.
+    pub(super) fn unchanged(&self, object: &impl Resource) -> Option<Versioned<String, Arc<T>>> {
+        let (key, (version, value)) = self.objects.get_key_value(object.meta().name.as_ref()?)?;
+        (version_of(object) == Some(*version)).then(|| Versioned {
+            key: key.clone(),
+            version: *version,
+            value: value.clone(),
+        })
     }
 }
 

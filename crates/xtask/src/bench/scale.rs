@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use http::Method;
-use plimsoll_lab::{Cluster, Kind, Plimsoll, Proxy, eventually};
+use plimsoll_lab::{Cluster, Kind, Plimsoll, Proxy, until_equal};
 use serde_json::json;
 
 use super::controller::{CONFIGURED, Controller, start_cluster};
@@ -24,6 +24,8 @@ struct Bench<'a> {
     population: &'a Population,
     controller: Controller,
     proxy: Proxy,
+    /// The CPU that is used in the time of one event, when there is none.
+    at_rest: Duration,
 }
 
 pub(super) async fn run(plimsoll: Plimsoll<'_>, sizes: &[usize], pods_per_node: usize) -> Result<()> {
@@ -45,8 +47,11 @@ pub(super) async fn run(plimsoll: Plimsoll<'_>, sizes: &[usize], pods_per_node: 
             "  from its start until the new nodes are written and their workloads learnt: {:.0?}",
             start.elapsed()
         );
-        let mut bench = Bench { cluster, population: &population, controller, proxy };
+        let mut bench = Bench { cluster, population: &population, controller, proxy, at_rest: Duration::ZERO };
         bench.show_memory("by then")?;
+        let (cpu, writes) = bench.usage(async |_| Ok(())).await?;
+        println!("  at rest, in the time of one event: {cpu:?} of CPU and {writes:.1} writes");
+        bench.at_rest = cpu;
         bench.events(first_new_pod).await?;
         bench.canary().await?;
         bench.broken_watches().await?;
@@ -73,7 +78,6 @@ impl Bench<'_> {
 
     async fn events(&self, first_pod: usize) -> Result<()> {
         let api = &self.cluster.api;
-        println!("  at rest: {}", self.cost(async |_| Ok(())).await?);
         println!(
             "  a pod ends: {}",
             self.cost(async |it| api.force_delete_pod(&pod_name(first_pod + it)).await).await?
@@ -101,20 +105,22 @@ impl Bench<'_> {
         self.controller.until_idle().await
     }
 
-    /// From the break of every watch to the write of a node that has left its pool since.
+    /// A node leaves its pool. Then every watch breaks, and it comes back.
     async fn broken_watches(&self) -> Result<()> {
         let api = &self.cluster.api;
         let node = node_name(self.population.nodes() - 1);
-        let start = Instant::now();
+        let time_to_move = async |pool: Option<&str>| {
+            let start = Instant::now();
+            api.set_pool(&node, pool).await?;
+            let is_physical = async || Ok(api.node(&node).await?["status"]["allocatable"]["cpu"] == "30");
+            until_equal("whether the node is at its physical size", pool.is_none(), is_physical).await?;
+            anyhow::Ok(start.elapsed())
+        };
+        println!("  a fall, with its fresh list of pods: {:.1?}", time_to_move(None).await?);
+        self.controller.until_idle().await?;
         self.proxy.break_watches();
-        api.set_pool(&node, None).await?;
-        eventually("the node is written", async || {
-            ensure!(api.node(&node).await?["status"]["allocatable"]["cpu"] == "30");
-            Ok(())
-        })
-        .await?;
-        println!("  from broken watches to the next decision: {:.1?}", start.elapsed());
-        api.set_pool(&node, Some("batch")).await
+        println!("  from broken watches to the next decision: {:.1?}", time_to_move(Some("batch")).await?);
+        Ok(())
     }
 
     async fn bindings(&self) -> Result<()> {
@@ -174,8 +180,13 @@ impl Bench<'_> {
         Ok(cost)
     }
 
-    /// Of one of several events, each of which is given a second, with whatever follows them.
     async fn cost(&self, event: impl AsyncFn(usize) -> Result<()>) -> Result<String> {
+        let (cpu, writes) = self.usage(event).await?;
+        Ok(format!("{:?} more CPU and {writes:.1} writes", cpu.saturating_sub(self.at_rest)))
+    }
+
+    /// The CPU and the writes for one of several events, each of which is given a second, with whatever follows them.
+    async fn usage(&self, event: impl AsyncFn(usize) -> Result<()>) -> Result<(Duration, f64)> {
         let writes = self.controller.writes().await?;
         let cpu = self.controller.process.cpu_time()?;
         for index in 0..EVENTS {
@@ -185,6 +196,6 @@ impl Bench<'_> {
         tokio::time::sleep(AFTERMATH).await;
         let cpu = (self.controller.process.cpu_time()? - cpu) / EVENTS as u32;
         let writes = (self.controller.writes().await? - writes) / EVENTS as f64;
-        Ok(format!("{cpu:?} of CPU and {writes:.1} writes"))
+        Ok((cpu, writes))
     }
 }

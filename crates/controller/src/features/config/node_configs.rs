@@ -44,8 +44,8 @@ fn follow_the_node(controller: &ConfigController<'_>, name: &str) -> Option<Writ
     let absent = NodeConfig::default();
     let stored = stored.unwrap_or(&absent);
     let owners = corrected_owners(node, &stored.owners);
-    let wanted = node.labels_to_copy();
-    if owners.is_none() && *stored.labels == wanted {
+    let wanted = &node.labels;
+    if owners.is_none() && stored.labels == *wanted {
         return None;
     }
     let keys = stored.labels.keys().chain(wanted.keys());

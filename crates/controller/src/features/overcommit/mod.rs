@@ -144,7 +144,9 @@ impl<'a> Overcommit<'a> {
 
     fn enqueue_for_node(&self, node: &Update<NodeEntry>) {
         let was_written = lock(&self.overwritten).contains_key(&node.name);
-        let has_changed = node.changes(|it| (&it.uid, &it.state, &it.annotations, &it.labels, &it.taints, &it.relief));
+        let has_changed = node.changes(|it| {
+            (&it.uid, &it.state, &it.annotations, &it.labels, it.has_the_managed_label, &it.taints, &it.relief)
+        });
         if was_written || has_changed {
             self.node_queue.add(&node.name);
         }

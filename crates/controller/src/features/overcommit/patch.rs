@@ -33,7 +33,7 @@ impl NodePatch {
         }
         let is_obsolete = |taint: &Taint| taint.key == keys::EARLIER_TAINT || (taint.key == HOT_TAINT && !has_config);
         let retaint = decision.tainted != node.state.tainted || node.taints.iter().any(is_obsolete);
-        let relabel = decision.annotations.is_some() != node.labels.contains_key(keys::MANAGED);
+        let relabel = decision.annotations.is_some() != node.has_the_managed_label;
         if changed.is_empty() && !to_status && !retaint && !relabel {
             return None;
         }
