@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use plimsoll_core::Timestamp;
 use plimsoll_core::overcommit::Ledger;
+use plimsoll_core::relief::Eviction;
 use plimsoll_kube::Change;
 
 use super::config::ConfigEntry;
@@ -30,6 +31,8 @@ pub(crate) struct Cluster {
     pub(crate) ledger: Ledger<PodEntry>,
     /// The pods that relief has evicted lately, and their replacements.
     pub(crate) moves: Moves,
+    /// Those whose record went with a node that left its pool or the cluster. They still count towards the limits.
+    pub(super) unrecorded_evictions: Vec<Eviction>,
     pub(crate) configs: Store<String, Arc<ConfigEntry>>,
     pub(crate) reports: Store<String, Arc<ReportEntry>>,
     pub(crate) profiles: Profiles,
@@ -114,6 +117,12 @@ impl Cluster {
                 }
                 (_, None) => self.ledger.node_gone(&name),
                 _ => {}
+            }
+            if let Some(record) = old.as_ref().and_then(|old| old.relief.as_deref())
+                && new.as_ref().is_none_or(|new| new.relief.is_none() && !new.has_a_config())
+            {
+                self.unrecorded_evictions.extend_from_slice(&record.evictions);
+                self.unrecorded_evictions.retain(|eviction| eviction.is_recent(now));
             }
             names.insert(name.clone());
             has_other_evictions |=

@@ -140,7 +140,7 @@ impl Cluster {
             physical: node.state.physical().approximate(),
             tenants: &tenants,
             pool_size: PoolSize::default(),
-            evictions: &Vec::from_iter(self.moves.iter().map(|it| &it.eviction)),
+            evictions: &Vec::from_iter(self.moves.iter().map(|it| &it.eviction).chain(&self.unrecorded_evictions)),
             is_mid_round: round.is_some_and(|round| round.has_evicted),
             now,
         };

@@ -56,3 +56,18 @@ async fn an_old_report_that_a_new_leader_finds_evicts_nothing() {
     let (context, mut api, _) = overloaded_node(plimsoll_core::Timestamp::from_millis(now().millis() - 31_000));
     api.serve([], Reliever::new(&context, true).relieve("a")).await.0.unwrap();
 }
+
+#[tokio::test]
+async fn the_evictions_from_a_node_that_has_left_its_pool_still_count_towards_the_limits() {
+    let (context, mut api, pods) = overloaded_node(now());
+    let victim = PodEntry::new(from_value(pods[0].clone()).unwrap());
+    let mut record = Record::read(include_str!("../../../../core/src/relief/record-v1.json")).unwrap();
+    record.evictions[0].at = now();
+    record.evictions[0].workload = victim.workload().unwrap().into();
+    record.evictions = vec![record.evictions[0].clone(); 3];
+    let mut relieved = node("node-a", "batch");
+    relieved["metadata"]["annotations"] = json!({ RECORD: json!(record).to_string() });
+    context.put_node(relieved);
+    context.put_node(node("node-a", ""));
+    api.serve([], Reliever::new(&context, true).relieve("a")).await.0.unwrap();
+}
