@@ -113,7 +113,7 @@ controller:
   # For an API server that cannot reach the pods' network.
   hostNetwork: false
   # It has no memory limit, since its need grows with the cluster and a kill would leave nodes without their floor.
-  # It peaks at 125Mi with 5,000 nodes and 150,000 pods, so raise the request for such a cluster.
+  # It peaks at about 200Mi with 5,000 nodes and 150,000 pods, so raise the request for such a cluster.
   resources:
     requests: {cpu: 20m, memory: 64Mi}
   priorityClassName: system-cluster-critical
