@@ -104,12 +104,13 @@ impl ApiError {
         matches!(self.code(), Some(400..500))
     }
 
-    pub(crate) fn is_expired(&self) -> bool {
+    /// The resourceVersion is too old for the API server to go on from.
+    pub fn is_expired(&self) -> bool {
         self.code() == Some(410)
     }
 
     /// The same request may well succeed later.
-    pub(crate) fn is_transient(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         matches!(self.cause, Cause::Unanswered) || matches!(self.code(), Some(401 | 429 | 500..))
     }
 

@@ -142,7 +142,7 @@ impl Judge {
             movement.writing = None;
             movement.before_rise.get_or_insert(watched_node.state.allocatable());
         }
-        movement.before_rise.take_if(|_| waited >= SETTLING);
+        movement.before_rise.take_if(|_| waited >= SETTLING && !movement.is_in_a_blind_spell);
 
         let view = PodView { listed, ..PodView::default() };
         let fit = cluster.fit(newer_node.unwrap_or(watched_node), &pod, view, &movement, now);

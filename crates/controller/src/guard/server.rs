@@ -31,7 +31,6 @@ const ROUND_TRIP: Duration = Duration::from_millis(300);
 /// With no leader for this long, nobody steps nodes down, and pods that are refused would wait for ever.
 const LONGEST_VACANCY: Duration = Duration::from_secs(60);
 const OUTCOMES: [&str; 4] = ["allowed", "refused", "unjudged", "forwarded"];
-const UNSETTLED: &str = "unsettled";
 
 type CounterByLabel = Family<[(&'static str, &'static str); 1], Counter>;
 type BadRequest = (StatusCode, String);
@@ -61,7 +60,7 @@ pub(crate) fn router(context: &Context, peers: &Peers) -> Router {
     for outcome in OUTCOMES {
         server.reviews.get_or_create(&[("outcome", outcome)]).inc_by(0);
     }
-    for reason in Refusal::LABELS.into_iter().chain([UNSETTLED]) {
+    for reason in Refusal::LABELS {
         server.refusals.get_or_create(&[("reason", reason)]).inc_by(0);
     }
     Router::new()
@@ -94,7 +93,7 @@ async fn review_binding(State(server): State<Server>, headers: HeaderMap, body: 
             Verdict::Refused(refusal) => ("refused", server.refuse(response, &binding, refusal.label(), &refusal)),
             Verdict::Unsettled => (
                 "refused",
-                server.refuse(response, &binding, UNSETTLED, &"its amounts or its pinned pods are changing"),
+                server.refuse(response, &binding, Refusal::UNSETTLED, &"its amounts or its pinned pods are changing"),
             ),
         }
     };

@@ -101,6 +101,7 @@ impl<T> Clone for Update<T> {
 
 impl Cluster {
     pub(crate) fn apply_nodes(&mut self, change: Observed<NodeEntry>, now: Timestamp) -> Vec<ClusterChange> {
+        self.note_outage(&change, now);
         let mut changes = Vec::new();
         let mut names = BTreeSet::new();
         let mut has_other_evictions = false;
@@ -136,6 +137,17 @@ impl Cluster {
             changes.extend(destinations.into_iter().map(|node| ClusterChange::Pods { node }));
         }
         changes
+    }
+
+    fn note_outage(&mut self, change: &Observed<NodeEntry>, now: Timestamp) {
+        let outages = &mut self.ledger.outages;
+        match change {
+            // Any other error is the controller's alone.
+            Change::Stale(error) if error.is_expired() => outages.watch_expired(now),
+            Change::Stale(error) if error.is_transient() => outages.watch_broke(now),
+            Change::Listed(_) | Change::Resumed => outages.watch_is_back(now),
+            _ => {}
+        }
     }
 
     pub(crate) fn apply_pods(&mut self, change: Change<PodEntry>, now: Timestamp) -> Vec<ClusterChange> {

@@ -8,6 +8,7 @@ use futures::{StreamExt, stream};
 use kube::{Resource, ResourceExt};
 use plimsoll_api::config::{RawObject, kind_of};
 use plimsoll_api::overcommit::NodeOvercommitConfig;
+use plimsoll_core::overcommit::BlindSpell;
 use plimsoll_kube::{ApiError, Change, Freshness, Health, ThrottledWarning, now};
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -63,6 +64,10 @@ pub(crate) async fn follow(
         started: Instant::now(),
         log: WatchLog::default(),
         is_up: health.metric("plimsoll_watch_up", "1 while the view of a resource is complete"),
+        blind_until: health.metric(
+            "plimsoll_blind_until_timestamp_seconds",
+            "Until when no node falls and new room stays empty, since the API server was away",
+        ),
         show_readiness,
     };
     loop {
@@ -96,6 +101,7 @@ struct Feeder<'a, F> {
     started: Instant,
     log: WatchLog,
     is_up: Family<[(&'static str, &'static str); 1], Gauge>,
+    blind_until: Gauge,
     show_readiness: F,
 }
 
@@ -117,6 +123,15 @@ impl<F: FnMut(Option<String>)> Feeder<'_, F> {
             self.is_up.get_or_create(&[("resource", resource)]).set(is_up.into());
             self.publish_freshness();
         }
+        if resource == NODES && is_up == Some(true) {
+            self.announce_blind_spell();
+        }
+    }
+
+    fn announce_blind_spell(&self) {
+        let Some(BlindSpell { until, .. }) = self.state.read().ledger.outages.blind_spell(now()) else { return };
+        self.blind_until.set(until.seconds() + 1);
+        tracing::info!("the scheduler and kubelets may see old Nodes until {until}, so none falls or fills new room");
     }
 
     fn publish_freshness(&mut self) {

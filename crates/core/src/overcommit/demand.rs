@@ -39,6 +39,8 @@ pub struct PodDemand {
     pub incoming: Vec<Reservation>,
     /// When a pod that the scheduler preempted last left.
     pub victim_left_at: Option<Timestamp>,
+    /// Until when the scheduler may place pods by an old view of the node, since the API server was away.
+    pub blind_until: Option<Timestamp>,
     /// When the first of the ledger's entries among these runs out.
     pub expires: Option<Timestamp>,
 }

@@ -6,6 +6,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
+use super::Outages;
 use crate::{Amounts, Timestamp};
 
 /// The API server gives up on a request after this, so what has not been stored by then never will be.
@@ -30,6 +31,7 @@ pub struct Ledger<P> {
     by_node: HashMap<String, BTreeSet<String>>,
     nodes: HashMap<String, NodeHistory>,
     next_sweep: Timestamp,
+    pub outages: Outages,
 }
 
 /// A pod that is on its way to a node.
@@ -53,6 +55,7 @@ pub enum Stage {
 #[derive(Clone, Copy, Debug, Default)]
 struct NodeHistory {
     writing: Option<Expiring>,
+    /// It lasts longer in a blind spell.
     before_rise: Option<Expiring>,
     fell_at: Option<Timestamp>,
 }
@@ -70,6 +73,8 @@ pub struct Movement {
     pub writing: Option<Amounts>,
     /// What it was before a rise that the kubelet may not have seen yet.
     pub before_rise: Option<Amounts>,
+    /// Whether the kubelet's watch may be broken, so that it will not see the rise in a moment either.
+    pub is_in_a_blind_spell: bool,
     /// Whether the scheduler may still bind a pod that it placed before a fall.
     pub fell_lately: bool,
     /// Whether a refused pod has a [hold](Ledger::hold) on room there.
@@ -78,7 +83,13 @@ pub struct Movement {
 
 impl<P> Default for Ledger<P> {
     fn default() -> Self {
-        Self { pods: HashMap::new(), by_node: HashMap::new(), nodes: HashMap::new(), next_sweep: Timestamp::default() }
+        Self {
+            pods: HashMap::new(),
+            by_node: HashMap::new(),
+            nodes: HashMap::new(),
+            next_sweep: Timestamp::default(),
+            outages: Outages::default(),
+        }
     }
 }
 
@@ -179,10 +190,12 @@ impl<P> Ledger<P> {
 
     pub fn movement(&self, node: &str, now: Timestamp) -> Movement {
         let history = self.nodes.get(node).copied().unwrap_or_default();
-        let current = |amounts: Option<Expiring>| amounts.filter(|it| now < it.until).map(|it| it.allocatable);
+        let as_of = |at, amounts: Option<Expiring>| amounts.filter(|it| at < it.until).map(|it| it.allocatable);
+        let blind_spell = self.outages.blind_spell(now);
         Movement {
-            writing: current(history.writing),
-            before_rise: current(history.before_rise),
+            writing: as_of(now, history.writing),
+            before_rise: as_of(blind_spell.map_or(now, |spell| spell.from), history.before_rise),
+            is_in_a_blind_spell: blind_spell.is_some(),
             fell_lately: history.fell_at.is_some_and(|at| now < at + LONGEST_BINDING),
             is_held: self.in_flight(node, now).any(|entry| entry.stage == Stage::Hold),
         }
@@ -254,5 +267,19 @@ mod tests {
         ledger.node_changed("a", cpus("60"), cpus("90"), at(2));
         assert_eq!(ledger.movement("a", at(2)), Movement { before_rise: Some(cpus("40")), ..Movement::default() });
         assert_eq!(ledger.movement("a", at(3)), Movement::default());
+    }
+
+    #[test]
+    fn a_rise_from_just_before_an_outage_on_counts_as_unseen_until_the_blind_spell_ends() {
+        let mut ledger = Ledger::<()>::default();
+        ledger.node_changed("long before", cpus("40"), cpus("60"), at(0));
+        ledger.node_changed("just before", cpus("40"), cpus("60"), at(10));
+        ledger.outages.watch_expired(at(10));
+        ledger.outages.watch_is_back(at(13));
+        ledger.node_changed("twice after", cpus("40"), cpus("50"), at(14));
+        ledger.node_changed("twice after", cpus("50"), cpus("60"), at(20));
+        let unseen = |now| ["long before", "just before", "twice after"].map(|it| ledger.movement(it, now).before_rise);
+        assert_eq!(unseen(at(32)), [None, Some(cpus("40")), Some(cpus("40"))]);
+        assert_eq!(unseen(at(33)), [None; 3]);
     }
 }

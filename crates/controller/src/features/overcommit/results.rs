@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use plimsoll_core::overcommit::{AppliedConfig, Decision, EstimateState, Limit, NodeAnnotations};
+use plimsoll_core::overcommit::{AppliedConfig, Decision, EstimateState, Limit, NodeAnnotations, Phase};
 use plimsoll_core::{Amounts, Resource};
 
 use crate::state::NodeEntry;
@@ -43,6 +43,7 @@ pub(crate) struct NodeResult {
     pub(crate) applied_config: Option<AppliedConfig>,
     pub(super) at_target: bool,
     pub(crate) held_up: bool,
+    pub(super) pausing: bool,
     pub(super) physical: Amounts,
     pub(super) advertised: Amounts,
     pub(super) estimate_expired: bool,
@@ -73,6 +74,7 @@ impl NodeResult {
             applied_config: decision.annotations.as_ref().and_then(NodeAnnotations::applied_config).cloned(),
             at_target: enforced && Resource::ALL.iter().all(|&r| decision.status[r].allocatable == why[r].target),
             held_up: why.any(|why| why.is_held_up()),
+            pausing: matches!(decision.phase, Phase::Pausing { .. }),
             physical: decision.physical(),
             advertised: decision.allocatable(),
             estimate_expired: why.any(|why| why.estimate == EstimateState::Expired),

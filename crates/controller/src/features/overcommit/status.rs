@@ -138,6 +138,9 @@ impl PoolStatus<'_> {
             no("WriteFailed", format!("{applied} of {matched} nodes advertise their target; {failure}"))
         } else if let Some(nodes) = self.named(|result| result.held_up) {
             no("HeldUp", format!("Pods request more than the target on {nodes}; the amounts step down as pods leave"))
+        } else if let Some(nodes) = self.named(|result| result.pausing) {
+            let how_long = "which takes up to two minutes after the API server was away";
+            no("Progressing", format!("The amounts on {nodes} fall once no pod can be on its way there, {how_long}"))
         } else {
             let message = format!("{applied} of {matched} nodes advertise their target");
             if applied == matched { yes("Applied", message) } else { no("Progressing", message) }

@@ -77,8 +77,10 @@ fn pause_until(inputs: &NodeInputs<'_>, wanted: Amounts, fenced_at: Timestamp) -
         wanted[r] < shown[r] && pods.unguarded[r] > Quantity::ZERO && pods.requested[r] + pods.unguarded[r] > wanted[r]
     };
     let for_bindings = Resource::ALL.into_iter().any(may_be_taken).then(|| fenced_at + FENCE);
-    let for_nomination = pods.victim_left_at.filter(|_| shown.exceeds(wanted)).map(|at| at + NOMINATION_LAG);
-    for_bindings.max(for_nomination).filter(|&until| inputs.now < until)
+    let for_nomination = pods.victim_left_at.map(|at| at + NOMINATION_LAG);
+    // The guard is the likeliest to be out of reach just when the scheduler cannot see a fall.
+    let until = for_bindings.max(for_nomination).max(pods.blind_until);
+    until.filter(|&until| shown.exceeds(wanted) && inputs.now < until)
 }
 
 /// The node's latest fall, once it advertises `allocatable`.

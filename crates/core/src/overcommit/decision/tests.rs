@@ -197,6 +197,20 @@ fn the_room_of_a_victim_is_kept_for_the_pod_that_preempted_it() {
 }
 
 #[test]
+fn after_an_outage_a_node_rises_at_once_and_falls_only_when_the_scheduler_can_see_it() {
+    let mut world = World::doubled("40");
+    world.pods.blind_until = Some(world.now + std::time::Duration::from_secs(20));
+    world.set_ratio("3");
+    world.run("40");
+    world.shows("90", false);
+    world.set_ratio("1");
+    world.settle_after(19);
+    world.shows("90", false);
+    world.settle_after(1);
+    world.shows("40", false);
+}
+
+#[test]
 fn only_a_daemon_sets_pod_raises_a_node_and_only_one_that_is_held_up() {
     for (case, ratio, claim, cpus, want) in [
         ("a new DaemonSet", "1", Claim::DaemonPending, "1", "61"),

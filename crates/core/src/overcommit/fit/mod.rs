@@ -73,8 +73,13 @@ fn fit_amounts(node: &NodeState, pods: &PodDemand, movement: &Movement, pod: &Ca
     if let Some(shortfall) = squeezed_shared_pool(node, pods, &room, pod) {
         return refusal(Resource::Cpu, shortfall);
     }
-    let settled = movement.writing.into_iter().chain(movement.before_rise).fold(room, Room::capped);
-    if requested().all(|resource| settled.shortfall(resource, pod).is_none()) { Fit::Yes } else { Fit::Wait }
+    let lacking_in = |room: &Room| requested().find(|&resource| room.shortfall(resource, pod).is_some());
+    let seen_by_kubelet = movement.before_rise.into_iter().fold(room, Room::capped);
+    if let Some(resource) = lacking_in(&seen_by_kubelet).filter(|_| movement.is_in_a_blind_spell) {
+        return refusal(resource, Shortfall::UnseenRise { before: seen_by_kubelet.allocatable[resource] });
+    }
+    let settled = movement.writing.into_iter().fold(seen_by_kubelet, Room::capped);
+    if lacking_in(&settled).is_some() { Fit::Wait } else { Fit::Yes }
 }
 
 /// At a ratio of 2, each CPU that is pinned takes two from what the other pods may request, and the scheduler counts one.

@@ -40,6 +40,10 @@ pub enum Shortfall {
         holder: String,
         reserved: Quantity,
     },
+    /// The pod needs room that the node has gained in a blind spell.
+    UnseenRise {
+        before: Quantity,
+    },
     /// Once the pod is pinned, `cpus` would be left for the pods that share, and those may request `limit`.
     SharedPool {
         requested: Quantity,
@@ -49,8 +53,10 @@ pub enum Shortfall {
 }
 
 impl Refusal {
-    pub const LABELS: [&str; 7] =
-        ["larger_than_node", "held_up", "full", "reserved", "shared_pool", "kubelet", "relief"];
+    /// It is also the label of a binding that has waited in vain.
+    pub const UNSETTLED: &str = "unsettled";
+    pub const LABELS: [&str; 8] =
+        ["larger_than_node", "held_up", "full", "reserved", Self::UNSETTLED, "shared_pool", "kubelet", "relief"];
 
     /// Names it in metrics.
     pub fn label(&self) -> &'static str {
@@ -59,6 +65,7 @@ impl Refusal {
             Self::Amount { shortfall: Shortfall::HeldUp { .. }, .. } => "held_up",
             Self::Amount { shortfall: Shortfall::Full { .. }, .. } => "full",
             Self::Amount { shortfall: Shortfall::Reserved { .. }, .. } => "reserved",
+            Self::Amount { shortfall: Shortfall::UnseenRise { .. }, .. } => Self::UNSETTLED,
             Self::Amount { shortfall: Shortfall::SharedPool { .. }, .. } => "shared_pool",
             Self::Kubelet(_) => "kubelet",
             Self::Evicted | Self::ReservedElsewhere { .. } => "relief",
@@ -78,6 +85,7 @@ impl Refusal {
                 format!("no {resource} is left under the node's target")
             }
             Shortfall::Reserved { .. } => format!("the {resource} that is left is reserved for another pod"),
+            Shortfall::UnseenRise { .. } => "the node has grown, and its kubelet may not have seen that yet".into(),
             Shortfall::SharedPool { .. } => "pinning it would push the shared pool past its ratio".into(),
         }
     }
@@ -117,6 +125,11 @@ impl fmt::Display for Refusal {
             Shortfall::Reserved { holder, reserved } => {
                 write!(f, "and the room that is left is reserved: {reserved} of it for {holder}")
             }
+            Shortfall::UnseenRise { before } => write!(
+                f,
+                "and the kubelet may still take the node for one of {before}, since the API server was away; this \
+                 passes within two minutes"
+            ),
             Shortfall::SharedPool { requested, cpus, limit } => write!(
                 f,
                 "and pinning them would leave the shared pool {cpus} CPUs, on which pods request {requested} where the \

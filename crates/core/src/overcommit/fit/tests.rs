@@ -82,6 +82,7 @@ fn a_daemon_that_has_left_keeps_others_out() {
 fn a_pod_waits_while_the_room_that_it_needs_is_changing() {
     let allocatable = |cpus| Some(Amounts { cpu: q(cpus), memory: q("120Gi") });
     let still = Movement::default();
+    let blind = Movement { is_in_a_blind_spell: true, ..still };
     for (case, movement, cpus, want) in [
         ("a fall that leaves it room", Movement { writing: allocatable("55"), ..still }, "5", "yes"),
         ("a fall that does not", Movement { writing: allocatable("55"), ..still }, "6", "wait"),
@@ -93,6 +94,9 @@ fn a_pod_waits_while_the_room_that_it_needs_is_changing() {
             "wait",
         ),
         ("the pod does not need that rise", Movement { before_rise: allocatable("55"), ..still }, "5", "yes"),
+        ("a rise after an outage", Movement { before_rise: allocatable("55"), ..blind }, "6", "unsettled"),
+        ("the pod does not need that one", Movement { before_rise: allocatable("55"), ..blind }, "5", "yes"),
+        ("a fall as one begins", Movement { writing: allocatable("55"), ..blind }, "6", "wait"),
     ] {
         assert_eq!(verdict(&World::doubled("50"), movement, &pod(cpus)), want, "{case}");
     }

@@ -4,8 +4,8 @@ use anyhow::Result;
 use plimsoll_lab::{Proxy, Weather, until_equal};
 use serde_json::{Value, json};
 
-use super::{Lab, Mode, NODE, POOL};
-use crate::support::add_bare_node;
+use super::{Lab, Mode, NODE, POOL, worker};
+use crate::support::{add_bare_node, assert_contains};
 
 const CRD: &str =
     "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/nodeovercommitconfigs.overcommit.katalyst.kubewharf.io";
@@ -56,6 +56,49 @@ async fn a_broken_watch_resumes_and_a_leader_whose_watch_stays_broken_steps_down
     lab.api.until_allocatable(NODE, "cpu", "90").await?;
     let leaders = async || Ok([leader.metric("plimsoll_leader").await?, standby.metric("plimsoll_leader").await?]);
     until_equal("who leads", [0.0, 1.0], leaders).await
+}
+
+#[tokio::test]
+async fn after_an_outage_no_node_falls_and_new_room_stays_empty_while_others_may_not_see_it() -> Result<()> {
+    let mut lab = Lab::start(Mode::Policy).await?;
+    let controller = lab.doubled_bare_node(&[]).await?;
+    add_bare_node(&lab.cluster, "grows", None).await?;
+    for index in 0..4 {
+        worker(index).create(&lab.api).await?;
+    }
+    // The second makes the others' pauses so long that they outlast this test.
+    for _ in 0..2 {
+        let nodes_are_watched = r#"plimsoll_watch_up{resource="nodes"}"#;
+        lab.cluster.stop_apiserver();
+        controller.until_metric(nodes_are_watched, 0.0).await?;
+        lab.cluster.start_apiserver().await?;
+        controller.until_metric(nodes_are_watched, 1.0).await?;
+    }
+    lab.api.set_pool("grows", Some(POOL)).await?;
+    lab.api.set_ratio(POOL, "1.5").await?;
+    lab.api.until_allocatable("grows", "cpu", "45").await?;
+    lab.condition(POOL, "Guarded", "GuardAnswers").await?;
+    let says_why = async || Ok(lab.condition(POOL, "Ready", "Progressing").await?.contains("on node-a fall once"));
+    until_equal("the config says why it waits", true, says_why).await?;
+    lab.until_shown("60", true).await?;
+
+    for index in 0..3 {
+        lab.api.bind(&format!("worker-{index}"), "grows").await?;
+    }
+    let refusal = lab.api.bind("worker-3", "grows").await.unwrap_err();
+    assert_contains(&format!("{refusal:#}"), "the kubelet may still take the node for one of 30");
+    Ok(())
+}
+
+#[tokio::test]
+async fn after_its_watches_have_expired_the_controller_lowers_a_node_in_the_end() -> Result<()> {
+    let lab = Lab::start(Mode::Policy).await?;
+    let proxy = Proxy::start(&lab.cluster, "controller").await?;
+    let controller = lab.doubled_bare_node(&[&format!("--kubeconfig={}", proxy.kubeconfig.display())]).await?;
+    proxy.expire_watches();
+    controller.logs("watching nodes again").await?;
+    lab.api.set_ratio(POOL, "1").await?;
+    lab.until_shown("30", false).await
 }
 
 #[tokio::test]

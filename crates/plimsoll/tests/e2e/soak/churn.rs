@@ -1,12 +1,12 @@
 //! The changes that users make.
 
 use anyhow::{Result, ensure};
-use plimsoll_core::{Quantity, Resource};
+use plimsoll_core::{Quantity, Resource, Timestamp};
 use plimsoll_lab::{DEPLOYMENTS, Kind, eventually, find};
 use plimsoll_plugin::{Field, Plugin, Report};
 use serde_json::json;
 
-use super::rules::{allocatable, is_at_the_highest_ratio};
+use super::rules::{allocatable, is_at_the_highest_ratio, now};
 use super::workloads::{APPS, DAEMON_SET, GI, is_bare, name_of};
 use super::{HIGHEST_RATIO, NODES, POOL, World};
 
@@ -72,6 +72,7 @@ impl World {
 
     /// Takes both nodes to the highest ratio, under a guard that answers. So Plimsoll must have got over the last fault.
     pub(super) async fn make_room(&self) -> Result<()> {
+        self.outlast_blind_spells().await?;
         self.set_ratio(HIGHEST_RATIO, false).await?;
         for name in NODES {
             self.api.set_pool(name, Some(POOL)).await?;
@@ -89,6 +90,16 @@ impl World {
             Ok(())
         })
         .await
+    }
+
+    /// No node falls in one, so a race with a fall would test nothing. It can last longer than a wait for a condition.
+    async fn outlast_blind_spells(&self) -> Result<()> {
+        for controller in &self.controllers {
+            controller.until_metric(r#"plimsoll_watch_up{resource="nodes"}"#, 1.0).await?;
+            let until = controller.metric("plimsoll_blind_until_timestamp_seconds").await?;
+            tokio::time::sleep(Timestamp::from_millis(1000 * until as i64).since(now())).await;
+        }
+        Ok(())
     }
 
     pub(super) async fn set_ratio(&self, ratio: &str, is_dynamic: bool) -> Result<()> {
