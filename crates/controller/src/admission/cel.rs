@@ -117,19 +117,35 @@ pub(super) fn drops_the_label() -> String {
     format!("{old} && !{new}")
 }
 
-/// Whether the write leaves the annotations alone, and has the amounts that they advertise.
-pub(super) fn is_in_line() -> String {
+pub(super) fn keeps_the_annotations() -> &'static str {
+    "variables.new == variables.old"
+}
+
+/// Whether the write has the stored amounts, and those are what the annotations advertise.
+pub(super) fn repeats_the_advertised_amounts() -> String {
     let holds = |resource: Resource| {
         let [new, old] =
             ["object", "oldObject"].map(|object| StatusField::ALL.map(|field| amount(object, field, resource)));
-        let head =
-            StatusField::ALL.map(|field| format!("'{}=' + {} + ','", field.name(), new[field as usize])).join(" + ");
-        let enforced =
-            format!("string(oldObject.metadata.annotations[?'{}'].orValue(''))", keys::amounts(resource.name()));
-        format!("[{}] == [{}] && {enforced}.startsWith({head})", new.join(", "), old.join(", "))
+        format!("[{}] == [{}] && {}", new.join(", "), old.join(", "), enforced_amounts_start_with(resource, &new))
     };
-    let same_annotations = "object.metadata.?annotations.orValue({}) == oldObject.metadata.annotations";
-    format!("{} && {same_annotations}", Resource::ALL.map(holds).join(" && "))
+    Resource::ALL.map(holds).join(" && ")
+}
+
+/// Whether the write has the physical amounts that the annotations know, and the stored ones are what they advertise.
+pub(super) fn repeats_the_physical_amounts() -> String {
+    let holds = |resource: Resource| {
+        let stored = amount("oldObject", StatusField::Allocatable, resource);
+        let [allocatable, capacity] = StatusField::ALL.map(|field| amount("object", field, resource));
+        enforced_amounts_start_with(resource, &[stored, capacity.clone(), allocatable, capacity.clone(), capacity])
+    };
+    Resource::ALL.map(holds).join(" && ")
+}
+
+/// `values` are in the order of [`AMOUNT_FIELDS`]. An amount that is written in other units does not match.
+fn enforced_amounts_start_with(resource: Resource, values: &[String]) -> String {
+    let pairs =
+        Vec::from_iter(AMOUNT_FIELDS.iter().zip(values).map(|(field, value)| format!("'{field}=' + {value} + ','")));
+    format!("{}.startsWith({})", annotation("old", &keys::amounts(resource.name())), pairs.join(" + "))
 }
 
 pub(super) fn is_probe() -> String {

@@ -20,7 +20,11 @@ pub(super) fn variables_and_mutations(account: Option<&ObjectKey>) -> (Value, Va
     let drops_the_label = variables.define("drops_the_label", cel::drops_the_label());
     let is_in_force = account.map_or("true".into(), |it| cel::is_installed_or_overfull(&it.namespace, &it.name));
     let is_in_force = variables.define("is_in_force", is_in_force);
-    let needs_work = format!("{drops_the_label} || !({})", cel::is_in_line());
+    let keeps_the_marks =
+        variables.define("keeps_the_marks", format!("!{drops_the_label} && {}", cel::keeps_the_annotations()));
+    let is_routine =
+        variables.define("is_routine", format!("{keeps_the_marks} && {}", cel::repeats_the_physical_amounts()));
+    let needs_work = format!("{is_routine} || !({keeps_the_marks} && {})", cel::repeats_the_advertised_amounts());
     let applies =
         variables.define("applies", format!("{} && ({needs_work}) && {is_in_force}", cel::is_ours_to_admit()));
     let is_quiet = is_quiet_heartbeat(&mut variables);
@@ -39,14 +43,20 @@ pub(super) fn variables_and_mutations(account: Option<&ObjectKey>) -> (Value, Va
         steps.push(when(&format!("'{key}' in variables.old"), add(&pointer(key), &annotation("old", key))));
     }
     steps.push(format!("[{}]", amounts.join(",\n")));
-    steps.push(format!("({is_quiet} ? {} : [])", old_heartbeat_times()));
+    // What the steps come to for nearly every write, at a fraction of their cost.
+    let routine = Resource::ALL.map(|resource| {
+        let stored = amount("oldObject", StatusField::Allocatable, resource);
+        add(&format!("/status/allocatable/{}", resource.name()), &stored)
+    });
+    let for_amounts = format!("({is_routine} ? [{}] : {})", routine.join(", "), steps.join(" +\n"));
+    let for_heartbeat = format!("({is_quiet} ? {} : [])", old_heartbeat_times());
 
     let is_asked = format!("{} == '{}'", annotation("new", keys::PROBE), Mode::Policy.reason());
     let probe = when(
         &format!("{} && {is_asked} && {is_in_force}", cel::is_probe()),
         add(&pointer(keys::PROBE), &format!("'{PROBE_ANSWER}'")),
     );
-    let expression = format!("{applies} ? {} + {probe} : {probe}", steps.join(" +\n"));
+    let expression = format!("({applies} ? {for_amounts} + {for_heartbeat} : []) + {probe}");
     (variables.into_json(), json!([{ "patchType": "JSONPatch", "jsonPatch": { "expression": expression } }]))
 }
 
@@ -156,7 +166,7 @@ fn is_quiet_heartbeat(variables: &mut Variables) -> String {
             "({}) && has(object.status.conditions) && has(oldObject.status.conditions) \
              && size(object.status.conditions) == size(oldObject.status.conditions) \
              && size(object.status.conditions) <= {MAX_CONDITIONS} \
-             && object.status.conditions.all(new, oldObject.status.conditions.exists(old, {}))",
+             && object.status.conditions.all(index, new, [oldObject.status.conditions[index]].all(old, {}))",
             Resource::ALL.map(differs).join(" || "),
             says_nothing_new(),
         ),
@@ -182,7 +192,7 @@ fn says_nothing_new() -> String {
 /// The patches that put each condition's heartbeat back. Their values are strings: from Kubernetes 1.37, a list or map
 /// that is taken straight from an object cannot be the value of a patch.
 fn old_heartbeat_times() -> String {
-    let old = format!("oldObject.status.conditions.filter(old, {})[0]", says_nothing_new());
+    let old = "oldObject.status.conditions[index]";
     format!(
         "object.status.conditions.transformList(index, new, new.?lastHeartbeatTime != {old}.?lastHeartbeatTime, \
          JSONPatch{{op: 'add', path: '/status/conditions/' + string(index) + '/lastHeartbeatTime', \

@@ -100,7 +100,7 @@ fn hold_back_heartbeat(old: &NodeStatus, new: &NodeStatus) -> Option<Vec<PatchOp
     let substance = |c: &NodeCondition| (c.type_.clone(), c.status.clone(), c.reason.clone(), c.message.clone());
     let mut patch = Vec::new();
     for (index, condition) in new.iter().enumerate() {
-        let earlier = old.iter().find(|earlier| substance(earlier) == substance(condition))?;
+        let earlier = old.get(index).filter(|earlier| substance(earlier) == substance(condition))?;
         if earlier.last_heartbeat_time != condition.last_heartbeat_time {
             let then = earlier.last_heartbeat_time.as_ref()?;
             let now = condition.last_heartbeat_time.as_ref()?;
