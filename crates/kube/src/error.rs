@@ -21,6 +21,7 @@ pub struct ApiError {
     action: String,
     explanation: String,
     cause: Cause,
+    waited: Duration,
 }
 
 #[derive(Clone, Debug)]
@@ -41,18 +42,32 @@ impl ApiError {
             kube::Error::SerdeError(_) => (Cause::Undecodable, causes(error)),
             _ => return Self::unanswered(action, &causes(error)),
         };
-        Self { action: action.to_string(), explanation, cause }
+        Self { action: action.to_string(), explanation, cause, waited: Duration::ZERO }
     }
 
     pub(crate) fn unanswered(action: impl fmt::Display, cause: &str) -> Self {
         let remedy =
             certificate_remedy(cause).unwrap_or("check that the API server is up and that its address is right");
-        Self { action: action.to_string(), explanation: format!("{cause}; {remedy}"), cause: Cause::Unanswered }
+        Self {
+            action: action.to_string(),
+            explanation: format!("{cause}; {remedy}"),
+            cause: Cause::Unanswered,
+            waited: Duration::ZERO,
+        }
     }
 
     /// For a request that this program decided not to send.
     pub fn withheld(action: impl fmt::Display, why: &str) -> Self {
-        Self { action: action.to_string(), explanation: why.into(), cause: Cause::Withheld }
+        Self { action: action.to_string(), explanation: why.into(), cause: Cause::Withheld, waited: Duration::ZERO }
+    }
+
+    pub(crate) fn after_waiting(self, waited: Duration) -> Self {
+        Self { waited, ..self }
+    }
+
+    /// How long a watch had been trying to open. An API server that is starting takes connections, and lets them wait.
+    pub fn waited(&self) -> Duration {
+        self.waited
     }
 
     /// What the API server answered. Its causes tell, for instance, a disruption budget's 429 from throttling.

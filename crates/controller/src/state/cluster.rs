@@ -143,8 +143,8 @@ impl Cluster {
         let outages = &mut self.ledger.outages;
         match change {
             // Any other error is the controller's alone.
-            Change::Stale(error) if error.is_expired() => outages.watch_expired(now),
-            Change::Stale(error) if error.is_transient() => outages.watch_broke(now),
+            Change::Stale(error) if error.is_expired() => outages.watch_expired(now - error.waited()),
+            Change::Stale(error) if error.is_transient() => outages.watch_broke(now - error.waited()),
             Change::Listed(_) | Change::Resumed => outages.watch_is_back(now),
             _ => {}
         }

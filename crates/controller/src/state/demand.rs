@@ -118,7 +118,7 @@ impl Cluster {
         let mut demand = PodDemand {
             daemons: departures.daemons,
             victim_left_at: departures.victim_left_at,
-            blind_until: self.ledger.outages.blind_spell(now).map(|spell| spell.until),
+            blindness: self.ledger.blindness(node, now),
             ..PodDemand::default()
         };
 

@@ -39,10 +39,17 @@ pub struct PodDemand {
     pub incoming: Vec<Reservation>,
     /// When a pod that the scheduler preempted last left.
     pub victim_left_at: Option<Timestamp>,
-    /// Until when the scheduler may place pods by an old view of the node, since the API server was away.
-    pub blind_until: Option<Timestamp>,
+    pub blindness: Option<Blindness>,
     /// When the first of the ledger's entries among these runs out.
     pub expires: Option<Timestamp>,
+}
+
+/// The scheduler may place pods by an old view of the node, since the API server was away.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Blindness {
+    pub until: Timestamp,
+    /// The allocatable before a fall that it may have missed, or zero. One can be under way as an outage begins.
+    pub before_fall: Amounts,
 }
 
 impl PodDemand {

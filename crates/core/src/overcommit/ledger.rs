@@ -6,7 +6,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
-use super::Outages;
+use super::{Blindness, Outages};
 use crate::{Amounts, Timestamp};
 
 /// The API server gives up on a request after this, so what has not been stored by then never will be.
@@ -55,8 +55,9 @@ pub enum Stage {
 #[derive(Clone, Copy, Debug, Default)]
 struct NodeHistory {
     writing: Option<Expiring>,
-    /// It lasts longer in a blind spell.
+    /// This and the next last longer in a blind spell.
     before_rise: Option<Expiring>,
+    before_fall: Option<Expiring>,
     fell_at: Option<Timestamp>,
 }
 
@@ -175,7 +176,10 @@ impl<P> Ledger<P> {
     pub fn node_changed(&mut self, node: &str, before: Amounts, after: Amounts, now: Timestamp) {
         self.abandon_write(node);
         if before.exceeds(after) {
-            self.nodes.entry(node.into()).or_default().fell_at = Some(now);
+            let unseen = self.blindness(node, now).map_or(before, |it| it.before_fall);
+            let history = self.nodes.entry(node.into()).or_default();
+            history.before_fall = Some(Expiring { allocatable: before.highest(unseen), until: now });
+            history.fell_at = Some(now);
         }
         if after.exceeds(before) {
             let unseen = self.movement(node, now).before_rise.unwrap_or(before);
@@ -190,7 +194,6 @@ impl<P> Ledger<P> {
 
     pub fn movement(&self, node: &str, now: Timestamp) -> Movement {
         let history = self.nodes.get(node).copied().unwrap_or_default();
-        let as_of = |at, amounts: Option<Expiring>| amounts.filter(|it| at < it.until).map(|it| it.allocatable);
         let blind_spell = self.outages.blind_spell(now);
         Movement {
             writing: as_of(now, history.writing),
@@ -199,6 +202,13 @@ impl<P> Ledger<P> {
             fell_lately: history.fell_at.is_some_and(|at| now < at + LONGEST_BINDING),
             is_held: self.in_flight(node, now).any(|entry| entry.stage == Stage::Hold),
         }
+    }
+
+    /// `None` outside a blind spell.
+    pub fn blindness(&self, node: &str, now: Timestamp) -> Option<Blindness> {
+        let spell = self.outages.blind_spell(now)?;
+        let before_fall = self.nodes.get(node).and_then(|history| as_of(spell.from, history.before_fall));
+        Some(Blindness { until: spell.until, before_fall: before_fall.unwrap_or_default() })
     }
 
     fn entries_for(&self, node: &str) -> impl Iterator<Item = &InFlight<P>> + use<'_, P> {
@@ -217,6 +227,10 @@ impl<P> Ledger<P> {
         self.by_node.entry(entry.node.clone()).or_default().insert(identity.into());
         self.pods.insert(identity.into(), entry);
     }
+}
+
+fn as_of(at: Timestamp, amounts: Option<Expiring>) -> Option<Amounts> {
+    amounts.filter(|it| at < it.until).map(|it| it.allocatable)
 }
 
 #[cfg(test)]
@@ -281,5 +295,18 @@ mod tests {
         let unseen = |now| ["long before", "just before", "twice after"].map(|it| ledger.movement(it, now).before_rise);
         assert_eq!(unseen(at(32)), [None, Some(cpus("40")), Some(cpus("40"))]);
         assert_eq!(unseen(at(33)), [None; 3]);
+    }
+
+    #[test]
+    fn a_fall_that_shows_only_after_the_watch_broke_may_have_been_missed() {
+        let mut ledger = Ledger::<()>::default();
+        ledger.node_changed("a", cpus("90"), cpus("60"), at(9));
+        ledger.outages.watch_expired(at(10));
+        ledger.outages.watch_is_back(at(13));
+        let missed = |ledger: &Ledger<()>, now| ledger.blindness("a", now).map(|it| it.before_fall);
+        assert_eq!(missed(&ledger, at(13)), Some(Amounts::default()));
+        ledger.node_changed("a", cpus("60"), cpus("50"), at(13));
+        ledger.node_changed("a", cpus("50"), cpus("40"), at(14));
+        assert_eq!([at(32), at(33)].map(|now| missed(&ledger, now)), [Some(cpus("60")), None]);
     }
 }

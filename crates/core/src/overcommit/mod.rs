@@ -26,7 +26,7 @@ mod takeover;
 pub use admission::{EnforcedAmounts, MEMORY_TOLERANCE_DIVISOR, StatusWrite};
 pub use canary::{Canaries, Canary, Share};
 pub use decision::{AdmissionStep, Breakdown, Decision, Guard, NodeInputs, Phase, decide};
-pub use demand::{PodDemand, PodSize, UnmirroredPods};
+pub use demand::{Blindness, PodDemand, PodSize, UnmirroredPods};
 pub use fit::{Candidate, Fit, Refusal, Shortfall, awaits_raise, fit};
 pub use ledger::{InFlight, Ledger, Movement, Stage};
 pub use node::{NodeAnnotations, NodeState, PersistedState};

@@ -32,13 +32,13 @@ pub struct BlindSpell {
 }
 
 impl Outages {
-    pub fn watch_broke(&mut self, now: Timestamp) {
-        self.broken_since.get_or_insert(now);
+    pub fn watch_broke(&mut self, at: Timestamp) {
+        self.broken_since.get_or_insert(at);
     }
 
     /// As after a restart of the API server. A client learns that at its next try, and pauses once more before it lists.
-    pub fn watch_expired(&mut self, now: Timestamp) {
-        self.watch_broke(now);
+    pub fn watch_expired(&mut self, at: Timestamp) {
+        self.watch_broke(at);
         self.has_expired = true;
     }
 

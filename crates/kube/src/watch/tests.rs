@@ -65,6 +65,21 @@ async fn a_version_that_is_gone_or_lies_ahead_leads_to_a_fresh_list() {
     }
 }
 
+#[tokio::test]
+async fn a_watch_that_fails_says_how_long_it_had_waited_to_open() {
+    const HANG: std::time::Duration = std::time::Duration::from_millis(50);
+    let expired = json!({ "type": "ERROR", "object": { "status": "Failure", "code": 410 } });
+    for failure in [Reply::error(500), Reply::ok(expired)] {
+        let (client, mut api) = ScriptedApi::new();
+        let mut changes = watch(Api::<Node>::all(client), "", "nodes", drop);
+        api.serve([page(&[], 5, "")], changes.next()).await;
+        assert!(futures::poll!(changes.next()).is_pending());
+        tokio::time::sleep(HANG).await;
+        let (change, _) = api.serve([failure], changes.next()).await;
+        assert!(matches!(&change, Some(Change::Stale(error)) if error.waited() >= HANG), "{change:?}");
+    }
+}
+
 #[test]
 fn a_view_is_stale_since_its_first_failure() {
     let mut freshness = Freshness::default();

@@ -33,14 +33,12 @@ const RETRY_FORBIDDEN: Backoff = Backoff::new(Duration::from_secs(5), Duration::
 
 enum Phase<K, T> {
     /// Reading the objects page by page. A page that fails is asked for again.
-    Listing {
-        objects: Vec<T>,
-        continue_token: Option<String>,
-    },
+    Listing { objects: Vec<T>, continue_token: Option<String> },
     /// About to open a watch from the last resourceVersion.
     Connecting,
     Streaming {
         events: BoxStream<'static, kube::Result<WatchEvent<K>>>,
+        asked: Instant,
         opened: Instant,
         is_quiet: bool,
     },
@@ -101,12 +99,18 @@ where
             if !self.pause.is_zero() {
                 tokio::time::sleep(mem::take(&mut self.pause)).await;
             }
+            let began = Instant::now();
             match self.step().await {
                 Ok(Some(change)) => return change,
                 Ok(None) => {}
                 Err(error) => {
+                    let waited = match self.phase {
+                        Phase::Connecting => began.elapsed(),
+                        Phase::Streaming { asked, opened, .. } if opened.elapsed() < SHORTEST_WATCH => asked.elapsed(),
+                        Phase::Streaming { .. } | Phase::Listing { .. } => Duration::ZERO,
+                    };
                     self.recover_from(&error);
-                    return Change::Stale(error);
+                    return Change::Stale(error.after_waiting(waited));
                 }
             }
         }
@@ -139,13 +143,14 @@ where
             Phase::Connecting => {
                 let mut params = WatchParams::default().timeout(self.watch_seconds());
                 params.field_selector = list_params.field_selector;
+                let asked = Instant::now();
                 let events = self.api.watch(&params, &self.resource_version).in_order_to(&self.action).await?;
                 self.forbidden_backoff.reset();
-                self.phase = Phase::Streaming { events: events.boxed(), opened: Instant::now(), is_quiet: true };
+                self.phase = Phase::Streaming { events: events.boxed(), asked, opened: Instant::now(), is_quiet: true };
                 Ok(None)
             }
             Phase::Streaming { is_quiet: false, .. } if has_reached_its_goal => Ok(Some(self.resume())),
-            Phase::Streaming { events, opened, is_quiet } => {
+            Phase::Streaming { events, opened, is_quiet, .. } => {
                 let next_event = async { events.next().await.transpose() }.within(length + LATE_END, &self.action);
                 let patience = if self.lag == Lag::None || *is_quiet { Duration::MAX } else { LULL };
                 let Ok(event) = tokio::time::timeout(patience, next_event).await else {

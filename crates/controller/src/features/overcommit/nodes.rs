@@ -95,7 +95,8 @@ impl Overcommit<'_> {
             self.node_queue.add_after(name, BEHIND_THE_LIST);
         }
         let Some(plan) = step.plan_to_write() else { return step };
-        if plan.gives_up_room() && listed.is_none() {
+        // A watch may have broken while the list was awaited.
+        if plan.gives_up_room() && (listed.is_none() || !self.context.state.is_current()) {
             self.node_queue.add(name);
             return Step::Wait;
         }

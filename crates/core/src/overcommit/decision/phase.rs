@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Assignment, Breakdown, Guard, NodeInputs, floor};
+use super::{AdmissionStep, Assignment, Breakdown, Guard, NodeInputs, floor};
 use crate::overcommit::node::Fall;
 use crate::overcommit::{Claim, Reservation};
 use crate::{Amounts, PerResource, Quantity, Resource, Timestamp};
@@ -53,9 +53,9 @@ pub(super) fn step(
     // With no guard, a fence counts only from when its taint went up.
     let fence_stands = inputs.guard == Guard::Answers || inputs.node.tainted;
     let fenced_at = assignment.earlier.fenced_at.filter(|_| fence_stands).map_or(now, |at| at.min(now));
-    let pause = pause_until(inputs, wanted, fenced_at);
+    let shown = shown_to_the_scheduler(inputs, assignment);
+    let pause = pause_until(inputs, shown, wanted, fenced_at);
 
-    let shown = inputs.node.allocatable();
     let allocatable = if pause.is_some() { wanted.highest(shown) } else { wanted };
     let fall = fall_to(allocatable, assignment, now);
     let phase = match (pause, fall.map(|fall| fall.at + LINGER)) {
@@ -69,17 +69,23 @@ pub(super) fn step(
     Step { phase, allocatable, tainted, fenced_at: (tainted || pause.is_some()).then_some(fenced_at), fall }
 }
 
+/// A fall that the scheduler may have missed is taken back, unless it was for lost hardware.
+fn shown_to_the_scheduler(inputs: &NodeInputs<'_>, assignment: &Assignment) -> Amounts {
+    let blindness = inputs.pods.blindness.filter(|_| inputs.admission == AdmissionStep::Works);
+    let before_fall = blindness.map(|it| it.before_fall.lowest(floor::offered_lately(assignment, inputs.now)));
+    inputs.node.allocatable().highest(before_fall.unwrap_or_default())
+}
+
 /// `None` if no fall is due, or none has to wait.
-fn pause_until(inputs: &NodeInputs<'_>, wanted: Amounts, fenced_at: Timestamp) -> Option<Timestamp> {
+fn pause_until(inputs: &NodeInputs<'_>, shown: Amounts, wanted: Amounts, fenced_at: Timestamp) -> Option<Timestamp> {
     let pods = inputs.pods;
-    let shown = inputs.node.allocatable();
     let may_be_taken = |r: Resource| {
         wanted[r] < shown[r] && pods.unguarded[r] > Quantity::ZERO && pods.requested[r] + pods.unguarded[r] > wanted[r]
     };
     let for_bindings = Resource::ALL.into_iter().any(may_be_taken).then(|| fenced_at + FENCE);
     let for_nomination = pods.victim_left_at.map(|at| at + NOMINATION_LAG);
     // The guard is the likeliest to be out of reach just when the scheduler cannot see a fall.
-    let until = for_bindings.max(for_nomination).max(pods.blind_until);
+    let until = for_bindings.max(for_nomination).max(pods.blindness.map(|it| it.until));
     until.filter(|&until| shown.exceeds(wanted) && inputs.now < until)
 }
 

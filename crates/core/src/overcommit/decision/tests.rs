@@ -1,7 +1,7 @@
 use super::super::simulation::World;
 use super::super::size::size;
 use super::*;
-use crate::overcommit::{DAEMON_GRACE, Daemon, KatalystAnnotations};
+use crate::overcommit::{Blindness, DAEMON_GRACE, Daemon, KatalystAnnotations};
 use crate::quantity::q;
 
 impl World {
@@ -38,6 +38,13 @@ impl World {
     pub(in crate::overcommit) fn expect(&mut self, holder: &str, cpus: &str, claim: Claim) {
         let requests = Amounts { cpu: q(cpus), memory: q("0") };
         self.pods.incoming.push(Reservation { holder: holder.into(), requests, claim, tolerant: false });
+        self.settle();
+    }
+
+    fn blind_for(&mut self, seconds: u64, cpus_before_fall: &str) {
+        let before_fall = Amounts { cpu: q(cpus_before_fall), memory: q("0") };
+        self.pods.blindness =
+            Some(Blindness { until: self.now + std::time::Duration::from_secs(seconds), before_fall });
         self.settle();
     }
 
@@ -199,7 +206,7 @@ fn the_room_of_a_victim_is_kept_for_the_pod_that_preempted_it() {
 #[test]
 fn after_an_outage_a_node_rises_at_once_and_falls_only_when_the_scheduler_can_see_it() {
     let mut world = World::doubled("40");
-    world.pods.blind_until = Some(world.now + std::time::Duration::from_secs(20));
+    world.blind_for(20, "0");
     world.set_ratio("3");
     world.run("40");
     world.shows("90", false);
@@ -208,6 +215,23 @@ fn after_an_outage_a_node_rises_at_once_and_falls_only_when_the_scheduler_can_se
     world.shows("90", false);
     world.settle_after(1);
     world.shows("40", false);
+}
+
+#[test]
+fn a_fall_that_the_scheduler_may_have_missed_is_taken_back_unless_hardware_was_lost() {
+    let mut world = World::doubled("50");
+    world.set_ratio("1");
+    world.run("40");
+    world.blind_for(20, "50");
+    world.shows("50", false);
+    world.settle_after(20);
+    world.shows("40", false);
+
+    let mut shrunk = World::doubled("10");
+    shrunk.hardware.cpu = size("14/16");
+    shrunk.heartbeat();
+    shrunk.blind_for(20, "60");
+    shrunk.shows("28", false);
 }
 
 #[test]

@@ -72,7 +72,7 @@ async fn soak(enforce: &'static str) -> Result<()> {
         } else {
             println!("{} step {step}: {}", rules::now(), world.churn().await?);
         }
-        world.witness.check(&world.api).await?;
+        world.witness.check_in_fair_weather(&world.api).await?;
     }
     world.converge().await
 }

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use plimsoll_core::{Quantity, Resource, Timestamp};
 pub(super) use plimsoll_kube::now;
-use plimsoll_lab::{Api, Cluster};
+use plimsoll_lab::{Api, Cluster, eventually};
 use serde_json::Value;
 
 use super::workloads::{GUARDED, name_of};
@@ -25,6 +25,10 @@ pub(super) struct Witness {
     pub(super) refused: BTreeMap<String, String>,
     /// By pod.
     homes: BTreeMap<String, String>,
+    /// By node and resource, at the last check.
+    shown: BTreeMap<(String, &'static str), Quantity>,
+    /// What a node lacked then for its running pods.
+    shortfall: Option<String>,
     overloads: Vec<Overload>,
     bystander: Option<Value>,
 }
@@ -47,6 +51,7 @@ impl Witness {
         for pod in &pods {
             self.note(api, pod).await?;
         }
+        self.shortfall = None;
         for node in &nodes {
             let name = name_of(node);
             if name == BYSTANDER {
@@ -57,7 +62,13 @@ impl Witness {
             for resource in Resource::ALL {
                 let shown = allocatable(node, resource)?;
                 let requested = requested(&running, name, resource)?;
-                ensure!(shown >= requested, "{name} advertises {shown}, and its running pods request {requested}");
+                let before = self.shown.insert((name.into(), resource.name()), shown);
+                if shown < requested {
+                    let shortfall = format!("{name} advertises {shown}, and its running pods request {requested}");
+                    // The guard fails open, so a pod can be bound after a fall. Its node has to be raised for it then.
+                    ensure!(before.is_some_and(|before| before <= shown), "{shortfall}, since it fell from {before:?}");
+                    self.shortfall = Some(shortfall);
+                }
                 let capacity = amount(&node["status"]["capacity"], resource)?;
                 ensure!(
                     shown <= capacity + capacity + capacity,
@@ -67,6 +78,19 @@ impl Witness {
             ensure!(node["metadata"]["annotations"][FOREIGN] == "kept", "{name} has lost a foreign annotation");
         }
         Ok(())
+    }
+
+    /// The same for when no fault keeps the controller from raising a node.
+    pub(super) async fn check_in_fair_weather(&mut self, api: &Api) -> Result<()> {
+        eventually("each node covers its pods", async || {
+            // A broken rule ends the wait, and is not tried again.
+            let checked = self.check(api).await;
+            match &self.shortfall {
+                Some(shortfall) if checked.is_ok() => bail!("{shortfall}"),
+                _ => Ok(checked),
+            }
+        })
+        .await?
     }
 
     /// Returns how many there have been.
