@@ -42,14 +42,19 @@ pub(crate) struct PodFields {
     destination: Option<Box<Destination>>,
     shape: Option<ArcIntern<PodShape>>,
     pub(crate) turned_away_by: Option<Gate>,
-    /// In millicores and bytes.
-    requested: PerResource<i64>,
-    granted: PerResource<i64>,
-    is_deferred: bool,
+    size: ArcIntern<Counts>,
     pub(crate) priority: i32,
     pub(super) is_accepted: bool,
     pub(super) is_preempted: bool,
     tolerant: bool,
+}
+
+/// A [`PodSize`] in millicores and bytes. Replicas share one.
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Counts {
+    requested: PerResource<i64>,
+    granted: PerResource<i64>,
+    is_deferred: bool,
 }
 
 /// The part of Plimsoll that the scheduler's last attempt for a pod ended at.
@@ -112,9 +117,11 @@ impl PodEntry {
             destination: destination.map(Box::new),
             shape,
             turned_away_by,
-            requested: PerResource::from_fn(|resource| resource.count(size.requested[resource])),
-            granted: PerResource::from_fn(|resource| resource.count(size.granted[resource])),
-            is_deferred: size.is_deferred,
+            size: ArcIntern::new(Counts {
+                requested: PerResource::from_fn(|resource| resource.count(size.requested[resource])),
+                granted: PerResource::from_fn(|resource| resource.count(size.granted[resource])),
+                is_deferred: size.is_deferred,
+            }),
             priority: spec.priority.unwrap_or_default(),
             is_accepted: pod.status.is_some_and(|status| status.start_time.is_some()),
             is_preempted,
@@ -174,7 +181,8 @@ impl PodEntry {
             cpu: Quantity::from_millis(counts.cpu),
             memory: Quantity::from_bytes(counts.memory.unsigned_abs()),
         };
-        PodSize { requested: amounts(self.requested), granted: amounts(self.granted), is_deferred: self.is_deferred }
+        let Counts { requested, granted, is_deferred } = *self.size;
+        PodSize { requested: amounts(requested), granted: amounts(granted), is_deferred }
     }
 
     pub(crate) fn requests(&self) -> Amounts {
