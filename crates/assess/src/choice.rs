@@ -1,7 +1,7 @@
 //! The configs that are tried, what each would do to a pool, and which of them to recommend.
 
 use plimsoll_core::relief::Relief;
-use plimsoll_core::{PerResource, Resource};
+use plimsoll_core::{DAY_SECONDS, PerResource, Resource};
 use plimsoll_replay::{EVICTION_BUDGET, budget};
 use serde::Serialize;
 
@@ -120,7 +120,7 @@ impl Baseline {
             lasting,
             mean_now: (most > 0).then(|| present.iter().sum::<usize>() as f64 / present.len() as f64),
             for_usage,
-            pod_days: pod_steps as f64 * history.step_seconds as f64 / 86_400.0,
+            pod_days: pod_steps as f64 * history.step_seconds as f64 / DAY_SECONDS as f64,
             price: price_of(Some(&pool.group)).or(price_of(None)).map(|&(_, price)| price),
         }
     }

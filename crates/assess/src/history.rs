@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::str::FromStr;
 
-use plimsoll_core::{PerResource, Quantity, Resource};
+use plimsoll_core::{DAY_SECONDS, PerResource, Quantity, Resource};
 use serde::{Deserialize, Serialize};
 
 /// A millicore in cores, and a mebibyte in bytes.
@@ -95,7 +95,7 @@ impl Pod {
 
 impl History {
     pub fn days(&self) -> f64 {
-        self.times.len() as f64 * self.step_seconds as f64 / 86_400.0
+        self.times.len() as f64 * self.step_seconds as f64 / DAY_SECONDS as f64
     }
 
     /// Whether a saved one can have come from this code.
@@ -106,7 +106,7 @@ impl History {
                 && pod.node.is_none_or(|node| node < self.nodes.len())
                 && !pod.usage.any(|usage| ![0, pod.steps.len()].contains(&usage.len()))
         };
-        (1..=86_400 * 366).contains(&self.step_seconds)
+        (1..=DAY_SECONDS * 366).contains(&self.step_seconds)
             && self.nodes.iter().all(|node| node.steps.iter().all(is_within) && node.size.pods > 0)
             && self.pods.iter().all(is_sound)
     }

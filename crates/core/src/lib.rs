@@ -27,7 +27,7 @@ pub use pace::{DEFAULT_WARM_UP, Pace};
 pub use pod_tag::PodTag;
 pub use quantity::{Quantity, QuantityError};
 pub use resource::{Amounts, PerResource, Resource};
-pub use timestamp::Timestamp;
+pub use timestamp::{DAY_SECONDS, Timestamp};
 pub use wording::{count, first_few};
 
 /// Stores a type as the text of its `Display` and `FromStr`.

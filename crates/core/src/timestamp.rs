@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+pub const DAY_SECONDS: u64 = 86_400;
+
 /// A wall-clock moment, to the millisecond.
 ///
 /// It is stored as milliseconds since 1970, and shown in RFC 3339. Unlike jiff's own, its arithmetic saturates, so a

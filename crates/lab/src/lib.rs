@@ -39,6 +39,7 @@ pub use cluster::{Cluster, ClusterSetup};
 pub use devices::DevicePlugin;
 pub use machine::{Machine, put};
 pub use node::Node;
+pub use placement::GUARD_WEBHOOKS;
 pub use pod::{DEPLOYMENTS, Pod};
 pub use product::{Plimsoll, TOPOLOGIES, find, items, output_of, report_path, stdout_of, topology_path};
 pub use proxy::{Proxy, Weather};

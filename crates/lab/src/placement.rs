@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 
 use crate::{Api, Cluster, Pod, eventually};
 
-const GUARD: &str = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations/guard.plimsoll.dev";
+pub const GUARD_WEBHOOKS: &str =
+    "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations/guard.plimsoll.dev";
 const MANUAL: &str = include_str!("../../../docs/placement.md");
 
 impl Pod {
@@ -47,7 +48,7 @@ impl Cluster {
         let mut config: Value = serde_saphyr::from_str(block.context("the manual has no scheduler configuration")?)?;
         let template = "--output=go-template={{(index .webhooks 0).clientConfig.caBundle | base64decode}}";
         let authority = self.sandbox.dir().join("plimsoll-ca.crt");
-        eventually("the guard is registered", async || self.api.get(GUARD).await).await?;
+        eventually("the guard is registered", async || self.api.get(GUARD_WEBHOOKS).await).await?;
         std::fs::write(
             &authority,
             self.kubectl(&["get", "validatingwebhookconfiguration/guard.plimsoll.dev", template], "").await?,

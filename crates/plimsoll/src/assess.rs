@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use plimsoll_assess::prometheus::{self, Access, Server};
 use plimsoll_assess::{Assessment, Choice, History, NodeSize, PoolResult, from_samples, is_saved, page};
-use plimsoll_core::{Resource, count};
+use plimsoll_core::{DAY_SECONDS, Resource, count};
 use plimsoll_kube::ClusterOptions;
 use plimsoll_replay::Samples;
 
@@ -126,7 +126,7 @@ async fn ask_prometheus(options: &Options) -> Result<History> {
         output::note(&format!("Reading from {server}."));
     }
     let bar = progress_bar("Reading");
-    let span = Duration::from_secs(u64::from(options.days) * 86_400);
+    let span = Duration::from_secs(u64::from(options.days) * DAY_SECONDS);
     Ok(prometheus::read(&server, span, plimsoll_kube::now().seconds(), &|share| bar.inc((share * WHOLE) as u64))
         .await?)
 }

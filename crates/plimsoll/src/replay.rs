@@ -8,7 +8,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use indicatif::{ProgressBar, ProgressFinish};
 use plimsoll_core::relief::Relief;
-use plimsoll_core::{Resource, count};
+use plimsoll_core::{DAY_SECONDS, Resource, count};
 use plimsoll_replay::{
     Case, Comparison, EVICTION_BUDGET, Experiment, Fleet, MAX_PODS, Outcome, Samples, Spec, Stress, Table, Trace,
     WAIT_BUDGET_SECONDS,
@@ -16,7 +16,6 @@ use plimsoll_replay::{
 
 use crate::output::{self, OutputOptions, table};
 
-const DAY_SECONDS: f64 = 86_400.0;
 const FIGURES: [&str; 4] = ["GAIN", "OVERLOAD", "EVICTIONS", "WAIT"];
 
 #[derive(Debug, clap::Args)]
@@ -149,7 +148,7 @@ fn read(files: &[PathBuf]) -> Result<Trace> {
 }
 
 fn render(trace: &Trace, comparison: &Comparison) -> String {
-    let days = trace.steps as f64 * trace.step_seconds as f64 / DAY_SECONDS;
+    let days = trace.steps as f64 * trace.step_seconds as f64 / DAY_SECONDS as f64;
     let seeds = Vec::from_iter(comparison.seeds.iter().map(u64::to_string)).join(", ");
     let mut parts = vec![format!(
         "{days:.1} days in steps of {} minutes, seeds {seeds}. Gain is requests over physical allocatable, \

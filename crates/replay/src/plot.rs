@@ -2,6 +2,7 @@
 
 use std::error::Error;
 
+use plimsoll_core::DAY_SECONDS;
 use plotters::coord::Shift;
 use plotters::prelude::*;
 
@@ -45,7 +46,7 @@ fn timeline(area: &Area<'_>, case: Case<'_>, spec: Spec, seed: u64) -> Drawn {
     let mut moments = Vec::new();
     case.run_and_watch(spec, MAX_RATIO, seed, |moment| moments.push(moment));
     let top = moments.iter().map(|moment| moment.ratio.max(moment.requested).max(moment.used)).fold(1.0, f64::max);
-    let days = |step| step as f64 * case.trace.step_seconds as f64 / 86_400.0;
+    let days = |step| step as f64 * case.trace.step_seconds as f64 / DAY_SECONDS as f64;
     let stride = moments.len().div_ceil(MAX_POINTS);
     let title = format!("{}, one {} node under {spec}", case.resource.name(), case.fleet.name());
     let mut chart = frame(area, &title).build_cartesian_2d(0.0..days(moments.len()), 0.0..top * 1.45)?;

@@ -2,6 +2,7 @@
 
 use std::iter::Peekable;
 
+use plimsoll_core::DAY_SECONDS;
 pub(crate) use plimsoll_core::estimate::MAX_RATIO;
 use plimsoll_core::relief::Load;
 
@@ -12,7 +13,6 @@ use crate::relief::Evictor;
 
 /// Far above what a kubelet allows. It bounds the work where requests are tiny.
 pub const MAX_PODS: usize = 2000;
-const DAY_SECONDS: f64 = 86_400.0;
 
 /// A pod on a node. It runs in the steps from `start` up to `end`.
 #[derive(Clone, Copy)]
@@ -120,7 +120,7 @@ impl Case<'_> {
         Outcome {
             gain: outcome.gain / node_steps,
             overload: overloaded as f64 / node_steps,
-            evictions: 1000.0 * evictions as f64 / (pod_steps.max(1) as f64 * step_seconds / DAY_SECONDS),
+            evictions: 1000.0 * evictions as f64 / (pod_steps.max(1) as f64 * step_seconds / DAY_SECONDS as f64),
             wait_seconds: steps_waited as f64 * step_seconds / evictions.max(1) as f64,
             ..outcome
         }

@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use plimsoll_core::PerResource;
+use plimsoll_core::{DAY_SECONDS, PerResource};
 
-const DAY_SECONDS: u64 = 86_400;
 /// Up to this long after a sample, a missing one is a scrape that failed.
 pub const SHORT_GAP_SECONDS: u64 = 1800;
 /// A step with less than this share of the usual requests is the ragged edge of an export.

@@ -5,6 +5,7 @@ mod reported;
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::api::core::v1::Taint;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, LabelSelector};
 use kube::CustomResource;
 use plimsoll_core::config::Selector;
@@ -241,6 +242,11 @@ pub mod katalyst {
     pub fn overcommit(field: &str, resource: &str) -> String {
         format!("katalyst.kubewharf.io/overcommit_{field}_{resource}")
     }
+}
+
+/// It stands in for a guard that does not answer.
+pub fn held_up_taint() -> Taint {
+    Taint { key: keys::HELD_UP_TAINT.into(), effect: "NoSchedule".into(), ..Taint::default() }
 }
 
 /// Plimsoll's own keys.

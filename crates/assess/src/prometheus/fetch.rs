@@ -6,10 +6,12 @@ use std::ops::Range;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
+use plimsoll_core::DAY_SECONDS;
 
+use super::failure::Failure;
 use super::queries::Query;
 use super::reply::Reply;
-use super::server::{Failure, Server};
+use super::server::Server;
 use crate::Error;
 
 const CONCURRENT: usize = 3;
@@ -128,7 +130,7 @@ impl<'a> Fetcher<'a> {
         take: &mut dyn FnMut(Series<'_>),
     ) -> Result<usize, Error> {
         // What one part has taught spares the others a refusal.
-        let mut largest = [POINTS_PER_PART.min(86_400 / grid.step_seconds), ENDINGS.len() as u64];
+        let mut largest = [POINTS_PER_PART.min(DAY_SECONDS / grid.step_seconds), ENDINGS.len() as u64];
         let starts = (0..grid.points).step_by(largest[0] as usize);
         let part = |start| Part { points: start..(start + largest[0]).min(grid.points), endings: 0..ENDINGS.len() };
         let mut todo = Vec::from_iter(starts.map(part));

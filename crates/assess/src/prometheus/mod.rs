@@ -1,6 +1,8 @@
 //! Reads a cluster's history from Prometheus, or from a server that speaks its API. It only ever sends GET.
 
+mod access;
 mod discovery;
+mod failure;
 mod fetch;
 mod queries;
 mod reply;
@@ -9,12 +11,13 @@ mod server;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+pub use access::Access;
 pub use fetch::Grid;
 use fetch::{Fetcher, Series};
 use plimsoll_core::{PerResource, Resource};
 use queries::{Queries, Query};
 pub use reply::Reply;
-pub use server::{Access, Server};
+pub use server::Server;
 
 use crate::history::{DEFAULT_MAX_PODS, UNIT};
 use crate::recording::{PodSeries, Recording, workload_of};

@@ -12,14 +12,12 @@ use std::time::Duration;
 use machine::{Machine, Tenant};
 use plimsoll_core::estimate::Method;
 use plimsoll_core::relief::{PoolSize, Relief};
-use plimsoll_core::{PerResource, Resource, Timestamp};
+use plimsoll_core::{DAY_SECONDS, PerResource, Resource, Timestamp};
 use plimsoll_replay::product::{Estimation, Evictions};
 use serde::Serialize;
 
 use crate::packing::TOLERANCE;
 use crate::pool::Pool;
-
-const DAY_SECONDS: u64 = 86_400;
 
 /// A NodeOvercommitConfig's spec.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]

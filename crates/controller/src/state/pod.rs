@@ -7,7 +7,7 @@ use internment::ArcIntern;
 use k8s_openapi::api::core::v1::{ObjectReference, Taint, Toleration};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
-use plimsoll_api::overcommit::keys;
+use plimsoll_api::overcommit::held_up_taint;
 use plimsoll_api::placement::{EXTENDER_PREFIX, GUARD};
 use plimsoll_api::pod::{Controller, MIRROR_ANNOTATION, Pod, Scheduling};
 use plimsoll_core::config::ObjectKey;
@@ -267,7 +267,7 @@ impl Destination {
 }
 
 fn tolerates_the_taint(toleration: &Toleration) -> bool {
-    tolerates(toleration, &Taint { key: keys::HELD_UP_TAINT.into(), effect: "NoSchedule".into(), ..Taint::default() })
+    tolerates(toleration, &held_up_taint())
 }
 
 pub(crate) fn tolerates(toleration: &Toleration, taint: &Taint) -> bool {
@@ -357,8 +357,8 @@ pub(super) mod tests {
         for (toleration, want) in [
             (json!({ "operator": "Exists" }), true),
             (json!({ "operator": "Exists", "effect": "NoSchedule" }), true),
-            (json!({ "key": keys::HELD_UP_TAINT }), true),
-            (json!({ "key": keys::HELD_UP_TAINT, "value": "true" }), false),
+            (json!({ "key": held_up_taint().key }), true),
+            (json!({ "key": held_up_taint().key, "value": "true" }), false),
             (json!({ "operator": "Exists", "effect": "NoExecute" }), false),
             (json!({ "key": "node.kubernetes.io/unschedulable", "operator": "Exists" }), false),
         ] {

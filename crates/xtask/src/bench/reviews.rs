@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::report_times;
 
 pub(super) const GUARD_SECONDS: &str = "plimsoll_guard_review_seconds";
-const GUARD: &str = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations/guard.plimsoll.dev";
+
 /// As many as an API server keeps open.
 const CONNECTIONS: usize = 25;
 const BETWEEN_REVIEWS: Duration = Duration::from_millis(2);
@@ -27,7 +27,8 @@ pub(super) fn review(kind: &str, resource: &str, mut request: Value) -> String {
 
 /// Sends 500 a second to the webhook's `port`. Each reply must have the text `wanted`.
 pub(super) async fn send(cluster: &Cluster, port: u16, path: &str, reviews: Vec<String>, wanted: &str) -> Result<()> {
-    let authority = cluster.api.get(GUARD).await?["webhooks"][0]["clientConfig"]["caBundle"].take();
+    let authority =
+        cluster.api.get(plimsoll_lab::GUARD_WEBHOOKS).await?["webhooks"][0]["clientConfig"]["caBundle"].take();
     let mut config: Value = serde_json::from_slice(&std::fs::read(cluster.kubeconfig("limited"))?)?;
     config["clusters"][0]["cluster"] =
         json!({ "server": format!("https://127.0.0.1:{port}"), "certificate-authority-data": authority });

@@ -1,7 +1,7 @@
 //! The one write that brings a Node nearest to a decision.
 
 use k8s_openapi::api::core::v1::Taint;
-use plimsoll_api::overcommit::{annotations, keys};
+use plimsoll_api::overcommit::{annotations, held_up_taint, keys};
 use plimsoll_api::placement::HOT_TAINT;
 use plimsoll_core::Resource;
 use plimsoll_core::overcommit::{Decision, StatusField};
@@ -48,7 +48,7 @@ impl NodePatch {
                 }
             }
         } else if retaint {
-            let ours = Taint { key: keys::HELD_UP_TAINT.into(), effect: "NoSchedule".into(), ..Taint::default() };
+            let ours = held_up_taint();
             let foreign = node.taints.iter().filter(|taint| taint.key != ours.key && !is_obsolete(taint));
             body["spec"]["taints"] = json!(foreign.chain(decision.tainted.then_some(&ours)).collect::<Vec<_>>());
         }
