@@ -2,7 +2,7 @@
 //!
 //! Only Plimsoll's own constants are put into these expressions, and names as quoted strings.
 
-use plimsoll_api::overcommit::keys;
+use plimsoll_api::overcommit::{katalyst, keys};
 use plimsoll_core::Resource;
 use plimsoll_core::overcommit::{MEMORY_TOLERANCE_DIVISOR, StatusField};
 use serde_json::{Value, json};
@@ -131,14 +131,26 @@ pub(super) fn repeats_the_advertised_amounts() -> String {
     Resource::ALL.map(holds).join(" && ")
 }
 
-/// Whether the write has the physical amounts that the annotations know, and the stored ones are what they advertise.
+/// Whether the write has the physical amounts that the annotations know, and the stored ones are the others that they advertise.
 pub(super) fn repeats_the_physical_amounts() -> String {
+    let allocatable =
+        |object| Resource::ALL.map(|resource| amount(object, StatusField::Allocatable, resource)).join(", ");
     let holds = |resource: Resource| {
-        let stored = amount("oldObject", StatusField::Allocatable, resource);
-        let [allocatable, capacity] = StatusField::ALL.map(|field| amount("object", field, resource));
-        enforced_amounts_start_with(resource, &[stored, capacity.clone(), allocatable, capacity.clone(), capacity])
+        let physical = StatusField::ALL.map(|field| amount("object", field, resource));
+        let capacity = &physical[StatusField::Capacity as usize];
+        let advertised = [amount("oldObject", StatusField::Allocatable, resource), capacity.clone()];
+        let known = [advertised, physical.clone()].concat();
+        let for_katalyst = [katalyst::overcommit, katalyst::original]
+            .map(|key| StatusField::ALL.map(|field| annotation("old", &key(field.name(), resource.name()))));
+        let is_enforced = enforced_amounts_start_with(resource, &[&known[..], std::slice::from_ref(capacity)].concat());
+        format!("{is_enforced} && [{}] == [{}]", for_katalyst.concat().join(", "), known.join(", "))
     };
-    Resource::ALL.map(holds).join(" && ")
+    format!(
+        "[{}] != [{}] && {}",
+        allocatable("object"),
+        allocatable("oldObject"),
+        Resource::ALL.map(holds).join(" && ")
+    )
 }
 
 /// `values` are in the order of [`AMOUNT_FIELDS`]. An amount that is written in other units does not match.

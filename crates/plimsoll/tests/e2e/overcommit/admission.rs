@@ -97,6 +97,11 @@ async fn check_table(lab: &Lab) -> Result<()> {
         assert_eq!(result["metadata"]["labels"]["overcommit.plimsoll.dev/managed"], "true", "{case}");
     }
 
+    // The policy has a branch of its own for this one.
+    let routine = dry_run(lab, report(PHYSICAL)).await?;
+    assert_eq!(routine["status"], stored["status"]);
+    assert_eq!(routine["metadata"]["annotations"], stored["metadata"]["annotations"]);
+
     // The test for a quiet heartbeat shares a mutation with the amounts, so no condition may make it fail.
     let [ready, other] = [0, 1].map(|index| stored["status"]["conditions"][index].clone());
     let at = |condition: &Value, time: Value| {
@@ -110,6 +115,7 @@ async fn check_table(lab: &Lab) -> Result<()> {
         json!([at(&ready, json!("9999-01-01T00:00:00Z")), other]),
         json!([at(&ready, json!("0002-01-01T00:00:00Z")), other]),
         json!([ready, ready]),
+        json!([other, ready]),
         json!([{}, {}]),
         json!([]),
     ] {
@@ -142,13 +148,15 @@ async fn check_generated_writes(lab: &Lab) -> Result<()> {
     let size_in = |node: &Value, resource| anyhow::Ok(NodeStatus::deserialize(&node["status"])?.size(resource));
     let annotations_of = |node: &Value| Annotations::deserialize(&node["metadata"]["annotations"]);
     let mut random = fastrand::Rng::with_seed(11);
-    for _ in 0..60 {
-        let mut amount = |usual: [&str; 4], most: u64, unit: &str| match random.usize(..8) {
+    for round in 0..120 {
+        // Every other write is a routine one, or all but that.
+        let mut amount = |field: usize, usual: [&str; 4], most: u64, unit: &str| match random.usize(..8) {
+            _ if round % 2 == 0 && random.usize(..4) > 0 => usual[field].to_owned(),
             index @ ..4 => usual[index].to_owned(),
             _ => format!("{}{unit}", random.u64(..most)),
         };
-        let cpus = [(); 2].map(|()| amount(["30", "32", "56", "60"], 200_000, "m")).join("/");
-        let memory = [(); 2].map(|()| amount(["120Gi", "128Gi", "138Gi", "125Gi"], 1 << 30, "Ki")).join("/");
+        let cpus = [0, 1].map(|field| amount(field, ["30", "32", "56", "60"], 200_000, "m")).join("/");
+        let memory = [0, 1].map(|field| amount(field, ["120Gi", "128Gi", "138Gi", "125Gi"], 1 << 30, "Ki")).join("/");
         let incoming = reporting(&stored, &format!("{cpus} {memory}"));
         let admitted = dry_run(lab, incoming.clone()).await?;
         for resource in Resource::ALL {
@@ -198,6 +206,11 @@ async fn every_write_is_held_to_the_amounts(mode: Mode) -> Result<()> {
     // Amounts that got past the step are put right by the next write, though that changes nothing itself.
     if mode == Mode::Policy {
         controller.terminate().await?;
+        let original = "katalyst.kubewharf.io/original_capacity_cpu";
+        let edited =
+            lab.api.patch("/api/v1/nodes/node-a", json!({ "metadata": { "annotations": { original: "1" } } })).await?;
+        assert_eq!(dry_run(&lab, reporting(&edited, PHYSICAL)).await?["metadata"]["annotations"][original], "32");
+        lab.api.patch("/api/v1/nodes/node-a", json!({ "metadata": { "annotations": { original: "32" } } })).await?;
         let past_the_step = format!("{STATUS}?fieldManager=plimsoll-controller");
         let drifted = lab.api.patch(&past_the_step, json!({ "status": amounts("30/32", "120Gi/128Gi") })).await?;
         assert_eq!([shown(&drifted), shown(&dry_run(&lab, drifted).await?)], [PHYSICAL, ADVERTISED]);
