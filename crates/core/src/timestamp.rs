@@ -48,7 +48,6 @@ impl Add<Duration> for Timestamp {
     }
 }
 
-/// In whole seconds, as Kubernetes writes dates.
 impl Sub<Duration> for Timestamp {
     type Output = Self;
 
@@ -57,6 +56,7 @@ impl Sub<Duration> for Timestamp {
     }
 }
 
+/// In whole seconds, as Kubernetes writes dates.
 impl fmt::Display for Timestamp {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:.0}", self.0)

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Daemon, Reservation};
+use super::{BlindSpell, Daemon, Reservation};
 use crate::{Amounts, Resource, Timestamp};
 
 /// What one pod takes. The two differ during a resize, and where versions of Kubernetes count differently.
@@ -47,7 +47,7 @@ pub struct PodDemand {
 /// The scheduler may place pods by an old view of the node, since the API server was away.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Blindness {
-    pub until: Timestamp,
+    pub spell: BlindSpell,
     /// The allocatable before a fall that it may have missed, or zero. One can be under way as an outage begins.
     pub before_fall: Amounts,
 }

@@ -55,9 +55,10 @@ pub enum Stage {
 #[derive(Clone, Copy, Debug, Default)]
 struct NodeHistory {
     writing: Option<Expiring>,
-    /// This and the next last longer in a blind spell.
+    /// It lasts longer in a blind spell.
     before_rise: Option<Expiring>,
-    before_fall: Option<Expiring>,
+    /// What the node had before its last fall, if this replica wrote that. Another's, such as `release`'s, is left alone.
+    before_own_fall: Option<Amounts>,
     fell_at: Option<Timestamp>,
 }
 
@@ -174,11 +175,10 @@ impl<P> Ledger<P> {
 
     /// The watch has brought a later version of the Node, so a write that was under way has landed or will conflict.
     pub fn node_changed(&mut self, node: &str, before: Amounts, after: Amounts, now: Timestamp) {
-        self.abandon_write(node);
+        let written = self.nodes.get_mut(node).and_then(|history| history.writing.take());
         if before.exceeds(after) {
-            let unseen = self.blindness(node, now).map_or(before, |it| it.before_fall);
             let history = self.nodes.entry(node.into()).or_default();
-            history.before_fall = Some(Expiring { allocatable: before.highest(unseen), until: now });
+            history.before_own_fall = written.filter(|it| it.allocatable == after).map(|_| before);
             history.fell_at = Some(now);
         }
         if after.exceeds(before) {
@@ -194,6 +194,7 @@ impl<P> Ledger<P> {
 
     pub fn movement(&self, node: &str, now: Timestamp) -> Movement {
         let history = self.nodes.get(node).copied().unwrap_or_default();
+        let as_of = |at, amounts: Option<Expiring>| amounts.filter(|it| at < it.until).map(|it| it.allocatable);
         let blind_spell = self.outages.blind_spell(now);
         Movement {
             writing: as_of(now, history.writing),
@@ -207,8 +208,8 @@ impl<P> Ledger<P> {
     /// `None` outside a blind spell.
     pub fn blindness(&self, node: &str, now: Timestamp) -> Option<Blindness> {
         let spell = self.outages.blind_spell(now)?;
-        let before_fall = self.nodes.get(node).and_then(|history| as_of(spell.from, history.before_fall));
-        Some(Blindness { until: spell.until, before_fall: before_fall.unwrap_or_default() })
+        let history = self.nodes.get(node).filter(|history| history.fell_at.is_some_and(|at| at >= spell.from));
+        Some(Blindness { spell, before_fall: history.and_then(|it| it.before_own_fall).unwrap_or_default() })
     }
 
     fn entries_for(&self, node: &str) -> impl Iterator<Item = &InFlight<P>> + use<'_, P> {
@@ -227,10 +228,6 @@ impl<P> Ledger<P> {
         self.by_node.entry(entry.node.clone()).or_default().insert(identity.into());
         self.pods.insert(identity.into(), entry);
     }
-}
-
-fn as_of(at: Timestamp, amounts: Option<Expiring>) -> Option<Amounts> {
-    amounts.filter(|it| at < it.until).map(|it| it.allocatable)
 }
 
 #[cfg(test)]
@@ -298,15 +295,19 @@ mod tests {
     }
 
     #[test]
-    fn a_fall_that_shows_only_after_the_watch_broke_may_have_been_missed() {
+    fn an_own_fall_that_shows_only_after_the_watch_broke_may_have_been_missed() {
         let mut ledger = Ledger::<()>::default();
+        let missed = |ledger: &Ledger<()>, now| ledger.blindness("a", now).map(|it| it.before_fall);
+        ledger.begin_write("a", cpus("60"), at(9));
         ledger.node_changed("a", cpus("90"), cpus("60"), at(9));
+        ledger.begin_write("a", cpus("50"), at(10));
         ledger.outages.watch_expired(at(10));
         ledger.outages.watch_is_back(at(13));
-        let missed = |ledger: &Ledger<()>, now| ledger.blindness("a", now).map(|it| it.before_fall);
         assert_eq!(missed(&ledger, at(13)), Some(Amounts::default()));
         ledger.node_changed("a", cpus("60"), cpus("50"), at(13));
-        ledger.node_changed("a", cpus("50"), cpus("40"), at(14));
         assert_eq!([at(32), at(33)].map(|now| missed(&ledger, now)), [Some(cpus("60")), None]);
+
+        ledger.node_changed("a", cpus("50"), cpus("30"), at(14));
+        assert_eq!(missed(&ledger, at(14)), Some(Amounts::default()), "another program has lowered it");
     }
 }

@@ -12,8 +12,9 @@ const FIRST_PAUSE: Duration = Duration::from_millis(800);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// Each is up to this many times as long, at random.
 const JITTER: u32 = 2;
-/// After this long without a pause, the next is a first one again.
-const FORGIVEN_AFTER: Duration = Duration::from_secs(120);
+/// Only a break that begins this soon after the first has ended prolongs a spell. Or a watch that keeps breaking for the
+/// controller alone would hold every node still for ever.
+const PROLONGED_FOR: Duration = Duration::from_secs(120);
 
 /// What the controller's own watch of Nodes has been through.
 #[derive(Debug, Default)]
@@ -21,6 +22,7 @@ pub struct Outages {
     broken_since: Option<Timestamp>,
     has_expired: bool,
     next_pause: Duration,
+    may_be_prolonged_until: Timestamp,
     last: Option<BlindSpell>,
 }
 
@@ -44,8 +46,14 @@ impl Outages {
 
     pub fn watch_is_back(&mut self, now: Timestamp) {
         let Some(since) = self.broken_since.take() else { return };
-        if self.last.is_none_or(|last| since > last.until + FORGIVEN_AFTER) {
+        let has_expired = std::mem::take(&mut self.has_expired);
+        let earlier = self.blind_spell(since).filter(|_| since < self.may_be_prolonged_until);
+        if earlier.is_none() {
+            if self.blind_spell(now).is_some() {
+                return;
+            }
             self.next_pause = FIRST_PAUSE;
+            self.may_be_prolonged_until = now + PROLONGED_FOR;
         }
         // Short pauses double soonest, and the last try may have failed just now.
         let mut pause = self.take_pause();
@@ -54,17 +62,17 @@ impl Outages {
             pause = self.take_pause();
             next_try = next_try + pause;
         }
-        if std::mem::take(&mut self.has_expired) {
+        if has_expired {
             pause += self.take_pause();
         }
         let spell = BlindSpell { from: since, until: now + JITTER * pause };
         let joined = |earlier: BlindSpell| BlindSpell { from: earlier.from, until: earlier.until.max(spell.until) };
-        self.last = Some(self.blind_spell(since).map_or(spell, joined));
+        self.last = Some(earlier.map_or(spell, joined));
     }
 
     /// The one that lasts at `now`.
     pub fn blind_spell(&self, now: Timestamp) -> Option<BlindSpell> {
-        self.last.filter(|spell| now < spell.until)
+        self.last.filter(|spell| (spell.from..spell.until).contains(&now))
     }
 
     fn take_pause(&mut self) -> Duration {
@@ -106,12 +114,25 @@ mod tests {
             ("an hour", &[(0.0, 3600.0, RESUMED)], 0.0, 3660.0),
             ("an hour and a restart", &[(0.0, 3600.0, EXPIRED)], 0.0, 3720.0),
             ("again while they are blind", &[(0.0, 3.0, EXPIRED), (10.0, 10.1, RESUMED)], 0.0, 35.7),
-            ("again a little later", &[(0.0, 0.1, RESUMED), (100.0, 100.1, RESUMED)], 100.0, 103.3),
-            ("again much later", &[(0.0, 0.1, RESUMED), (200.0, 200.1, RESUMED)], 200.0, 201.7),
+            ("again later", &[(0.0, 0.1, RESUMED), (50.0, 50.1, RESUMED)], 50.0, 51.7),
         ] {
             let outages = after(breaks);
             assert_eq!(outages.blind_spell(at(from)), Some(BlindSpell { from: at(from), until: at(until) }), "{case}");
-            assert_eq!(outages.blind_spell(at(until)), None, "{case}");
+            // The first is for a clock that has been set back.
+            assert_eq!([from - 1.0, until].map(|now| outages.blind_spell(at(now))), [None; 2], "{case}");
+        }
+    }
+
+    #[test]
+    fn a_watch_that_keeps_breaking_makes_no_endless_spell() {
+        for gap in [1.0, 4.0, 50.0, 100.0] {
+            let mut outages = Outages::default();
+            for broke_at in (0..1000).map(|count| gap * f64::from(count)) {
+                outages.watch_expired(at(broke_at));
+                outages.watch_is_back(at(broke_at + 0.1));
+                let spell = outages.last.unwrap();
+                assert!(spell.until.since(spell.from) <= Duration::from_secs(241), "every {gap} s: {spell:?}");
+            }
         }
     }
 

@@ -72,7 +72,7 @@ pub(super) fn step(
 /// A fall that the scheduler may have missed is taken back, unless it was for lost hardware.
 fn shown_to_the_scheduler(inputs: &NodeInputs<'_>, assignment: &Assignment) -> Amounts {
     let blindness = inputs.pods.blindness.filter(|_| inputs.admission == AdmissionStep::Works);
-    let before_fall = blindness.map(|it| it.before_fall.lowest(floor::offered_lately(assignment, inputs.now)));
+    let before_fall = blindness.map(|it| it.before_fall.lowest(floor::offered_lately(assignment, it.spell.from)));
     inputs.node.allocatable().highest(before_fall.unwrap_or_default())
 }
 
@@ -85,7 +85,7 @@ fn pause_until(inputs: &NodeInputs<'_>, shown: Amounts, wanted: Amounts, fenced_
     let for_bindings = Resource::ALL.into_iter().any(may_be_taken).then(|| fenced_at + FENCE);
     let for_nomination = pods.victim_left_at.map(|at| at + NOMINATION_LAG);
     // The guard is the likeliest to be out of reach just when the scheduler cannot see a fall.
-    let until = for_bindings.max(for_nomination).max(pods.blindness.map(|it| it.until));
+    let until = for_bindings.max(for_nomination).max(pods.blindness.map(|it| it.spell.until));
     until.filter(|&until| shown.exceeds(wanted) && inputs.now < until)
 }
 
@@ -104,8 +104,11 @@ fn is_tainted(inputs: &NodeInputs<'_>, assignment: &Assignment, reservations: &[
     // The DaemonSet controller creates no pod for a node with a taint that the pod does not tolerate.
     let keeps_a_daemon_out = reservations.iter().any(|it| !it.tolerant && !matches!(it.claim, Claim::Nominated { .. }));
     match phase {
-        Phase::Pausing { .. } => inputs.guard == Guard::Silent,
-        Phase::HeldUp => (inputs.guard == Guard::Silent || has_standing_room) && !keeps_a_daemon_out,
+        // Only a pause for a blind spell is long enough to cost a DaemonSet its room.
+        Phase::Pausing { .. } if inputs.pods.blindness.is_none() => inputs.guard == Guard::Silent,
+        Phase::Pausing { .. } | Phase::HeldUp => {
+            (inputs.guard == Guard::Silent || has_standing_room) && !keeps_a_daemon_out
+        }
         Phase::AtTarget | Phase::Leaving { .. } | Phase::Left => false,
     }
 }

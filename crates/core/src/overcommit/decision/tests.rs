@@ -1,7 +1,7 @@
 use super::super::simulation::World;
 use super::super::size::size;
 use super::*;
-use crate::overcommit::{Blindness, DAEMON_GRACE, Daemon, KatalystAnnotations};
+use crate::overcommit::{BlindSpell, Blindness, DAEMON_GRACE, Daemon, KatalystAnnotations};
 use crate::quantity::q;
 
 impl World {
@@ -43,8 +43,8 @@ impl World {
 
     fn blind_for(&mut self, seconds: u64, cpus_before_fall: &str) {
         let before_fall = Amounts { cpu: q(cpus_before_fall), memory: q("0") };
-        self.pods.blindness =
-            Some(Blindness { until: self.now + std::time::Duration::from_secs(seconds), before_fall });
+        let spell = BlindSpell { from: self.now, until: self.now + std::time::Duration::from_secs(seconds) };
+        self.pods.blindness = Some(Blindness { spell, before_fall });
         self.settle();
     }
 
@@ -232,6 +232,18 @@ fn a_fall_that_the_scheduler_may_have_missed_is_taken_back_unless_hardware_was_l
     shrunk.heartbeat();
     shrunk.blind_for(20, "60");
     shrunk.shows("28", false);
+}
+
+#[test]
+fn in_a_blind_spell_the_taint_still_lets_a_daemon_set_replace_its_pod() {
+    let mut world = World { guard: Guard::Silent, ..World::doubled("50") };
+    world.set_ratio("1");
+    world.blind_for(100, "0");
+    world.run("40");
+    world.shows("50", true);
+    world.set_daemon(false, false);
+    world.settle();
+    world.shows("50", false);
 }
 
 #[test]

@@ -22,7 +22,7 @@ fn verdict(world: &World, movement: Movement, pod: &Candidate<'_>) -> &'static s
     match fit(&world.node, &world.pods, &movement, None, pod, world.now) {
         Fit::Yes => "yes",
         Fit::Wait => "wait",
-        Fit::No(refusal) => refusal.label(),
+        Fit::No(refusal) => Refusal::LABELS.into_iter().find(|&it| it == refusal.label()).unwrap(),
     }
 }
 
