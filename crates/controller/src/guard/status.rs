@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use super::objects::exempt_namespaces;
 use crate::state::Unguarded;
 
-/// How old an answer may be for a fall to rest on it.
+/// How old an answer may be for a fall to rest on it, while no pod is waiting that could slip past the guard.
 const ANSWER_LIFETIME: Duration = Duration::from_secs(2);
 
 /// Whether bindings pass through the guard.
@@ -64,11 +64,11 @@ impl GuardStatus {
         }
     }
 
-    /// Has the guard tested again, if it is believed to answer and that belief is not recent.
-    pub(crate) async fn confirm(&self) {
+    /// Has the guard tested again, if it is believed to answer and that belief is not recent enough.
+    pub(crate) async fn confirm(&self, pods_are_waiting: bool) {
         let mut tests = self.tested_at.subscribe();
         let is_recent = tests.borrow_and_update().is_some_and(|at| at.elapsed() < ANSWER_LIFETIME);
-        if self.guarding() == Guarding::Answers && !is_recent {
+        if self.guarding() == Guarding::Answers && (pods_are_waiting || !is_recent) {
             self.test_request.notify_one();
             let _ = tests.changed().await;
         }

@@ -31,7 +31,7 @@ pub(crate) struct Cluster {
     pub(crate) ledger: Ledger<PodEntry>,
     /// The pods that relief has evicted lately, and their replacements.
     pub(crate) moves: Moves,
-    /// Those whose record went with a node that left its pool or the cluster. They still count towards the limits.
+    /// Those whose record went with its Node, or with the last config. They still count towards the limits.
     pub(super) unrecorded_evictions: Vec<Eviction>,
     pub(crate) configs: Store<String, Arc<ConfigEntry>>,
     pub(crate) reports: Store<String, Arc<ReportEntry>>,

@@ -74,6 +74,11 @@ impl Record {
         record
     }
 
+    /// Until when any of its evictions counts towards the limits.
+    pub fn counts_until(&self) -> Option<Timestamp> {
+        self.evictions.iter().map(Eviction::counts_until).max()
+    }
+
     /// Until when the node is not overcommitted in each resource.
     pub fn rests_until(&self) -> PerResource<Option<Timestamp>> {
         let end = |eviction: &Eviction| eviction.at + eviction.paced(REST);
@@ -96,7 +101,7 @@ impl Eviction {
 
     /// Whether it counts towards the limits.
     pub fn is_recent(&self, now: Timestamp) -> bool {
-        now < self.at + self.paced(LIMIT_WINDOW)
+        now < self.counts_until()
     }
 
     pub fn bars_return(&self, now: Timestamp) -> bool {
@@ -109,6 +114,10 @@ impl Eviction {
 
     pub fn forgotten_at(&self) -> Timestamp {
         self.at + self.paced(Self::REMEMBERED).max(REST)
+    }
+
+    fn counts_until(&self) -> Timestamp {
+        self.at + self.paced(LIMIT_WINDOW)
     }
 
     fn paced(&self, span: Duration) -> Duration {

@@ -10,7 +10,7 @@ use plimsoll_api::node::Node;
 use plimsoll_api::overcommit::annotations;
 use plimsoll_core::config::ObjectKey;
 use plimsoll_core::overcommit::Decision;
-use plimsoll_core::{Amounts, Resource};
+use plimsoll_core::{Amounts, Resource, Timestamp};
 use plimsoll_kube::{ApiError, lock, now};
 
 use super::patch::NodePatch;
@@ -37,6 +37,7 @@ struct NodePlan {
     node: Arc<NodeEntry>,
     decision: Decision,
     patch: Option<NodePatch>,
+    recheck_at: Option<Timestamp>,
     result: NodeResult,
     oversized_pods: Vec<(ObjectReference, Amounts)>,
 }
@@ -60,7 +61,8 @@ impl Overcommit<'_> {
         if let Some(plan) = step.plan_to_write() {
             let gives_up_room = plan.gives_up_room();
             if gives_up_room {
-                self.guard.confirm().await;
+                let pods_are_waiting = !self.context.state.read().pods.unbound("").is_empty();
+                self.guard.confirm(pods_are_waiting).await;
             }
             // Pods come and go while a write waits its turn, and the resourceVersion does not guard against those.
             turn = Some(self.context.writer.turn().await);
@@ -132,8 +134,10 @@ impl Overcommit<'_> {
         let oversized = cluster.pods.larger_than(name, decision.physical());
         let oversized_pods: Vec<_> = oversized.map(|pod| (pod.reference(), pod.requests())).collect();
         let oversized_uids = oversized_pods.iter().filter_map(|(pod, _)| pod.uid.clone()).collect();
+        let evictions_count_until = evictions_count_until(cluster, node, circumstances.now);
         Step::Act(Box::new(NodePlan {
-            patch: NodePatch::between(node, &decision),
+            patch: NodePatch::between(node, &decision, evictions_count_until.is_some()),
+            recheck_at: decision.recheck_at.into_iter().chain(evictions_count_until).min(),
             result: NodeResult::new(&decision, enforcement.works(), oversized_uids),
             oversized_pods,
             node: node.clone(),
@@ -142,8 +146,8 @@ impl Overcommit<'_> {
     }
 
     async fn carry_out(&self, plan: &NodePlan, turn: Option<Turn<'_>>) -> Result<(), ApiError> {
-        let NodePlan { node, decision, patch, result, .. } = plan;
-        if let Some(at) = decision.recheck_at {
+        let NodePlan { node, patch, recheck_at, result, .. } = plan;
+        if let Some(at) = recheck_at {
             self.node_queue.add_after(&node.name, at.since(now()));
         }
         if node.state.has_drifted() && self.admission.enforcement() != Enforcement::Assumed {
@@ -245,6 +249,12 @@ impl Overcommit<'_> {
             writer.publish(Event { about: pod, is_warning: true, reason: "LargerThanNode", note }).await;
         }
     }
+}
+
+/// The limits on evictions hold across nodes. So they count those of a node that has left its pool, while any config is in force.
+fn evictions_count_until(cluster: &Cluster, node: &NodeEntry, now: Timestamp) -> Option<Timestamp> {
+    let until = node.relief.as_ref()?.as_of(now).counts_until().filter(|&until| now < until)?;
+    cluster.configs.values().any(|config| !config.is_released).then_some(until)
 }
 
 /// Such as `cpu 50 (30 × 1.2 is 36, but pods request 50), memory 120Gi (120Gi × 1)`.

@@ -19,7 +19,8 @@ pub(super) struct NodePatch {
 }
 
 impl NodePatch {
-    pub(super) fn between(node: &NodeEntry, decision: &Decision) -> Option<Self> {
+    /// Unless `keeps_evictions`, a node that has no config loses its record of them.
+    pub(super) fn between(node: &NodeEntry, decision: &Decision, keeps_evictions: bool) -> Option<Self> {
         let wanted = annotations::write(decision);
         let keys = node.annotations.keys().chain(wanted.keys());
         let mut changed: serde_json::Map<_, _> = keys
@@ -28,7 +29,7 @@ impl NodePatch {
             .collect();
         let to_status = decision.status != node.state.status;
         let has_config = decision.annotations.as_ref().is_some_and(|it| it.applied_config().is_some());
-        if node.relief.is_some() && !has_config {
+        if node.relief.is_some() && !has_config && !keeps_evictions {
             changed.insert(plimsoll_api::relief::RECORD.into(), Value::Null);
         }
         let is_obsolete = |taint: &Taint| taint.key == keys::EARLIER_TAINT || (taint.key == HOT_TAINT && !has_config);

@@ -1,3 +1,6 @@
+use plimsoll_api::relief::RECORD;
+use plimsoll_core::relief::Record;
+use plimsoll_kube::{Change, now};
 use plimsoll_lab::{Reply, ScriptedApi};
 use serde_json::{Value, json};
 
@@ -138,4 +141,27 @@ async fn a_change_queues_only_its_own_node_and_pools() {
     assert_eq!(queued_by(|context| context.put_pod("b", "pod", "1")), "b");
     assert_eq!(queued_by(|context| context.put_config("web", "web", json!("2"))), "web");
     assert_eq!(queued_by(|context| context.put_config("new", "web", json!("3"))), "new web b");
+}
+
+#[tokio::test]
+async fn a_node_in_no_pool_keeps_its_evictions_while_they_count_towards_the_limits() {
+    for (case, seconds_ago, has_a_config, is_kept) in
+        [("a recent one", 0, true, true), ("an old one", 301, true, false), ("no config is left", 0, false, false)]
+    {
+        let (fixture, mut api) = Fixture::new();
+        let mut record = Record::read(include_str!("../../../../core/src/relief/record-v1.json")).unwrap();
+        record.evictions.truncate(1);
+        record.evictions[0].at = now() - Duration::from_secs(seconds_ago);
+        let mut relieved = node("a", "");
+        relieved["metadata"]["annotations"] = json!({ RECORD: json!(record).to_string() });
+        fixture.context.put_node(relieved);
+        if !has_a_config {
+            fixture.context.state.update(|cluster| cluster.apply_configs(Change::Listed(Vec::new())));
+        }
+        let removal = (!is_kept).then(|| stored("2"));
+        let (result, calls) = api.serve(removal, fixture.feature().reconcile_node("a")).await;
+        result.unwrap();
+        let written = Vec::from_iter(calls.iter().map(|call| call.body["metadata"]["annotations"].clone()));
+        assert_eq!(written, Vec::from_iter((!is_kept).then(|| json!({ RECORD: null }))), "{case}");
+    }
 }

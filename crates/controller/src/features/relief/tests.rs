@@ -58,7 +58,7 @@ async fn an_old_report_that_a_new_leader_finds_evicts_nothing() {
 }
 
 #[tokio::test]
-async fn the_evictions_from_a_node_that_has_left_its_pool_still_count_towards_the_limits() {
+async fn the_evictions_from_a_node_whose_record_has_gone_still_count_towards_the_limits() {
     let (context, mut api, pods) = overloaded_node(now());
     let victim = PodEntry::new(from_value(pods[0].clone()).unwrap());
     let mut record = Record::read(include_str!("../../../../core/src/relief/record-v1.json")).unwrap();
