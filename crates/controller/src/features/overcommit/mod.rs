@@ -170,6 +170,10 @@ impl<'a> Overcommit<'a> {
             for twin in cluster.configs.values().filter(|other| is_a_twin(other)) {
                 self.enqueue_config(&twin.config.name);
             }
+            // A node in no pool keeps its evictions only while some config is in force.
+            for node in cluster.nodes.values().filter(|node| node.relief.is_some()) {
+                self.node_queue.add(&node.name);
+            }
         }
     }
 

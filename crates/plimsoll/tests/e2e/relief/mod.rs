@@ -124,11 +124,17 @@ async fn one_pod_moves_where_one_is_enough_and_priorities_and_budgets_hold() -> 
     assert_eq!(lab.evicted()?, [web.as_str()]);
     assert_contains(&stdout_of(as_admin(&lab.cluster, "explain node-a")).await?, web);
 
-    // Nothing of relief stays on a node that leaves its pool.
+    // A node that leaves its pool keeps only its evictions, and those only while a config is there to count them.
     api.delete(&format!("{}/idle", plimsoll_lab::DEPLOYMENTS)).await?;
     api.set_pool("node-a", None).await?;
-    let is_marked = async || Ok(api.node("node-a").await?["metadata"]["annotations"].to_string().contains("plimsoll"));
-    until_equal("the node has annotations of Plimsoll's", false, is_marked).await
+    let marks = async || {
+        let annotations = api.node("node-a").await?["metadata"]["annotations"].take();
+        let keys = annotations.as_object().into_iter().flat_map(|annotations| annotations.keys());
+        Ok(Vec::from_iter(keys.filter(|key| key.contains("plimsoll")).cloned()).join(" "))
+    };
+    until_equal("Plimsoll's annotations on the node", plimsoll_api::relief::RECORD, &marks).await?;
+    api.delete_config(POOL).await?;
+    until_equal("Plimsoll's annotations on the node", "", &marks).await
 }
 
 #[tokio::test]
